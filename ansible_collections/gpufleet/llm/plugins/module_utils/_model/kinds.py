@@ -1,0 +1,124 @@
+"""The kinds of value that are particular to gpufleet: sizes, paths, environments, addresses."""
+
+from __future__ import annotations
+
+import ipaddress
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from .card_names import vendor_of
+from .quantities import Percent, parse_size
+from .schema import LONGEST_TEXT, Faults, InvalidError, Kind, Text, child, describe
+
+NAME = Text(
+    r"[A-Za-z0-9][A-Za-z0-9_.-]{0,62}",
+    "a name of at most 63 letters, digits, dots, dashes and underscores, starting with a letter or digit",
+)
+
+
+class Size(Kind):
+    def read(self, value: Any, path: str, faults: Faults) -> Any:
+        mib = parse_size(value)
+        if mib is None:
+            raise InvalidError(f"expected a size such as 24GiB or 512MiB, got {describe(value)}.")
+        return mib
+
+
+class SizeOrShare(Size):
+    def read(self, value: Any, path: str, faults: Faults) -> Any:
+        share = re.fullmatch(r"([0-9]{1,9}(?:\.[0-9]{1,9})?)\s*%", value.strip()) if isinstance(value, str) else None
+        if not share:
+            return super().read(value, path, faults)
+        if not 0 < float(share[1]) <= 100:
+            raise InvalidError(f"expected a share above 0% and at most 100%, got {describe(value)}.")
+        return Percent(float(share[1]))
+
+
+class Vendor(Text):
+    def read(self, value: Any, path: str, faults: Faults) -> Any:
+        text = super().read(value, path, faults)
+        return vendor_of(text) or text.lower()
+
+
+class Verbatim(Kind):
+    """Text that is passed on exactly as written. A fault never repeats it, as it may be a secret."""
+
+    ansible_type = "str"
+
+    def read(self, value: Any, path: str, faults: Faults) -> Any:
+        if isinstance(value, bool):
+            return "1" if value else "0"  # the one spelling that Ollama, vLLM and SGLang all read
+        if isinstance(value, (int, float)):
+            return str(int(value) if isinstance(value, float) and value.is_integer() else value)
+        if not isinstance(value, str):
+            raise InvalidError("expected text, a number or a boolean.")
+        if "\0" in value or re.search("[\ud800-\udfff]", value):
+            raise InvalidError("holds a NUL or bytes that are not UTF-8, which cannot be passed on.")
+        if len(value.encode()) > LONGEST_TEXT:
+            raise InvalidError(f"is longer than the limit of {LONGEST_TEXT} bytes.")
+        return str(value)
+
+
+class AbsolutePath(Verbatim):
+    def read(self, value: Any, path: str, faults: Faults) -> Any:
+        text = super().read(value, path, faults)
+        if not text.startswith("/"):
+            raise InvalidError(f"expected an absolute path, got {describe(value)}.")
+        return text.rstrip("/") or "/"
+
+
+class Environment(Kind):
+    ansible_type = "dict"
+
+    def read(self, value: Any, path: str, faults: Faults) -> Any:
+        if not isinstance(value, Mapping):
+            raise InvalidError("expected a mapping of variable names to values.")
+        env = {}
+        for written, item in value.items():
+            name = "" if written is None else str(written).strip()
+            if not name:
+                continue
+            if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
+                # NAME=value written as a key would carry the value into the message.
+                faults.append(
+                    (child(path, name.partition("=")[0]), "a variable's name has letters, digits and _ only.")
+                )
+                continue
+            try:
+                env[name] = "" if item is None else Verbatim().read(item, path, faults)
+            except InvalidError as problem:
+                faults.append((child(path, name), str(problem)))
+        return env
+
+
+class Mode(Kind):
+    def read(self, value: Any, path: str, faults: Faults) -> Any:
+        # YAML reads 0750 as octal and 750 as decimal, and the number does not tell which was written.
+        if not isinstance(value, str) or not re.fullmatch(r"[0-7]{3,4}", value):
+            raise InvalidError(f'expected an octal mode in quotes, such as "0750", got {describe(value)}.')
+        return str(value).zfill(4)
+
+
+class Bind(Text):
+    def read(self, value: Any, path: str, faults: Faults) -> Any:
+        text = super().read(value, path, faults).lower()
+        if text in ("loopback", "localhost"):
+            return "127.0.0.1"
+        if text in ("docker", "private"):
+            return text
+        try:
+            return str(ipaddress.ip_address(text.strip("[]")))
+        except ValueError:
+            raise InvalidError(f"expected an IP address, loopback, docker or private, got {describe(value)}.") from None
+
+
+class Network(Text):
+    def read(self, value: Any, path: str, faults: Faults) -> Any:
+        text = super().read(value, path, faults)
+        try:
+            if "%" not in text:
+                return str(ipaddress.ip_network(text, strict=False))
+        except ValueError:
+            pass
+        raise InvalidError(f"expected an address or a network such as 10.0.0.0/24, got {describe(value)}.")
