@@ -1,0 +1,128 @@
+"""Where models run: what the start found, unless a load, a later loss or /api/ps says worse."""
+
+from __future__ import annotations
+
+import re
+from typing import NamedTuple
+
+from .condense import Line
+from .evidence import Evidence
+from .log import Log
+from .nvidia_errors import cause_of_error
+
+_WORST_FIRST = ("cpu", "partial", "gpu")
+_VENDORS = {"cuda": "nvidia", "rocm": "amd"}
+# Errors that say that the card cannot be used at all, unlike a full card or a bug in one model.
+_ROCM_LOSSES = r"no ROCm-capable device|invalid device function|no kernel image|shared object initialization"
+
+
+class Verdict(NamedTuple):
+    backend: str
+    proof: tuple[str, ...] = ()
+    loss: Line | None = None  # the error with which a GPU that was found stopped serving
+
+
+def vendor_of_library(library: str | None) -> str | None:
+    return _VENDORS.get((library or "").lower())
+
+
+def vendor_of_error(line: Line) -> str:
+    amd = line.message.name == "rocblas_failed" or line.fields.get("library") == "ROCm"
+    return "amd" if amd else "nvidia"
+
+
+def _on_gpu(line: Line) -> bool:
+    return not re.fullmatch(r"(?i)(?:CPU|BLAS|AMX|RPC).*|.*_Host", line.fields.get("on") or line.fields["name"])
+
+
+def gpu_backend_loaded(log: Log) -> bool:
+    return any(_on_gpu(line) for line in log.all("backend"))
+
+
+def estimate(log: Log) -> Line | None:
+    """The scheduler's plan for the latest load, which it logs before the launch until 0.11.4 and after it since."""
+    plan, launch = log.last("estimate", "no_room"), log.last("launch")
+    stale = plan and launch and plan.at < launch.at and launch.message.needle == "starting runner"
+    return None if stale else plan
+
+
+def _load(log: Log) -> Verdict | None:
+    """Where the latest load put its layers. The count is only a wish: it is also printed with no GPU backend."""
+    counts = log.all("offloaded")
+    # A load's buffers follow its count; those before it are a trial run's, or an earlier load's.
+    weights = [line for line in log.all("weights") if not counts or line.at >= counts[-1].at] or log.all("weights")
+    on_gpu = [line for line in weights if _on_gpu(line)]
+    proof = tuple(line.text for line in counts[-1:] + (on_gpu or weights)[-2:])
+    if weights and not on_gpu:
+        return Verdict("cpu", proof)
+    if counts:
+        done, layers = int(counts[-1].fields["done"]), int(counts[-1].fields["all"])
+        spilled = tuple(line.text for line in log.all("overflow")[-1:])
+        return Verdict("cpu" if not done else "partial" if done < layers or spilled else "gpu", proof + spilled)
+    plan = estimate(log)
+    if plan and (said := re.search(r"layers\.model=(\d{1,5}) layers\.offload=(\d{1,5})", plan.text)):
+        layers, done = int(said[1]), int(said[2])
+        if done < layers:
+            return Verdict("partial" if done or on_gpu else "cpu", (plan.text, *proof))
+    if on_gpu:
+        return Verdict("gpu", proof)
+    launch = log.last("launch")
+    if launch and re.search(r"[/\\]cpu(?:_avx2?)?[/\\]", launch.text):
+        return Verdict("cpu", (launch.text,))
+    if log.last("loaded") and log.all("backend") and not gpu_backend_loaded(log):
+        return Verdict("cpu", (log.all("backend")[-1].text,))
+    return None
+
+
+def _is_loss(line: Line) -> bool:
+    if vendor_of_error(line) == "nvidia":
+        return cause_of_error(line, found_before=True) is not None
+    return line.message.name == "rocblas_failed" or bool(re.search(_ROCM_LOSSES, line.text))
+
+
+def _loss(log: Log) -> Line | None:
+    """The first telling error since the GPU was last seen to work."""
+    worked = log.discovery + [line for line in log.all("weights") if _on_gpu(line)]
+    if not log.all("weights") and not log.all("init_failed"):
+        worked += [line for line in log.all("offloaded") if int(line.fields["done"])]
+    since = max((line.at for line in worked), default=-1)
+    vendors = {vendor_of_library(gpu.library) for gpu in log.gpus}
+    errors = log.all("cuda_code", "init_failed", "gpu_error", "nvml_failed", "rocblas_failed")
+    losses = (it for it in errors if it.at > since and (not vendors or vendor_of_error(it) in vendors) and _is_loss(it))
+    return next(losses, None)
+
+
+def _ps(evidence: Evidence) -> Verdict | None:
+    """Believed only when it reports less than all: it repeats the scheduler's plan."""
+    worst = min(evidence.models, key=lambda model: model.size_vram / model.size, default=None)
+    if worst is None or worst.size_vram >= worst.size:
+        return None
+    share = min(max(round(100 * worst.size_vram / worst.size), 1), 99) if worst.size_vram else 0
+    return Verdict("partial" if share else "cpu", (f"/api/ps has {share}% of {worst.name} on the GPU.",))
+
+
+def revoked(evidence: Evidence) -> bool:
+    """Whether NVML fails in the container, in the way that a lost device rule makes it, and not on the host."""
+    return "unknown error" in evidence.container_nvml_error.lower() and not evidence.nvml_error
+
+
+def find_backend(evidence: Evidence) -> Verdict:
+    log = evidence.log
+    start, load = tuple(line.text for line in log.discovery), _load(log)
+    if log.discovery and not log.gpus and not any(_on_gpu(line) for line in log.all("weights")):
+        return Verdict("cpu", start)
+
+    verdicts = [verdict for verdict in (load, _ps(evidence)) if verdict]
+    if log.gpus:
+        verdicts.append(Verdict("gpu"))
+    vendors = {vendor_of_library(gpu.library) for gpu in log.gpus}
+    loss = _loss(log) if log.gpus or load else None
+    left = "partial" if len(vendors) > 1 else "cpu"
+    if loss:
+        verdicts.append(Verdict(left, (loss.text,)))
+    elif "nvidia" in vendors and revoked(evidence):
+        verdicts.append(Verdict(left))
+    if not verdicts:
+        return Verdict("unknown")
+    backend = min((verdict.backend for verdict in verdicts), key=_WORST_FIRST.index)
+    return Verdict(backend, start + tuple(line for verdict in verdicts for line in verdict.proof), loss)

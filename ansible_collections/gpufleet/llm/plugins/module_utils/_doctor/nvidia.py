@@ -1,0 +1,146 @@
+"""Why an NVIDIA card is not used. Each check yields what it finds; the deepest layer comes first."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from .backend import revoked
+from .condense import Line
+from .evidence import Evidence
+from .finding import RESTART, Finding, last_resort, set_env
+from .nvidia_errors import ERRORS, cause_of_error
+from .releases import OLDEST_COMPUTE_CAPABILITY, oldest_driver
+from .result import Action
+from .settings import hidden, missing_libraries
+
+# As NVML and nvidia-smi word them.
+_HOST_ERRORS = {
+    "mismatch": "driver_mismatch",
+    "not loaded": "driver_missing",
+    "communicate with the nvidia driver": "driver_missing",
+    "gpu is lost": "gpu_lost",
+    "fallen off": "gpu_lost",
+    "determine the device handle": "gpu_lost",
+    "requires reset": "gpu_lost",
+}
+_ACTIONS = {"uvm_unavailable": (RESTART, last_resort("reload_uvm")), "access_revoked": (RESTART,)}
+_NEED_SMI = "The output of nvidia-smi on the host (host.nvml_error, host.driver_version)."
+
+
+def _old_card(evidence: Evidence) -> Iterator[Finding]:
+    cards = evidence.cards_of("nvidia")
+    usable = [it for it in cards if not it.compute_capability or it.compute_capability >= OLDEST_COMPUTE_CAPABILITY]
+    lines = evidence.log.all("cuda_too_old") + [
+        line
+        for line in evidence.log.all("cuda_not_built")
+        if int(line.fields["arch"]) < 100 * OLDEST_COMPUTE_CAPABILITY
+    ]
+    if lines and len(usable) < max(len(cards), 2):
+        yield Finding("gpu_too_old", (lines[-1].text,))
+    elif cards and not usable:
+        yield Finding(
+            "gpu_too_old", tuple(f"{it.model} has compute capability {it.compute_capability}." for it in cards)
+        )
+
+
+def driver(evidence: Evidence) -> Iterator[Finding]:
+    error, modules = evidence.nvml_error, evidence.kernel_modules
+    if cause := next((cause for words, cause in _HOST_ERRORS.items() if words in error.lower()), None):
+        yield Finding(cause, (f"NVML on the host says: {error}",))
+    elif not evidence.driver and modules is not None and not {"nvidia", "nvgpu"}.intersection(modules):
+        steps = ("Blacklist nouveau, which holds the card now.",) if "nouveau" in modules else ()
+        yield Finding("driver_missing", ("The nvidia kernel module is not loaded.",), steps=steps)
+    elif evidence.no_driver_reported and modules is None:
+        yield Finding("driver_missing", ("The host reports no NVIDIA driver.",), needs=(_NEED_SMI,))
+
+
+def old_driver(evidence: Evidence) -> Iterator[Finding]:
+    cards = evidence.cards_of("nvidia")
+    floor = min((oldest_driver(evidence.release, card.compute_capability) for card in cards), default=0)
+    if line := evidence.log.last("driver_too_old"):
+        yield Finding("driver_too_old", (line.text,))
+    elif evidence.driver and evidence.driver < floor and evidence.release_known:
+        yield Finding("driver_too_old", (f"The driver is {int(evidence.driver)}; this Ollama needs {floor} or newer.",))
+
+
+def _container(evidence: Evidence) -> Iterator[Finding]:
+    container, runtimes = evidence.container, evidence.docker_runtimes
+    if not evidence.in_container:
+        return
+    unregistered = runtimes is not None and "nvidia" not in runtimes and not container.brings_own_nvidia
+    if evidence.container_toolkit is False and not container.brings_own_nvidia:
+        yield Finding("toolkit_missing", ("The NVIDIA Container Toolkit is not installed.",))
+    elif evidence.container_toolkit is None and unregistered and not container.asks_for_nvidia:
+        needs = ("Whether nvidia-ctk is installed (host.container_toolkit).",)
+        yield Finding("toolkit_missing", ("Docker has no nvidia runtime.",), needs=needs)
+    if container.rocm_image:
+        image = Action("set_image", image=container.image_for(rocm=False, version=evidence.version))
+        yield Finding("wrong_image", (f"{container.image} has no CUDA libraries.",), (image,))
+    if container.asks_for_nvidia is False:
+        actions = (Action("request_gpu"), *([last_resort("register_runtime")] if unregistered else []))
+        yield Finding("gpu_not_requested", ("The container has no GPU request and no nvidia runtime.",), actions)
+
+
+def _toolkit_variables(evidence: Evidence) -> Iterator[Finding]:
+    env, wanted = evidence.env, {}
+    if "nvidia" in evidence.container.runtime and env.get("NVIDIA_VISIBLE_DEVICES") in ("", "none", "void"):
+        wanted["NVIDIA_VISIBLE_DEVICES"] = "all"
+    capabilities = env.get("NVIDIA_DRIVER_CAPABILITIES") or "all"
+    if "compute" not in capabilities and "all" not in capabilities:
+        wanted["NVIDIA_DRIVER_CAPABILITIES"] = f"{capabilities},compute"
+    if wanted and evidence.in_container and not evidence.container.brings_own_nvidia:
+        yield Finding("hidden_by_env", tuple(f"The container has {it}={env[it]}." for it in wanted), (set_env(wanted),))
+
+
+def access(evidence: Evidence) -> Iterator[Finding]:
+    error = evidence.container_nvml_error
+    proof = (f"NVML works on the host, and in the container says: {error}",)
+    if revoked(evidence):
+        yield Finding("access_revoked", proof, (RESTART,))
+    elif "mismatch" in error.lower() and not evidence.nvml_error:
+        yield Finding(
+            "driver_mismatch", proof, (RESTART,), ("A restart gives the container the host's new libraries.",)
+        )
+    elif "permission" in error.lower():
+        blocked = evidence.selinux_blocks_devices and evidence.container.confined_by_selinux
+        yield Finding("selinux_denied" if blocked else "device_permissions", proof)
+
+
+def from_error(evidence: Evidence, line: Line, *, found_before: bool = False) -> Iterator[Finding]:
+    cause = cause_of_error(line, found_before=found_before)
+    if cause == "access_revoked" and evidence.runs_in and not evidence.in_container:
+        # With no container to lose its devices, it is the driver that stopped answering.
+        yield Finding("uvm_unavailable", (line.text,), _ACTIONS["uvm_unavailable"], needs=(_NEED_SMI,))
+    elif cause:
+        # "No device" and "not initialized" have other causes too.
+        vague = "capable device" in line.text or "initialization error" in line.text or line.fields.get("code") == "3"
+        yield Finding(cause, (line.text,), _ACTIONS.get(cause, ()), needs=(_NEED_SMI,) if vague else ())
+
+
+def _logged_errors(evidence: Evidence) -> Iterator[Finding]:
+    for line in evidence.log.all(*ERRORS):
+        yield from from_error(evidence, line)
+
+
+def _uvm(evidence: Evidence) -> Iterator[Finding]:
+    modules, nodes = evidence.kernel_modules or (), evidence.device_nodes or ()
+    if "nvidia" in modules and "nvidia_uvm" not in modules:
+        yield Finding("uvm_unavailable", ("nvidia is loaded, and nvidia_uvm is not.",), _ACTIONS["uvm_unavailable"])
+    elif "/dev/nvidiactl" in nodes and "/dev/nvidia-uvm" not in nodes:
+        yield Finding("uvm_unavailable", ("/dev/nvidia-uvm does not exist.",), _ACTIONS["uvm_unavailable"])
+
+
+def _not_built(evidence: Evidence) -> Iterator[Finding]:
+    if line := evidence.log.last("cuda_not_built"):
+        needs = ("The folders under lib/ollama (libraries): cuda_v12 serves the cards that cuda_v13 skips.",)
+        yield Finding("backend_libs_missing", (line.text,), needs=needs)
+
+
+def findings(evidence: Evidence) -> Iterator[Finding]:
+    for check in (_old_card, driver, old_driver, _container, _toolkit_variables):
+        yield from check(evidence)
+    yield from hidden(evidence, "nvidia")
+    for check in (access, _logged_errors, _uvm):
+        yield from check(evidence)
+    yield from missing_libraries(evidence, "nvidia")
+    yield from _not_built(evidence)

@@ -1,0 +1,89 @@
+"""Causes in the server's own variables and libraries, whatever the vendor."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+
+from .evidence import Card, Evidence
+from .finding import Finding, set_env
+from .releases import LLAMA_SERVER, RUNNER_DISCOVERY
+
+_SELECTORS = {
+    "nvidia": ("CUDA_VISIBLE_DEVICES",),
+    "amd": ("ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL"),
+    "intel": ("GGML_VK_VISIBLE_DEVICES",),
+}
+_LIBRARIES = {"nvidia": "cuda|vulkan", "amd": "rocm|vulkan", "intel": "vulkan|oneapi|sycl"}
+_LIBRARY = "OLLAMA_LLM_LIBRARY"
+NEED_CARDS = "The host's cards (host.gpus): a log names only those that Ollama could see."
+
+
+def _hides(value: str, cards: Sequence[Card], count: int | None) -> bool | None:
+    """Whether a list of visible devices selects nothing. The libraries stop at the first entry that is wrong."""
+    first = value.split(",")[0].strip()
+    if re.fullmatch(r"[0-9]{1,9}", first):
+        return int(first) >= count if count else None if int(first) else False
+    if not first.startswith(("GPU-", "MIG-")):
+        return not any(first == card.id for card in cards if card.id)
+    if first.startswith("GPU-") and cards and all(card.id.startswith("GPU-") for card in cards):
+        return not any(card.id.lower().startswith(first.lower()) for card in cards)
+    return False
+
+
+def _forces_other_library(evidence: Evidence, vendor: str | None) -> bool:
+    value = evidence.env.get(_LIBRARY, "").strip("\"' ")
+    if not value or value.startswith(("cpu", "mlx_")):
+        return value.startswith("cpu")
+    if evidence.release < RUNNER_DISCOVERY or not evidence.release_known:
+        return False  # a name that matched nothing was ignored
+    rocm = r"rocm_v\w+" if evidence.release >= LLAMA_SERVER else "rocm"
+    folders = {"nvidia": r"cuda_\w+", "amd": rocm}.get(vendor or "", rf"cuda_\w+|{rocm}")
+    return not re.fullmatch(f"{folders}|vulkan", value)
+
+
+def _unset(evidence: Evidence, names: Sequence[str], needs: tuple[str, ...] = ()) -> Finding:
+    proof = tuple(f"The server has {name}={evidence.env[name]}." for name in names)
+    # These are the documented ways to ask for the CPU.
+    meant = any(evidence.env[name].startswith(("-1", "cpu")) for name in names)
+    return Finding("hidden_by_env", proof, (set_env(dict.fromkeys(names), only_when_asked=meant),), needs=needs)
+
+
+def forced_library(evidence: Evidence, vendor: str | None) -> Iterator[Finding]:
+    if _forces_other_library(evidence, vendor):
+        yield _unset(evidence, [_LIBRARY])
+
+
+def hidden(evidence: Evidence, vendor: str) -> Iterator[Finding]:
+    cards = evidence.cards_of(vendor)
+    count = (evidence.container.nvidia_count if vendor == "nvidia" else None) or len(cards) or None
+    if evidence.managed:
+        count = None  # the evidence may list only the instance's own cards
+    # Only CUDA takes an empty list to mean none.
+    names = [
+        name for name in _SELECTORS[vendor] if evidence.env.get(name) or (vendor == "nvidia" and name in evidence.env)
+    ]
+    verdicts = {name: _hides(evidence.env[name], cards, count) for name in names}
+    sure = [name for name, hides in verdicts.items() if hides]
+    if names and vendor == "amd" and evidence.log.last("amd_filtered") and not evidence.log.last("gfx_rejected"):
+        sure = sure or names
+    if sure:
+        yield _unset(evidence, sure, () if cards or evidence.log.last("amd_filtered") else (NEED_CARDS,))
+    elif None in verdicts.values() and not evidence.managed:
+        yield _unset(evidence, [name for name, hides in verdicts.items() if hides is None], (NEED_CARDS,))
+    yield from forced_library(evidence, vendor)
+
+
+def missing_libraries(evidence: Evidence, vendor: str | None) -> Iterator[Finding]:
+    wanted = _LIBRARIES.get(vendor or "", "cuda|rocm|vulkan|metal")
+    if evidence.env.get(_LIBRARY):
+        return
+    if evidence.libraries is not None:
+        if not re.search(wanted.partition("|")[0] if vendor else wanted, " ".join(evidence.libraries)):
+            listed = ", ".join(evidence.libraries) or "none"
+            yield Finding("backend_libs_missing", (f"The installed backends are: {listed}.",))
+        return
+    lines = evidence.log.all("libraries", "searched")
+    if lines and not any(re.search(f"{wanted}|metal", line.fields["names"]) for line in lines):
+        needs = () if vendor and evidence.cards else (NEED_CARDS,)
+        yield Finding("backend_libs_missing", (lines[-1].text,), needs=needs)
