@@ -16,10 +16,10 @@ options:
     description:
       - A log, as text or as a list of lines, or a mapping of evidence in which every key is optional.
       - The keys are C(log), C(version), C(env), C(runs_in) (V(docker), V(systemd) or V(process)), C(ps) (the reply of
-        C(/api/ps)), C(container) (that of C(docker inspect)), C(libraries) (the folders under C(lib/ollama)),
+        C(/api/ps)), C(container) (that of C(docker inspect)), C(libraries) (the names in C(lib/ollama)),
         C(managed) (true for an instance of gpufleet's) and C(host).
       - C(host) holds C(gpus), C(driver_version), C(nvml_error), C(container_nvml_error), C(kernel_modules),
-        C(device_nodes), C(docker_runtimes), C(container_toolkit), C(cgroup_driver), C(service_groups) and C(selinux).
+        C(device_nodes), C(docker_runtimes), C(container_toolkit), C(service_groups) and C(selinux).
     type: raw
     required: true
 """

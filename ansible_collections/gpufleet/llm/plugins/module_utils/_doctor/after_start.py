@@ -5,14 +5,15 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from . import amd_targets, nvidia
-from .backend import Verdict, estimate, gpu_backend_loaded, vendor_of_error, vendor_of_library
+from . import amd, amd_targets, nvidia
+from .backend import Verdict, estimate, gpu_backend_loaded, no_gpu_runners, vendor_of_error, vendor_of_library
 from .condense import Line
 from .evidence import Evidence
 from .finding import RESTART, Finding
 from .log import Log
 from .settings import forced_library, hidden
 
+_NEED_KFD = "Whether the server's user can open /dev/kfd and /dev/dri/renderD* now."
 _NEED_LOAD = "The log of the model's load, from a server with OLLAMA_DEBUG=1."
 
 
@@ -47,10 +48,16 @@ def _lost(evidence: Evidence, loss: Line) -> Iterator[Finding]:
         yield from (finding for finding in hidden(evidence, "nvidia") if not finding.needs)
         yield from nvidia.from_error(evidence, loss, found_before=True)
         return
-    yield from amd_targets.findings(evidence)
-    if "capable device" in loss.text:
+    # A target without code fails in its kernels; only a bad override makes the device itself vanish.
+    vanished = "No devices found" in loss.text or "capable device" in loss.text
+    yield from (it for it in amd_targets.findings(evidence) if not vanished or it.cause == "wrong_override")
+    if "No devices found" in loss.text:
+        yield from amd.access(evidence)
+        yield Finding("device_permissions", needs=(_NEED_KFD,))
+    elif "capable device" in loss.text:
+        yield from amd.access(evidence)
         yield from (finding for finding in hidden(evidence, "amd") if not finding.needs)
-        needs = ("Whether the server's user can open /dev/kfd and /dev/dri/renderD* now.",)
+        needs = (_NEED_KFD,)
         if evidence.in_container:
             yield Finding("access_revoked", (), (RESTART,), needs=needs)
         else:
@@ -66,14 +73,18 @@ def _on_cpu(evidence: Evidence, vendor: str | None) -> Iterator[Finding]:
         yield from nvidia.access(evidence)
         yield from nvidia.driver(evidence)
         yield from nvidia.old_driver(evidence)
-    if planned is False:
+    # A runner that chooses the layers itself has every backend that will load, whatever it then places.
+    lacking = backends and log.last("placed") and not estimate(log) and not gpu_backend_loaded(log)
+    if line := no_gpu_runners(log):
+        yield Finding("backend_libs_missing", (line.text,))
+    elif planned is False and not lacking:
         plan = log.last("placed") or estimate(log)
         yield Finding("vram_short", (plan.text,) if plan else ())
     elif (line := log.last("old_cuda")) and not gpu_backend_loaded(log):
         yield Finding("driver_too_old", (line.text,))
     elif (backends or (planned and log.last("weights", "launch"))) and not gpu_backend_loaded(log):
         proof = tuple(line.text for line in log.all("backend_failed")[-1:] + backends[-1:])
-        yield Finding("backend_libs_missing", proof, needs=() if planned else (_NEED_LOAD,))
+        yield Finding("backend_libs_missing", proof, needs=() if planned or lacking else (_NEED_LOAD,))
     elif not planned and (log.last("offloaded") or _too_big(evidence)):
         yield Finding("vram_short", needs=(_NEED_LOAD,))
 

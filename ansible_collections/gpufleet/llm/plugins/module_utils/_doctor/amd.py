@@ -56,13 +56,18 @@ def _join(evidence: Evidence) -> tuple[Action, ...]:
 
 
 def _permissions(evidence: Evidence) -> Iterator[Finding]:
-    denied = [it.text for it in evidence.log.all("kfd_refused") if "denied" in it.fields["error"].lower()][-1:]
+    denied = [it.text for it in evidence.log.all("kfd_refused") if "permission" in it.fields["error"].lower()][-1:]
     if evidence.in_container and evidence.selinux_blocks_devices and evidence.container.confined_by_selinux:
         # Docker labels containers only when its daemon is told to.
         needs = () if denied else ("The denial itself: ausearch -m avc -ts recent.",)
         yield Finding("selinux_denied", (*denied, "SELinux enforces, and container_use_devices is off."), needs=needs)
     elif denied:
         yield Finding("device_permissions", tuple(denied), _join(evidence))
+
+
+def access(evidence: Evidence) -> Iterator[Finding]:
+    yield from _devices(evidence)
+    yield from _permissions(evidence)
 
 
 def _groups(evidence: Evidence) -> Iterator[Finding]:
@@ -94,7 +99,7 @@ def _findings(evidence: Evidence) -> Iterator[Finding]:
     if targets and targets[0].cause == "gfx_unsupported":
         yield from targets  # whatever else ROCm lacks no longer matters
     else:
-        for check in (_driver, _image, _devices, _permissions):
+        for check in (_driver, _image, access):
             yield from check(evidence)
         yield from hidden(evidence, "amd")
         yield from missing_libraries(evidence, "amd")

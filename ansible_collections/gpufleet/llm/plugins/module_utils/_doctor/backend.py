@@ -8,7 +8,7 @@ from typing import NamedTuple
 from .condense import Line
 from .evidence import Evidence
 from .log import Log
-from .nvidia_errors import cause_of_error
+from .nvidia_errors import ERRORS, cause_of_error
 
 _WORST_FIRST = ("cpu", "partial", "gpu")
 _VENDORS = {"cuda": "nvidia", "rocm": "amd"}
@@ -42,12 +42,30 @@ def gpu_backend_loaded(log: Log) -> bool:
 def estimate(log: Log) -> Line | None:
     """The scheduler's plan for the latest load, which it logs before the launch until 0.11.4 and after it since."""
     plan, launch = log.last("estimate", "no_room"), log.last("launch")
-    stale = plan and launch and plan.at < launch.at and launch.message.needle == "starting runner"
+    stale = plan and launch and plan.at < launch.at and "starting runner" in launch.text
     return None if stale else plan
 
 
-def _load(log: Log) -> Verdict | None:
+def _cpu_runner(evidence: Evidence) -> Line | None:
+    """The line that shows that the latest load's runner had no GPU code."""
+    log = evidence.log
+    launch = log.last("launch")
+    if launch and re.search(r"[/\\]cpu(?:_avx2?)?[/\\]", launch.text):
+        return launch
+    # Backends load one after another, so only a finished list tells; discovery prints such lists too.
+    finished = log.last("loaded") or (log.last("backends_listed") and (launch or evidence.models))
+    return log.last("cpu_build") or (log.last("backend") if finished and not gpu_backend_loaded(log) else None)
+
+
+def no_gpu_runners(log: Log) -> Line | None:
+    """Until 0.5.7 a start lists its runners, and finds GPUs even if none of them could use one."""
+    line = log.last("libraries")
+    return line if line and all(name.startswith("cpu") for name in line.fields["names"].split()) else None
+
+
+def _load(evidence: Evidence) -> Verdict | None:
     """Where the latest load put its layers. The count is only a wish: it is also printed with no GPU backend."""
+    log = evidence.log
     counts = log.all("offloaded")
     # A load's buffers follow its count; those before it are a trial run's, or an earlier load's.
     weights = [line for line in log.all("weights") if not counts or line.at >= counts[-1].at] or log.all("weights")
@@ -59,19 +77,14 @@ def _load(log: Log) -> Verdict | None:
         done, layers = int(counts[-1].fields["done"]), int(counts[-1].fields["all"])
         spilled = tuple(line.text for line in log.all("overflow")[-1:])
         return Verdict("cpu" if not done else "partial" if done < layers or spilled else "gpu", proof + spilled)
+    if not on_gpu and (line := _cpu_runner(evidence) or no_gpu_runners(log)):
+        return Verdict("cpu", (line.text,))
     plan = estimate(log)
     if plan and (said := re.search(r"layers\.model=(\d{1,5}) layers\.offload=(\d{1,5})", plan.text)):
         layers, done = int(said[1]), int(said[2])
         if done < layers:
             return Verdict("partial" if done or on_gpu else "cpu", (plan.text, *proof))
-    if on_gpu:
-        return Verdict("gpu", proof)
-    launch = log.last("launch")
-    if launch and re.search(r"[/\\]cpu(?:_avx2?)?[/\\]", launch.text):
-        return Verdict("cpu", (launch.text,))
-    if log.last("loaded") and log.all("backend") and not gpu_backend_loaded(log):
-        return Verdict("cpu", (log.all("backend")[-1].text,))
-    return None
+    return Verdict("gpu", proof) if on_gpu else None
 
 
 def _is_loss(line: Line) -> bool:
@@ -87,7 +100,7 @@ def _loss(log: Log) -> Line | None:
         worked += [line for line in log.all("offloaded") if int(line.fields["done"])]
     since = max((line.at for line in worked), default=-1)
     vendors = {vendor_of_library(gpu.library) for gpu in log.gpus}
-    errors = log.all("cuda_code", "init_failed", "gpu_error", "nvml_failed", "rocblas_failed")
+    errors = log.all(*ERRORS, "rocblas_failed")
     losses = (it for it in errors if it.at > since and (not vendors or vendor_of_error(it) in vendors) and _is_loss(it))
     return next(losses, None)
 
@@ -108,7 +121,7 @@ def revoked(evidence: Evidence) -> bool:
 
 def find_backend(evidence: Evidence) -> Verdict:
     log = evidence.log
-    start, load = tuple(line.text for line in log.discovery), _load(log)
+    start, load = tuple(line.text for line in log.discovery), _load(evidence)
     if log.discovery and not log.gpus and not any(_on_gpu(line) for line in log.all("weights")):
         return Verdict("cpu", start)
 
@@ -116,7 +129,9 @@ def find_backend(evidence: Evidence) -> Verdict:
     if log.gpus:
         verdicts.append(Verdict("gpu"))
     vendors = {vendor_of_library(gpu.library) for gpu in log.gpus}
-    loss = _loss(log) if log.gpus or load else None
+    # Only a card that was found is asked for a context, so that error tells even when the start is gone.
+    had_gpu = log.gpus or load or any("device context" in line.text for line in log.all("cuda_code"))
+    loss = _loss(log) if had_gpu else None
     left = "partial" if len(vendors) > 1 else "cpu"
     if loss:
         verdicts.append(Verdict(left, (loss.text,)))

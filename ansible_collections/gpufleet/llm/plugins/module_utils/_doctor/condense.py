@@ -25,7 +25,7 @@ _JSON_FIELD = r'"(?:log|MESSAGE)" ?: ?"'
 _JSON_TEXT = r'(?:[^"\\]|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})*'
 # journald and syslog, journald's verbose forms, Compose, kubectl, then Docker's and the CRI's timestamps.
 _PREFIX = (
-    r"\W*(?:.{0,120}?[\w)]\[\d+\]: |MESSAGE=|[\w.-]+ +\| |pod/\S+\] )?"
+    r"[\s>]*(?:.{0,120}?[\w)]\[\d+\]: |MESSAGE=|[\w.-]+ +\| |\[pod/\S+\] )?"
     r"(?:\d{4}-\d\d-\d\d[T ][\d:.]+\S* (?:std(?:out|err) [FP] )?)?"
 )
 
@@ -56,7 +56,7 @@ def _line_around(text: str, hit: int) -> tuple[int, str]:
     line = text[start : min((end for end in ends if end >= 0), default=hit + REACH)]
     if wrapper and (body := _regex(_JSON_TEXT).match(line)):
         line = json.loads(f'"{body[0]}"', strict=False).replace("\n", " ")
-    if line[:1].isascii() and not line.startswith(_RECORD) and (prefix := _regex(_PREFIX).match(line)):
+    if not line.startswith(_RECORD) and (prefix := _regex(_PREFIX).match(line)):
         line = line[prefix.end() :]
     return start, line.strip()
 

@@ -12,11 +12,11 @@ from .evidence import Evidence
 from .finding import RESTART, Finding
 from .fixes import make_fix
 from .result import Diagnosis
-from .settings import NEED_CARDS
+from .settings import NEED_CARDS, NEED_LIBRARIES
 
 _LONGEST_QUOTE = 600
 _NEED_START = "The log from the server's start: restart Ollama, load a model, and read the log again."
-_HINTS = ("discovery_failed", "cuda_no_device", "cuda_code", "init_failed", "gpu_error", "load_failed")
+_HINTS = ("discovery_failed", "cuda_no_device", "cuda_too_old", "cuda_code", "init_failed", "gpu_error", "load_failed")
 
 
 def _quotes(*lines: str) -> tuple[str, ...]:
@@ -32,8 +32,14 @@ def _missing(evidence: Evidence) -> Iterator[str]:
         yield "Whether the declared cards exist: no probe has seen them."
     if evidence.in_container and not evidence.container.known:
         yield "The container's settings (docker inspect)."
+    if (
+        evidence.cards_of("amd")
+        and evidence.env.get("CUDA_VISIBLE_DEVICES")
+        and not evidence.env.get("HIP_VISIBLE_DEVICES")
+    ):
+        yield "A start without CUDA_VISIBLE_DEVICES, which ROCm obeys too unless HIP_VISIBLE_DEVICES is set."
     if evidence.libraries is None:
-        yield "The folders under lib/ollama (libraries): a build for the CPU has none."
+        yield NEED_LIBRARIES
     yield "The log of a start and a model load with OLLAMA_DEBUG=1."
 
 
@@ -71,6 +77,18 @@ def _healthy(evidence: Evidence, verdict: Verdict) -> Diagnosis:
     return Diagnosis("gpu", None, summary, not failed, evidence.version, log.gpus, proof, needs)
 
 
+def _unknown(evidence: Evidence) -> Diagnosis:
+    """No cause and no fix, but a fault that is plain to see is still worth telling."""
+    summary = "The log shows neither what this start of Ollama found nor where a model went."
+    if evidence.models:
+        summary += " /api/ps says GPU, which it also does when the runner has fallen back."
+    suspect = next((finding for finding in at_start.findings(evidence)[1] if not finding.needs), None)
+    if suspect:
+        summary += f" If it is on the CPU, the likely reason is that {CAUSES[suspect.cause].summary} ({suspect.cause})."
+    proof = _quotes(*suspect.proof) if suspect else ()
+    return Diagnosis("unknown", None, summary, False, evidence.version, evidence=proof, needs=(_NEED_START,))
+
+
 def diagnose(evidence: Mapping[str, Any]) -> Diagnosis:
     """Every key is optional, and a value of the wrong shape counts as not known."""
     known = Evidence(evidence)
@@ -78,10 +96,7 @@ def diagnose(evidence: Mapping[str, Any]) -> Diagnosis:
     if verdict.backend == "gpu":
         return _healthy(known, verdict)
     if verdict.backend == "unknown":
-        summary = "The log shows neither what this start of Ollama found nor where a model went."
-        if known.models:
-            summary += " /api/ps says GPU, which it also does when the runner has fallen back."
-        return Diagnosis("unknown", None, summary, False, known.version, needs=(_NEED_START,))
+        return _unknown(known)
 
     vendor, findings = _explain(known, verdict)
     findings = findings or [_unexplained(known)]

@@ -88,7 +88,6 @@ class Evidence:
         self.device_nodes = loose.words(host.get("device_nodes"))
         self.docker_runtimes = loose.words(host.get("docker_runtimes"))
         self.container_toolkit = loose.flag(host.get("container_toolkit"))
-        self.cgroup_driver = loose.text(host.get("cgroup_driver"))
         self.service_groups = loose.words(host.get("service_groups"))
         selinux = loose.mapping(host.get("selinux"))
         self.selinux_blocks_devices = (loose.text(selinux.get("mode")) or "").lower() == "enforcing" and (

@@ -10,7 +10,8 @@ from .releases import NEWEST, Version, parse_version
 from .result import SeenGpu
 
 _MIB = {"B": 2**-20, "KiB": 2**-10, "MiB": 1, "GiB": 2**10, "TiB": 2**20}
-# Before 0.1.35 a card could be announced and then turned down.
+# Earlier releases announce a card, may turn it down, and never sum up.
+_LISTS_GPUS = (0, 1, 35)
 _REJECTIONS = ("none_found", "cuda_too_old", "no_avx")
 
 
@@ -66,7 +67,9 @@ class Log:
             gpus = {gpu: line for gpu, line in listed if gpu.library and not gpu.library.startswith("cpu")}
             return tuple(gpus), list(gpus.values()) or [listed[-1][1]]
         line = self.last("found", "found_amd", *_REJECTIONS)
-        if line is None or line.message.name in _REJECTIONS:
+        if line is None and (parse_version(self.version) or self.newest_possible) < _LISTS_GPUS:
+            line = self.last("gfx_rejected", "igpu_small", "rocm_missing")
+        if line is None or not line.message.name.startswith("found"):
             return (), [line] if line else []
         if line.message.name == "found_amd" and self.last("discovering"):
             return (), []  # the check of permissions is still to come

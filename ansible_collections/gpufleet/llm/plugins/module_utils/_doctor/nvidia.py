@@ -30,12 +30,12 @@ _NEED_SMI = "The output of nvidia-smi on the host (host.nvml_error, host.driver_
 def _old_card(evidence: Evidence) -> Iterator[Finding]:
     cards = evidence.cards_of("nvidia")
     usable = [it for it in cards if not it.compute_capability or it.compute_capability >= OLDEST_COMPUTE_CAPABILITY]
-    lines = evidence.log.all("cuda_too_old") + [
-        line
-        for line in evidence.log.all("cuda_not_built")
-        if int(line.fields["arch"]) < 100 * OLDEST_COMPUTE_CAPABILITY
+    # Capability 1.0 is what a stray, ancient libcudart reports for any card.
+    lines = [it for it in evidence.log.all("cuda_too_old") if int(it.fields["major"]) > 1]
+    lines += [
+        it for it in evidence.log.all("cuda_not_built") if int(it.fields["arch"]) < 100 * OLDEST_COMPUTE_CAPABILITY
     ]
-    if lines and len(usable) < max(len(cards), 2):
+    if lines and (len(cards) < 2 or not usable):
         yield Finding("gpu_too_old", (lines[-1].text,))
     elif cards and not usable:
         yield Finding(
@@ -132,7 +132,7 @@ def _uvm(evidence: Evidence) -> Iterator[Finding]:
 
 def _not_built(evidence: Evidence) -> Iterator[Finding]:
     if line := evidence.log.last("cuda_not_built"):
-        needs = ("The folders under lib/ollama (libraries): cuda_v12 serves the cards that cuda_v13 skips.",)
+        needs = ("What lib/ollama holds (libraries): cuda_v12 serves the cards that cuda_v13 skips.",)
         yield Finding("backend_libs_missing", (line.text,), needs=needs)
 
 

@@ -14,8 +14,9 @@ _SELECTORS = {
     "amd": ("ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL"),
     "intel": ("GGML_VK_VISIBLE_DEVICES",),
 }
-_LIBRARIES = {"nvidia": "cuda|vulkan", "amd": "rocm|vulkan", "intel": "vulkan|oneapi|sycl"}
+_LIBRARIES = {"nvidia": "cuda", "amd": "rocm|hip", "intel": "vulkan|oneapi|sycl"}
 _LIBRARY = "OLLAMA_LLM_LIBRARY"
+NEED_LIBRARIES = "What lib/ollama holds (libraries): a build for the CPU has no GPU backend there."
 NEED_CARDS = "The host's cards (host.gpus): a log names only those that Ollama could see."
 
 
@@ -75,15 +76,18 @@ def hidden(evidence: Evidence, vendor: str) -> Iterator[Finding]:
 
 
 def missing_libraries(evidence: Evidence, vendor: str | None) -> Iterator[Finding]:
-    wanted = _LIBRARIES.get(vendor or "", "cuda|rocm|vulkan|metal")
+    wanted = _LIBRARIES.get(vendor or "", "cuda|rocm|hip|vulkan")
     if evidence.env.get(_LIBRARY):
         return
     if evidence.libraries is not None:
-        if not re.search(wanted.partition("|")[0] if vendor else wanted, " ".join(evidence.libraries)):
+        if not re.search(wanted, " ".join(evidence.libraries)):
             listed = ", ".join(evidence.libraries) or "none"
             yield Finding("backend_libs_missing", (f"The installed backends are: {listed}.",))
         return
     lines = evidence.log.all("libraries", "searched")
-    if lines and not any(re.search(f"{wanted}|metal", line.fields["names"]) for line in lines):
-        needs = () if vendor and evidence.cards else (NEED_CARDS,)
+    # With no cards to go by, one vendor's absence says nothing.
+    wanted = f"{wanted}|metal" if evidence.cards else "cuda|rocm|vulkan|metal"
+    if lines and not any(re.search(wanted, line.fields["names"]) for line in lines):
+        # Distributions put their backends in lib/ollama itself, which the search does not show.
+        needs = () if evidence.log.last("libraries") else (NEED_LIBRARIES,)
         yield Finding("backend_libs_missing", (lines[-1].text,), needs=needs)
