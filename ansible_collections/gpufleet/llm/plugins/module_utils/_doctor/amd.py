@@ -13,6 +13,7 @@ from .result import Action
 from .settings import hidden, missing_libraries
 
 _DEVICES = ("/dev/kfd", "/dev/dri")
+_SANDBOX = "Under LXC, or in a unit with PrivateDevices or DevicePolicy, allow /dev/kfd and /dev/dri there."
 _GROUPS = ("render", "video")
 
 
@@ -46,7 +47,8 @@ def _devices(evidence: Evidence) -> Iterator[Finding]:
     if proof:
         paths = tuple(path for path in _DEVICES if not evidence.container.has_device(path))
         ours = paths and (evidence.in_container or not evidence.runs_in)
-        yield Finding("devices_not_passed", tuple(proof), (Action("add_devices", devices=paths),) if ours else ())
+        actions = (Action("add_devices", devices=paths),) if ours else ()
+        yield Finding("devices_not_passed", tuple(proof), actions, () if missing else (_SANDBOX,))
 
 
 def _join(evidence: Evidence) -> tuple[Action, ...]:

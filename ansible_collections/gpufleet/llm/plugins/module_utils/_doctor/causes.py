@@ -102,11 +102,7 @@ CAUSES = {
         (("", "Remove num_gpu from the Modelfile and from the client's options."),),
     ),
     "wrong_image": Cause("the image has no libraries for this vendor's cards", "server"),
-    "devices_not_passed": Cause(
-        "the GPU's device nodes do not reach the server",
-        "server",
-        (("amd", "Under LXC, or in a unit with PrivateDevices or DevicePolicy, allow /dev/kfd and /dev/dri there."),),
-    ),
+    "devices_not_passed": Cause("the GPU's device nodes do not reach the server", "server"),
     "device_permissions": Cause(
         "the server may not open the GPU's device nodes",
         "server",

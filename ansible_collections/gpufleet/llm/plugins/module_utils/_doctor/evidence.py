@@ -40,7 +40,7 @@ def _card(value: object) -> Card:
         id=loose.text(card.get("id")) or "",
         number=None if index is None else int(index),
         vendor=vendor_of(vendor) or vendor.lower() or vendor_of(model) or ("amd" if target else None),
-        model=model or "the card",
+        model=model or "The card",
         compute_capability=loose.number(card.get("compute_capability")),
         gfx=target,
         integrated=gfx.is_integrated(target) if integrated is None else integrated,

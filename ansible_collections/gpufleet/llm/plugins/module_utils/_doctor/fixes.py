@@ -137,6 +137,8 @@ def make_fix(findings: Sequence[Finding], evidence: Evidence, vendor: str | None
         scope = "spec"
 
     advice = list(_advice(findings, vendor))
+    if any(action.only_when_asked for action in wanted):
+        advice.append("The CPU may have been chosen on purpose; if so, change nothing.")
     role = dict(cause.roles).get(vendor or "")
     if role:
         advice.append(f"Or let the role gpufleet.llm.{role} do it.")
