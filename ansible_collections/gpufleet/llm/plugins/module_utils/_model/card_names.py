@@ -12,6 +12,11 @@ _GLUED = re.compile(r"\b(rtx|gtx|rx|geforce|nvidia)(?=[a-z]*[0-9])|(?<=[0-9])(ti
 _GIGABYTES = re.compile(r"\b([0-9]{1,3}) ?(?:gib|gb|g)\b")
 _VENDORS = {
     "nvidia": "nvidia",
+    "geforce": "nvidia",
+    "rtx": "nvidia",
+    "tesla": "nvidia",
+    "radeon": "amd",
+    "instinct": "amd",
     "amd": "amd",
     "ati": "amd",
     "advanced": "amd",

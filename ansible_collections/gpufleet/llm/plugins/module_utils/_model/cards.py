@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from .card_names import vendor_of
 from .kinds import Size, Vendor, Verbatim
 from .schema import REQUIRED, Choice, Flag, Integer, ListOf, Number, Record, Text, key
 
@@ -67,6 +68,11 @@ class Gpu:
     problem: str | None = key(Text(), "Why it cannot be used, such as a missing driver.")
     declared: bool = key(Flag(), "Whether it comes from gpufleet_gpus.", False)
     container: ContainerSettings | None = key(Record(ContainerSettings), "Container settings that it needs.")
+
+    @property
+    def maker(self) -> str | None:
+        """Its vendor, also where only its type or its name tells."""
+        return self.vendor or vendor_of(self.type or "") or vendor_of(self.model or "")
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from typing import Any
 
 from .card_names import vendor_of
 from .quantities import Percent, parse_size
-from .schema import LONGEST_TEXT, Faults, InvalidError, Kind, Text, child, describe
+from .schema import LONGEST_TEXT, Faults, InvalidError, Kind, MapOf, Text, child, describe
 
 NAME = Text(
     r"[A-Za-z0-9][A-Za-z0-9_.-]{0,62}",
@@ -122,3 +122,13 @@ class Network(Text):
         except ValueError:
             pass
         raise InvalidError(f"expected an address or a network such as 10.0.0.0/24, got {describe(value)}.")
+
+
+class Labels(MapOf):
+    def __init__(self) -> None:
+        super().__init__(Text())
+
+    def read(self, value: Any, path: str, faults: Faults) -> Any:
+        if isinstance(value, Mapping):
+            value = {name: str(item).lower() if isinstance(item, bool) else item for name, item in value.items()}
+        return super().read(value, path, faults)

@@ -205,7 +205,7 @@ def keys_of(cls: Any) -> dict[str, Key]:
 class Record(Kind):
     """A mapping read into a dataclass, whose optional `faults()` yields (key, problem) for rules across keys.
 
-    `lenient` ignores unknown keys, for data that another release may have written. `shorthand` is
+    `lenient` ignores those rules and unknown keys, for data that another release may have written. `shorthand` is
     the key that a bare value stands for.
     """
 
@@ -215,7 +215,7 @@ class Record(Kind):
         self.cls, self.lenient, self.shorthand = cls, lenient, shorthand
 
     def read(self, value: Any, path: str, faults: Faults) -> Any:
-        if self.shorthand and isinstance(value, (str, int, float)):
+        if self.shorthand and isinstance(value, (str, int, float)) and not isinstance(value, bool):
             value = {self.shorthand: value}
         keys = keys_of(self.cls)
         if not isinstance(value, Mapping):
@@ -235,7 +235,7 @@ class Record(Kind):
         if missing:
             return None
         record = self.cls(**found)
-        if hasattr(record, "faults"):
+        if not self.lenient and hasattr(record, "faults"):
             # A rule across keys would only echo a fault of the key that it names.
             faulty = [at for at, _ in faults[start:]]
             across = ((child(path, name), problem) for name, problem in record.faults())

@@ -1,0 +1,68 @@
+---
+- name: Deploy the fleet
+  hosts: "{{ gpufleet_hosts | default('all') }}"
+  gather_facts: false
+  tasks:
+    - name: Check the spec
+      run_once: true # noqa: run-once[task]
+      ansible.builtin.fail:
+        msg: "{{ (['The spec has faults, and nothing was changed:'] + __gpufleet_faults) | join(__gpufleet_newline) }}"
+      vars:
+        __gpufleet_newline: "\n"
+        __gpufleet_faults: "{{ gpufleet | default(none) | gpufleet.llm._spec_faults }}"
+      when: __gpufleet_faults | length > 0
+
+    - name: Read the nodes
+      gpufleet.llm.gpu_facts:
+
+    - name: Plan
+      run_once: true # noqa: run-once[task]
+      no_log: true # the orders hold secrets
+      ansible.builtin.set_fact:
+        __gpufleet: "{{ gpufleet | gpufleet.llm._rollout(__gpufleet_everyone, __gpufleet_facts, ansible_check_mode) }}"
+        __gpufleet_answers: []
+        __gpufleet_errors: []
+        __gpufleet_halted: false
+        __gpufleet_began: "{{ ansible_play_hosts }}"
+      vars:
+        # Also the hosts that --limit leaves out: what runs there is unknown, not gone.
+        __gpufleet_everyone: "{{ query('ansible.builtin.inventory_hostnames', gpufleet_hosts | default('all')) }}"
+        __gpufleet_facts: "{{ ansible_play_hosts | map('extract', hostvars, ['ansible_facts', 'gpufleet_node']) }}"
+
+    - name: Show the plan
+      run_once: true # noqa: run-once[task]
+      ansible.builtin.debug:
+        msg: "{{ __gpufleet.lines }}"
+
+    - name: Copy models from the controller
+      ansible.builtin.copy:
+        src: "{{ item.src | expanduser | realpath }}"
+        dest: "{{ item.dest }}"
+        mode: "0600"
+        directory_mode: "0755"
+      diff: false
+      loop: "{{ __gpufleet.uploads[inventory_hostname] | default([]) }}"
+      loop_control:
+        label: "{{ item.src }}"
+
+    - name: Roll out, one wave at a time
+      ansible.builtin.include_tasks: tasks/wave.yml
+      loop: "{{ range(__gpufleet.waves | length) | list }}"
+      loop_control:
+        loop_var: __gpufleet_wave
+
+    - name: Show the servers
+      run_once: true # noqa: run-once[task]
+      ansible.builtin.debug:
+        msg: "{{ (__gpufleet_all | gpufleet.llm._deploy_table(hostvars) + __gpufleet.notes) or ['No servers.'] }}"
+      vars:
+        __gpufleet_all: "{{ __gpufleet_began | map('extract', hostvars, '__gpufleet_answers') | flatten(1) }}"
+
+    - name: Fail for what did not converge
+      ansible.builtin.fail:
+        msg: "{{ __gpufleet_problems | join(__gpufleet_newline) }}"
+      vars:
+        __gpufleet_newline: "\n"
+        __gpufleet_problems: >-
+          {{ __gpufleet_errors + (__gpufleet.problems if inventory_hostname == ansible_play_hosts[0] else []) }}
+      when: __gpufleet_problems | length > 0

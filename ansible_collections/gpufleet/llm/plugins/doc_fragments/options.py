@@ -1,0 +1,29 @@
+"""The modules' options, written out from the model. JSON is YAML."""
+
+from __future__ import annotations
+
+import json
+
+from ..module_utils._ansible import options
+
+CHANGES = {
+    "check_mode": {"description": "Names what a real run would do, and changes nothing.", "support": "full"},
+    "diff_mode": {"description": "Shows each server that changes, before and after.", "support": "full"},
+}
+READS = {
+    "check_mode": {"description": "It never changes anything.", "support": "full"},
+    "diff_mode": {"description": "There is no change to show.", "support": "N/A"},
+}
+
+
+def _fragment(declared: options.Options, **more: object) -> str:
+    return json.dumps({"options": options.documentation(declared), **more})
+
+
+class ModuleDocFragment:
+    DOCUMENTATION = _fragment(options.node_options())
+    CHANGES = _fragment({}, attributes=CHANGES)
+    READS = _fragment({}, attributes=READS)
+    INSTANCE = _fragment(options.instance_options())
+    INSTANCES = _fragment(options.instances_options())
+    QUERY = _fragment(options.query_options())

@@ -1,0 +1,41 @@
+"""Between an Ansible module and the node's entry."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from ansible.module_utils.basic import AnsibleModule
+
+from .._node.entry import Answer, handle
+from .options import Options, argument_spec, node_options
+
+
+class NodeModule:
+    def __init__(self, options: Options) -> None:
+        self.ansible = AnsibleModule(argument_spec({**node_options(), **options}), supports_check_mode=True)
+        self.args = {name: self.ansible.params[name] for name in options}
+
+    def ask(self, operation: str, args: Mapping[str, Any]) -> Answer:
+        settings = {name: self.ansible.params[name] for name in node_options()}
+        node, check = settings.pop("node_name"), self.ansible.check_mode
+        answer = handle({"op": operation, "node": node, "settings": settings, "check": check, "args": args})
+        for warning in answer.pop("warnings", ()):
+            self.ansible.warn(warning)
+        answer.pop("faults", None)
+        return answer
+
+    def finish(self, answer: Answer) -> None:
+        if not (self.ansible._diff and answer.get("changed")):
+            answer.pop("diff", None)
+        if answer["errors"]:
+            self.ansible.fail_json(msg="\n".join(answer["errors"]), **answer)
+        self.ansible.exit_json(**answer)
+
+    def finish_one(self, answer: Answer) -> None:
+        """For a module about a single server, whose options are not in a list."""
+        answer["errors"] = [re.sub(r"^instances\[0\]\.", "", error) for error in answer["errors"]]
+        for server in answer.pop("instances", ()):
+            answer.update(instance=server, url=server["url"], devices=server["devices"])
+        self.finish(answer)

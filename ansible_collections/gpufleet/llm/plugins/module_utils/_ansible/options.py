@@ -1,0 +1,76 @@
+"""Module options and their documentation, derived from the model's keys."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from .._model.facts import NodeSettings
+from .._model.query import Query
+from .._model.schema import REQUIRED, Choice, ListOf, keys_of
+from .._model.server import Server
+from .._plan.orders import Orders
+
+Options = dict[str, dict[str, Any]]
+
+
+def options_of(cls: type, *only: str) -> Options:
+    """In the form of DOCUMENTATION."""
+    options: Options = {}
+    for name, key in keys_of(cls).items():
+        if only and name not in only:
+            continue
+        option = options[name] = {"description": key.doc, "type": key.kind.ansible_type}
+        if isinstance(key.kind, ListOf) and option["type"] == "list":
+            option["elements"] = "raw"
+        if isinstance(key.kind, Choice):
+            option["choices"] = list(key.kind.choices)
+        if key.default is REQUIRED:
+            option["required"] = True
+        elif isinstance(key.default, (str, int, float)):
+            option["default"] = key.default
+        if key.secret:
+            option["no_log"] = True
+    return options
+
+
+def node_options() -> Options:
+    options = options_of(NodeSettings)
+    for name, option in options.items():
+        option["description"] = [option["description"], f"When not given, the host variable C(gpufleet_{name})."]
+    return {
+        **options,
+        "node_name": {"description": "The node's name in results; default its inventory name.", "type": "str"},
+    }
+
+
+def instance_options() -> Options:
+    return {**options_of(Orders, "owner"), **options_of(Server)}
+
+
+def instances_options() -> Options:
+    options = options_of(Orders, "owner", "instances", "prune", "clean", "planned_cards")
+    options["instances"].update(elements="dict", suboptions=options_of(Server))
+    return options
+
+
+def query_options() -> Options:
+    return options_of(Query)
+
+
+def argument_spec(options: Mapping[str, Mapping[str, Any]]) -> Options:
+    spec: Options = {}
+    for name, option in options.items():
+        spec[name] = {word: value for word, value in option.items() if word not in ("description", "suboptions")}
+        if "suboptions" in option:
+            spec[name]["options"] = argument_spec(option["suboptions"])
+    return spec
+
+
+def documentation(options: Mapping[str, Mapping[str, Any]]) -> Options:
+    documented: Options = {}
+    for name, option in options.items():
+        documented[name] = {word: value for word, value in option.items() if word != "no_log"}
+        if "suboptions" in option:
+            documented[name]["suboptions"] = documentation(option["suboptions"])
+    return documented

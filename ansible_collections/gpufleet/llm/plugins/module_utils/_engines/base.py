@@ -1,0 +1,66 @@
+"""What a runtime needs to know of an engine, whatever the engine is."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from .._model.requests import Model
+from .._model.server import Server
+from .._model.stamp import Stamp
+from .visibility import VISIBILITY_VARIABLES, visibility
+
+
+@dataclass(frozen=True)
+class Site:
+    """The world as a runtime shows it to the server."""
+
+    address: str
+    port: int
+    store: str
+    confined: bool  # only the server's own device nodes can be opened
+
+
+class Engine:
+    name: str
+    program: str  # the executable's name, outside containers
+    store_folder: str  # under the state folder's models/
+    reserved: Mapping[str, str] = {}  # variables that a key of the spec sets, and that key
+
+    def stored_name(self, model: Model) -> str:
+        """Equal for two models that would take the same place in a store."""
+        return model.name
+
+    def default_image(self, server: Server, vendor: str | None) -> str:
+        raise NotImplementedError
+
+    def arguments(self, stamp: Stamp, site: Site) -> tuple[str, ...]:
+        """What follows the program."""
+        raise NotImplementedError
+
+    def defaults(self, stamp: Stamp, site: Site) -> dict[str, str]:
+        raise NotImplementedError
+
+    def secret_environment(self, stamp: Stamp) -> dict[str, str]:
+        return dict(stamp.spec.secret_env)
+
+    def environment(self, stamp: Stamp, site: Site) -> dict[str, str]:
+        """All but the secrets: the engine's defaults, then the spec's, then the cards."""
+        defaults = {
+            name: value for name, value in self.defaults(stamp, site).items() if name not in stamp.spec.secret_env
+        }
+        return {**defaults, **stamp.spec.env, **visibility(stamp, confined=site.confined)}
+
+    def faults(self, server: Server) -> Iterator[tuple[str, str]]:
+        reserved = {**dict.fromkeys(VISIBILITY_VARIABLES, "devices"), **self.reserved}
+        for option, env in (("env", server.env), ("secret_env", server.secret_env)):
+            for name in env:
+                if name in reserved:
+                    yield f"{option}.{name}", f"is set by gpufleet. Use {reserved[name]} instead."
+        names = [self.stored_name(model) for model in server.models]
+        for at, model in enumerate(server.models):
+            if names[at] in names[:at]:
+                yield f"models[{at}]", f'"{model.name}" is listed twice.'
+        for at, name in enumerate(server.warm or ()):
+            if self.stored_name(Model(name)) not in names:
+                yield f"warm[{at}]", f'"{name}" is not in models. Add it there.'

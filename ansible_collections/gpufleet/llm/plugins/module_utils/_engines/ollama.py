@@ -1,0 +1,84 @@
+"""Ollama: its image, its environment, and how it names models."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+from .._doctor.gfx import amd_environment
+from .._model.requests import Model
+from .._model.server import Server
+from .._model.stamp import Stamp, host_port
+from .base import Engine, Site
+from .visibility import NONE
+
+DEFAULT_VERSION = "0.32.15"
+_NAME = re.compile(
+    r"(?:(?:(?P<host>\w[\w.:-]{0,349})/)?(?P<namespace>\w[\w-]{0,79})/)?(?P<model>\w[\w.-]{0,79})(?::(?P<tag>\w[\w.-]{0,79}))?",
+    re.ASCII,
+)
+
+
+def manifest_path(name: str) -> str | None:
+    """Where a store keeps the manifest of a name; None for a name that Ollama refuses."""
+    match = _NAME.fullmatch(name)
+    if not match:
+        return None
+    parts = (
+        match["host"] or "registry.ollama.ai",
+        match["namespace"] or "library",
+        match["model"],
+        match["tag"] or "latest",
+    )
+    return "/".join(parts)
+
+
+def wants_vulkan(server: Server) -> bool:
+    return server.env.get("OLLAMA_VULKAN", "0").lower() not in ("0", "f", "false")
+
+
+class Ollama(Engine):
+    name = "ollama"
+    program = "ollama"
+    store_folder = "ollama"
+    reserved = {"OLLAMA_HOST": "bind and port", "OLLAMA_MODELS": "models_dir"}  # noqa: RUF012
+
+    def stored_name(self, model: Model) -> str:
+        return (manifest_path(model.name) or model.name).lower()
+
+    def default_image(self, server: Server, vendor: str | None) -> str:
+        # The ROCm image lacks the Vulkan libraries.
+        rocm = vendor == "amd" and not wants_vulkan(server)
+        return f"ollama/ollama:{server.version or DEFAULT_VERSION}{'-rocm' if rocm else ''}"
+
+    def arguments(self, stamp: Stamp, site: Site) -> tuple[str, ...]:
+        return ("serve",)
+
+    def defaults(self, stamp: Stamp, site: Site) -> dict[str, str]:
+        server = stamp.spec
+        env = {
+            "OLLAMA_HOST": host_port(site.address, site.port),
+            "OLLAMA_MODELS": site.store,
+            # Pruning at start would delete what another server on the same store is downloading.
+            "OLLAMA_NOPRUNE": "1",
+            "OLLAMA_NO_CLOUD": "1",
+        }
+        env.update(amd_environment(stamp.cards, server.version))
+        if server.context:
+            env["OLLAMA_CONTEXT_LENGTH"] = str(server.context)
+        if server.parallel:
+            env["OLLAMA_NUM_PARALLEL"] = str(server.parallel)
+        if not (site.confined and stamp.devices and wants_vulkan(server)):
+            # Vulkan finds every card, whatever CUDA and ROCm are told.
+            env.update(OLLAMA_VULKAN="0", GGML_VK_VISIBLE_DEVICES=NONE)
+        return env
+
+    def faults(self, server: Server) -> Iterator[tuple[str, str]]:
+        yield from super().faults(server)
+        for at, model in enumerate(server.models):
+            if manifest_path(model.name) is None:
+                yield f"models[{at}]", f'Ollama names models [host/][namespace/]model[:tag], unlike "{model.name}".'
+        if server.args:
+            yield "args", "Ollama takes no arguments. Use env."
+        if server.api_key:
+            yield "api_key", "Ollama has no authentication. Keep it on loopback, or use allow_from."

@@ -1,0 +1,13 @@
+"""The engines by name."""
+
+from __future__ import annotations
+
+from .._model.server import Server
+from .base import Engine
+from .ollama import Ollama
+
+ENGINES: dict[str, Engine] = {engine.name: engine for engine in (Ollama(),)}
+
+
+def engine_for(server: Server) -> Engine:
+    return ENGINES[server.engine]

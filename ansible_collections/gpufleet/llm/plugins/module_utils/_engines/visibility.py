@@ -1,0 +1,39 @@
+"""The variables that show a server its own cards, and no others."""
+
+from __future__ import annotations
+
+from .._model.stamp import Stamp
+
+VISIBILITY_VARIABLES = (
+    "CUDA_VISIBLE_DEVICES",
+    "NVIDIA_VISIBLE_DEVICES",
+    "ROCR_VISIBLE_DEVICES",
+    "HIP_VISIBLE_DEVICES",
+    "GPU_DEVICE_ORDINAL",
+    "GGML_VK_VISIBLE_DEVICES",
+    "GPUFLEET_CARDS",
+)
+NONE = "-1"  # an empty value would read as unset
+ROCM_VENDORS = ("amd", "hygon")
+
+
+def visibility(stamp: Stamp, *, confined: bool) -> dict[str, str]:
+    bound = list(zip(stamp.devices, stamp.cards))
+    cuda = [binding.id for binding, card in bound if card.maker in ("nvidia", None)]
+    rocm = [card for _, card in bound if card.maker in ROCM_VENDORS]
+    env = {"GPUFLEET_CARDS": ",".join(binding.id for binding in stamp.devices)}
+    if not rocm:
+        return {**env, "CUDA_VISIBLE_DEVICES": ",".join(cuda) or NONE, "ROCR_VISIBLE_DEVICES": NONE}
+
+    # ROCm takes UUIDs or positions, and counts only the cards that it can open.
+    ordinals = ",".join(map(str, range(len(rocm))))
+    if confined and not all(card.id.startswith("GPU-") for card in rocm):
+        env["ROCR_VISIBLE_DEVICES"] = ordinals
+    else:
+        env["ROCR_VISIBLE_DEVICES"] = ",".join(
+            card.id if card.id.startswith("GPU-") or card.index is None else str(card.index) for card in rocm
+        )
+    if cuda or (not confined and "nvidia" in stamp.host_vendors):
+        # HIP obeys CUDA_VISIBLE_DEVICES too, unless it has a list of its own.
+        env.update(CUDA_VISIBLE_DEVICES=",".join(cuda) or NONE, HIP_VISIBLE_DEVICES=ordinals)
+    return env

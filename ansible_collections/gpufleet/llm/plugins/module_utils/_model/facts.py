@@ -1,0 +1,70 @@
+"""What a node says about itself. Facts are read leniently: another release may have written them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from .cards import Binding, Gpu
+from .kinds import AbsolutePath, Labels, Size, Verbatim
+from .schema import MOST_ITEMS, REQUIRED, Choice, Flag, Integer, ListOf, Number, Record, Text, key
+
+BINDINGS = ListOf(Record(Binding, lenient=True))
+
+
+@dataclass(frozen=True)
+class Holder:
+    """Something that holds part of a node: an instance of any owner, or a foreign container, unit or process."""
+
+    name: str = key(Text(), "Its name.", REQUIRED)
+    owner: str | None = key(Text(), "The fleet that made it.")
+    foreign: bool = key(
+        Flag(), "gpufleet did not create it. Its shared claims are memory that it happens to use.", False
+    )
+    sku: str | None = key(Text(), "Its SKU's name.")
+    cpus: float = key(Number(), "Cores that it reserves.", 0)
+    memory_mib: int = key(Size(), "Memory that it reserves.", 0)
+    devices: tuple[Binding, ...] = key(BINDINGS, "Its cards.", ())
+    port: int | None = key(Integer(), "Its port.")
+    pending: tuple[Binding, ...] = key(BINDINGS, "Cards that a change in flight has claimed besides.", ())
+    pending_port: int | None = key(Integer(), "The port that a change in flight has claimed.")
+    status: str = key(Text(), "running, stopped, dead, changing, interrupted or unknown.", "running")
+    protect: bool = key(Flag(), "Whether it refuses removal.", False)
+    spec_hash: str | None = key(Text(), "Changes with whatever needs a restart.")
+    runtime: str | None = key(Text(), "docker, systemd or process.")
+    drift: tuple[str, ...] = key(ListOf(Text()), "How it differs from what was last applied.", ())
+    verified_at: float | None = key(Number(), "When its last change was verified, in epoch seconds.")
+
+
+@dataclass(frozen=True)
+class Node:
+    name: str = key(Text(), "Its name in the inventory.", REQUIRED)
+    reachable: bool = key(Flag(), "False for a host that is down, or outside --limit.", True)
+    labels: Mapping[str, str] = key(Labels(), "Where it stands, and what it is for.", {})
+    cpus: float | None = key(Number(), "Its cores.")
+    memory_mib: int | None = key(Size(), "Its memory.")
+    read_at: float | None = key(Number(), "When it was read, in epoch seconds.")
+    gpus: tuple[Gpu, ...] = key(ListOf(Record(Gpu, lenient=True)), "Its cards.", ())
+    instances: tuple[Holder, ...] = key(ListOf(Record(Holder, lenient=True), MOST_ITEMS), "What runs on it.", ())
+    listening: tuple[int, ...] = key(ListOf(Integer(), 65536), "TCP ports that something listens on.", ())
+
+
+@dataclass(frozen=True)
+class NodeSettings:
+    """The host variables, without their prefix."""
+
+    runtime: str = key(
+        Choice("auto", "docker", "systemd", "process"),
+        "What runs the servers. auto keeps an instance's runtime, and gives a new one the first that is usable.",
+        "auto",
+    )
+    state_dir: str | None = key(AbsolutePath(), "The folder of the ledger and the models; default /var/lib/gpufleet.")
+    gpus: tuple[Gpu, ...] = key(ListOf(Record(Gpu)), "Cards declared by hand, in the form of the gpus fact.", ())
+    labels: Mapping[str, str] = key(Labels(), "The node's labels, such as site and rack.", {})
+    engine_path: tuple[str, ...] = key(ListOf(Verbatim()), "Folders searched for the engine before PATH.", ())
+
+    def faults(self) -> Iterator[tuple[str, str]]:
+        ids = [gpu.id.lower() for gpu in self.gpus]
+        for at, gpu in enumerate(self.gpus):
+            if gpu.id.lower() in ids[:at]:
+                yield f"gpus[{at}].id", f"{gpu.id} is declared twice."

@@ -1,0 +1,162 @@
+"""The parts of a spec: what a server asks for in cards, models, storage and credentials."""
+
+from __future__ import annotations
+
+import hashlib
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from .cards import CARD_ID, SHARING
+from .kinds import NAME, AbsolutePath, Mode, Size, SizeOrShare, Vendor, Verbatim
+from .quantities import Percent, format_size
+from .schema import REQUIRED, Choice, Faults, Flag, Integer, InvalidError, ListOf, Record, Text, describe, key
+
+SLICED = ("shared", "hami")
+MOST_CARDS = 64
+HUB_SOURCE = r"hf://(?P<repo>\w[\w.-]*/\w[\w.-]*)(?:/(?P<file>[^@\s]+))?(?:@(?P<revision>\w[\w./-]*))?"
+_ACCOUNT = Text(r"[A-Za-z0-9_][A-Za-z0-9_.-]*", "a name or a numeric id")
+
+
+@dataclass(frozen=True)
+class DeviceRequest:
+    model: tuple[str, ...] = key(ListOf(Text(r".*\w.*", "a card's name")), "Acceptable card names; default any.", ())
+    vendor: str | None = key(Vendor(), "Only cards of this vendor.")
+    id: str | None = key(CARD_ID, "One particular card.")
+    count: int = key(Integer(0, MOST_CARDS), "How many such cards.", 1)
+    sharing: str = key(SHARING, "How each is held.", "exclusive")
+    memory: int | Percent | None = key(SizeOrShare(), "A slice's size; for a whole card, the least it must have.")
+
+    def faults(self) -> Iterator[tuple[str, str]]:
+        if self.sharing in SLICED and not self.memory:
+            yield "memory", f"a {self.sharing} slice needs a size above zero, such as 12GiB or 25%."
+        if self.sharing not in SLICED and isinstance(self.memory, Percent):
+            yield "memory", "a share of a card needs sharing: shared or hami."
+        if self.id and self.count > 1:
+            yield "count", "an id names one card. Write one entry for each id."
+
+    def __str__(self) -> str:
+        what = self.id or " or ".join(self.model) or (f"{self.vendor} card" if self.vendor else "card")
+        size = format_size(self.memory) if isinstance(self.memory, int) else self.memory
+        if self.sharing in SLICED:
+            return f"{size} on {what}" if self.id else f"{size} on a {what}"
+        if self.sharing == "mig":
+            what = f"MIG device of a {what}" if not self.id else what
+        return f"{what} with {size}" if self.memory else what
+
+
+class Devices(ListOf):
+    """Reads `none` as no requests, and an empty list as not given."""
+
+    ansible_type = "raw"
+
+    def __init__(self) -> None:
+        super().__init__(Record(DeviceRequest, shorthand="model"), MOST_CARDS)
+
+    def read(self, value: Any, path: str, faults: Faults) -> Any:
+        if isinstance(value, str) and value.strip().lower() == "none":
+            return ()
+        requests = super().read(value, path, faults)
+        if sum(request.count for request in requests) > MOST_CARDS:
+            raise InvalidError(f"asks for more than the limit of {MOST_CARDS} cards.")
+        return tuple(request for request in requests if request.count) if requests else None
+
+
+@dataclass(frozen=True)
+class Model:
+    name: str = key(Text(r"\w[\w.:/-]{0,349}", "a model's name"), "The name that it is served under.", REQUIRED)
+    source: str | None = key(Verbatim(), "A GGUF file, a folder or hf://org/repo@rev; default a registry.", name="from")
+    copy: bool = key(Flag(), "The path is on the controller, and is copied to the node.", False)
+    insecure: bool = key(Flag(), "The registry speaks plain HTTP.", False)
+
+    @property
+    def on_hub(self) -> bool:
+        return self.source is not None and self.source.startswith("hf://")
+
+    @property
+    def upload_folder(self) -> str:
+        """Where, under the state folder, a front end puts a model that it copies."""
+        return "uploads/" + hashlib.sha256(f"{self.name} {self.source}".encode()).hexdigest()[:16]
+
+    def faults(self) -> Iterator[tuple[str, str]]:
+        if ".." in self.name:
+            yield "name", f"expected a model's name, got {describe(self.name)}."
+        if self.copy and (not self.source or self.on_hub):
+            yield "copy", "needs `from` to be a path on the controller."
+        elif self.source is None or self.copy:
+            return
+        elif self.on_hub and (".." in self.source or not re.fullmatch(HUB_SOURCE, self.source)):
+            yield "from", f"expected hf://org/repo[/file.gguf][@revision], got {describe(self.source)}."
+        elif not self.on_hub and not self.source.startswith("/"):
+            yield (
+                "from",
+                f"{describe(self.source)} is no absolute path or hf:// address. "
+                "For a path on the controller, add copy: true.",
+            )
+
+
+@dataclass(frozen=True)
+class Volume:
+    path: str = key(AbsolutePath(), "Where the server sees it.", REQUIRED)
+    name: str | None = key(NAME, "Its name among the instance's volumes; default the path, with dashes.")
+    sub_folder: str | None = key(Verbatim(), "Mount only this folder of it.")
+    owner: str | None = key(_ACCOUNT, "Its owner on the node; default the server's user.")
+    group: str | None = key(_ACCOUNT, "Its group on the node.")
+    size: int | None = key(Size(), "Room that must be free when it is created.")
+
+    @property
+    def folder(self) -> str:
+        return self.name or re.sub(r"[^\w-]+", "-", self.path).strip("-") or "root"
+
+    def faults(self) -> Iterator[tuple[str, str]]:
+        if self.sub_folder and (self.sub_folder.startswith("/") or ".." in self.sub_folder.split("/")):
+            yield "sub_folder", "must be a relative path inside the volume."
+
+
+@dataclass(frozen=True)
+class HostPath:
+    path: str = key(AbsolutePath(), "A file or folder of the node.", REQUIRED)
+    mount: str | None = key(AbsolutePath(), "Where the server sees it; default the same path.")
+    read_only: bool = key(Flag(), "The server cannot write to it.", False)
+    propagation: str | None = key(
+        Choice("private", "rprivate", "shared", "rshared", "slave", "rslave"), "Mount propagation."
+    )
+    create: str | None = key(Choice("folder", "file"), "What to create when it is missing; default refuse.")
+    owner: str | None = key(_ACCOUNT, "The owner of what is created.")
+    group: str | None = key(_ACCOUNT, "The group of what is created.")
+    mode: str | None = key(Mode(), "The mode of what is created.")
+
+
+@dataclass(frozen=True)
+class Credential:
+    auth: str | None = key(Verbatim(), "base64 of user:password, as in Docker's config.json.", secret=True)
+    username: str | None = key(Verbatim(), "With password.", secret=True)
+    password: str | None = key(Verbatim(), "With username.", secret=True)
+
+    def faults(self) -> Iterator[tuple[str, str]]:
+        given = (bool(self.auth), bool(self.username), bool(self.password))
+        if given not in ((True, False, False), (False, True, True)):
+            yield "auth", "give either auth, or username with password."
+
+
+@dataclass(frozen=True)
+class PortRange:
+    first: int
+    last: int
+
+    def __contains__(self, port: int) -> bool:
+        return self.first <= port <= self.last
+
+    def __str__(self) -> str:
+        return str(self.first) if self.first == self.last else f"{self.first}-{self.last}"
+
+
+class Ports(Text):
+    ansible_type = "raw"
+
+    def read(self, value: Any, path: str, faults: Faults) -> Any:
+        match = re.fullmatch(r"([0-9]{1,5})(?:\s*-\s*([0-9]{1,5}))?", super().read(value, path, faults))
+        if not match or not 0 < int(match[1]) <= int(match[2] or match[1]) < 65536:
+            raise InvalidError(f"expected a port from 1 to 65535, or a range such as 8000-8099, got {describe(value)}.")
+        return PortRange(int(match[1]), int(match[2] or match[1]))

@@ -1,0 +1,218 @@
+"""A SKU, what an instance adds to it, and the two together: everything that defines one server."""
+
+from __future__ import annotations
+
+import dataclasses
+import hashlib
+import json
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+from .kinds import NAME, AbsolutePath, Bind, Environment, Network, Size, Vendor, Verbatim
+from .requests import Credential, DeviceRequest, Devices, HostPath, Model, PortRange, Ports, Volume
+from .schema import (
+    REQUIRED,
+    Choice,
+    Faults,
+    Flag,
+    Integer,
+    InvalidError,
+    Kind,
+    ListOf,
+    MapOf,
+    Number,
+    Record,
+    Text,
+    describe,
+    key,
+    keys_of,
+    plain,
+)
+
+DEFAULT_PORTS = PortRange(11500, 11999)
+LOOPBACK = "127.0.0.1"
+_IMAGE = Text(r"[A-Za-z0-9][\w.:/@-]*", "an image reference")
+
+
+class Version(Text):
+    def read(self, value: Any, path: str, faults: Faults) -> Any:
+        if isinstance(value, float):
+            raise InvalidError('write the version in quotes and in full, such as "0.30.0": YAML reads 0.30 as 0.3.')
+        return super().read(value, path, faults).removeprefix("v")
+
+
+class Images(Kind):
+    def read(self, value: Any, path: str, faults: Faults) -> Any:
+        if isinstance(value, Mapping):
+            return MapOf(_IMAGE, Vendor()).read(value, path, faults)
+        return {"default": _IMAGE.read(value, path, faults)}
+
+
+class GpuNeed(Kind):
+    def read(self, value: Any, path: str, faults: Faults) -> Any:
+        if str(value).strip().lower() == "partial":
+            return "partial"
+        try:
+            return Flag().read(value, path, faults)
+        except InvalidError:
+            raise InvalidError(f"expected true, partial or false, got {describe(value)}.") from None
+
+
+@dataclass(frozen=True)
+class Overridable:
+    """The keys that both a SKU and an instance have."""
+
+    devices: tuple[DeviceRequest, ...] | None = key(
+        Devices(), "The cards, as a list of {model, vendor, id, count, sharing, memory}, or none."
+    )
+    host_paths: tuple[HostPath, ...] = key(
+        ListOf(Record(HostPath, shorthand="path")),
+        "Files and folders of the node, as {path, mount, read_only, propagation, create, owner, group, mode}.",
+        (),
+    )
+    env: Mapping[str, str] = key(Environment(), "The server's environment.", {})
+    secret_env: Mapping[str, str] = key(Environment(), "More environment, which is never shown.", {}, secret=True)
+
+
+@dataclass(frozen=True)
+class Sku(Overridable):
+    engine: str = key(Choice("ollama", "vllm", "sglang"), "The server program.", "ollama")
+    version: str | None = key(Version(r"\w[\w.+-]*", "a version"), "The engine's version.")
+    image: Mapping[str, str] = key(Images(), "The container image: one, or one for each vendor.", {})
+    image_archive: str | None = key(AbsolutePath(), "An archive on the node to load the image from, when missing.")
+    registries: Mapping[str, Credential] = key(
+        MapOf(Record(Credential)), "Credentials by registry: auth, or username with password.", {}, secret=True
+    )
+    executable: str | None = key(AbsolutePath(), "The engine's program, outside containers; default found on the node.")
+    args: tuple[str, ...] = key(ListOf(Verbatim()), "More arguments for vLLM or SGLang.", ())
+    api_key: str | None = key(Verbatim(), "The key that clients of vLLM or SGLang must send.", secret=True)
+    models: tuple[Model, ...] = key(
+        ListOf(Record(Model, shorthand="name")), "Registry names, or {name, from, copy, insecure}.", ()
+    )
+    warm: tuple[str, ...] | None = key(ListOf(Text()), "Models loaded and verified after a change; default the first.")
+    models_dir: str | None = key(AbsolutePath(), "An existing model store, used in place.")
+    context: int | None = key(Integer(1, 10**8), "Context length in tokens.")
+    parallel: int | None = key(Integer(1, 10**5), "Requests served at once.")
+    cpus: float = key(Number(0, 65536), "Cores to reserve; Docker and systemd also enforce it.", 0)
+    memory: int = key(Size(), "Memory to reserve; Docker and systemd also enforce it.", 0)
+    watts: float | None = key(Number(), "Its power draw; default estimated.")
+    volumes: tuple[Volume, ...] = key(
+        ListOf(Record(Volume, shorthand="path")),
+        "Storage that outlives the server, as {path, name, sub_folder, owner, group, size}.",
+        (),
+    )
+    require_gpu: bool | str | None = key(
+        GpuNeed(), "true fails a change whose models are not wholly on the GPU, partial accepts a split, false the CPU."
+    )
+    restart: str = key(
+        Choice("always", "on-failure", "no"), "When Docker or systemd restarts a server that exits.", "always"
+    )
+    log_size: int = key(Size(), "The size at which a container's log is rotated.", 50)
+    log_files: int = key(Integer(1, 1000), "How many log files a container keeps.", 3)
+    hami_library: str = key(AbsolutePath(), "HAMi-core's library on the node.", "/usr/local/vgpu/libvgpu.so")
+    ready_timeout: float = key(Number(1, 86400), "Seconds that a server may take to start and load its models.", 1800)
+
+
+@dataclass(frozen=True)
+class Settings(Overridable):
+    """What an instance says about each of its servers."""
+
+    state: str = key(Choice("started", "stopped", "absent"), "A stopped server keeps its cards and port.", "started")
+    port: PortRange | None = key(Ports(), f"A port, or a range to take one from; default {DEFAULT_PORTS}.")
+    bind: str = key(Bind(), "Where it listens: loopback, an address, docker or private.", LOOPBACK)
+    allow_from: tuple[str, ...] = key(ListOf(Network()), "The only networks that may connect, besides the node.", ())
+    network: str | None = key(Text(r"\w[\w.-]*", "a network's name"), "bridge, host, or an existing Docker network.")
+    protect: bool = key(Flag(), "Refuse removal until a run lifts this.", False)
+    replaces: str | None = key(
+        Text(r"\w[\w.@-]*", "a unit's or container's name"), "A unit or container to take over; it is stopped and kept."
+    )
+    purge: bool = key(
+        Flag(), "With state absent, also delete its volumes and the models that nothing else uses.", False
+    )
+
+
+@dataclass(frozen=True)
+class Server(Settings, Sku):
+    name: str = key(Text(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,69}", NAME.expected), "The server's name.", REQUIRED)
+    sku: str | None = key(NAME, "The name of its SKU, for listings.")
+
+    @property
+    def requests(self) -> tuple[DeviceRequest, ...]:
+        return self.devices or ()
+
+    @property
+    def gpu_need(self) -> bool | str:
+        return bool(self.devices) and (True if self.require_gpu is None else self.require_gpu)
+
+    @property
+    def warm_models(self) -> tuple[str, ...]:
+        return tuple(model.name for model in self.models[:1]) if self.warm is None else self.warm
+
+    @property
+    def secrets(self) -> tuple[str, ...]:
+        return tuple(value for value in (*self.secret_env.values(), self.api_key) if value)
+
+    def rules(self) -> Iterator[tuple[str, str]]:
+        """The faults that show only once SKU and instance are put together."""
+        if self.require_gpu and not self.devices:
+            yield "require_gpu", "there are no devices, so the server would run on the CPU. Add devices, or drop this."
+        if self.purge and self.state != "absent":
+            yield "purge", "deletes data, so it needs state: absent."
+        for name in self.secret_env:
+            if name in self.env:
+                yield f"env.{name}", "is in secret_env too. Keep one of them."
+        mounts = [volume.path for volume in self.volumes] + [bound.mount or bound.path for bound in self.host_paths]
+        for mount in sorted({mount for mount in mounts if mounts.count(mount) > 1}):
+            yield "host_paths", f"two things are mounted at {mount}."
+
+
+def combine(name: str, sku_name: str | None, sku: Sku, settings: Settings) -> Server:
+    """One server of an instance: the SKU with the instance's keys laid over it."""
+    values = {it.attribute: getattr(sku, it.attribute) for it in keys_of(Sku).values()}
+    values.update({it.attribute: getattr(settings, it.attribute) for it in keys_of(Settings).values()})
+    values.update(
+        devices=sku.devices if settings.devices is None else settings.devices,
+        host_paths=settings.host_paths or sku.host_paths,
+        env={**{k: v for k, v in sku.env.items() if k not in settings.secret_env}, **settings.env},
+        secret_env={**{k: v for k, v in sku.secret_env.items() if k not in settings.env}, **settings.secret_env},
+        require_gpu=None if settings.devices == () else sku.require_gpu,
+    )
+    return Server(name=name, sku=sku_name, **values)
+
+
+# Keys that a running server cannot tell from one another. Cards and the port are compared as bound.
+WITHOUT_RESTART = frozenset(
+    (
+        "name",
+        "sku",
+        "state",
+        "protect",
+        "purge",
+        "replaces",
+        "devices",
+        "port",
+        "watts",
+        "image_archive",
+        "ready_timeout",
+    )
+)
+
+
+@cache
+def _stretch(secrets: str, owner: str) -> str:
+    # The hash is shown in facts and labels; a slow one keeps guesses at a secret expensive.
+    return hashlib.pbkdf2_hmac("sha256", secrets.encode(), f"gpufleet:{owner}".encode(), 100_000).hex()
+
+
+def spec_hash(server: Server, owner: str) -> str:
+    """Equal for two specs that the same running server satisfies.
+
+    Keys at their default are left out, so a release that adds a key restarts nothing.
+    """
+    effective = dataclasses.replace(server, require_gpu=server.gpu_need or None)
+    data = {name: value for name, value in plain(effective).items() if name not in WITHOUT_RESTART}
+    if server.secret_env or server.api_key:
+        data["secrets"] = _stretch(json.dumps([dict(server.secret_env), server.api_key], sort_keys=True), owner)
+    return hashlib.sha256(json.dumps(data, sort_keys=True).encode()).hexdigest()[:16]

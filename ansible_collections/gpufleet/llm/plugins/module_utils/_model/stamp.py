@@ -1,0 +1,53 @@
+"""One start of one server. Every change makes a new generation, and the old one is kept until the new is verified."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from .cards import Binding, Gpu
+from .facts import BINDINGS
+from .schema import REQUIRED, Flag, Integer, ListOf, Number, Record, Text, key
+from .server import Server
+
+
+@dataclass(frozen=True)
+class Stamp:
+    """All that is needed to start a generation again. `plain` leaves its secrets out."""
+
+    owner: str = key(Text(), "The fleet that made it.", REQUIRED)
+    generation: str = key(Text(r"[0-9a-z]+"), "Sorts by age.", REQUIRED)
+    runtime: str = key(Text(), "What runs it.", REQUIRED)
+    spec: Server = key(Record(Server, lenient=True), "What was asked for.", REQUIRED)
+    spec_hash: str = key(Text(), "The hash of spec, with its secrets.", REQUIRED)
+    address: str = key(Text(), "The address that spec.bind resolved to.", REQUIRED)
+    port: int = key(Integer(), "The port that it listens on.", REQUIRED)
+    devices: tuple[Binding, ...] = key(BINDINGS, "Its claims.", ())
+    cards: tuple[Gpu, ...] = key(ListOf(Record(Gpu, lenient=True)), "The card of each claim, in the same order.", ())
+    host_vendors: tuple[str, ...] = key(ListOf(Text()), "The vendors of all cards in the node.", ())
+    program: str | None = key(Text(), "The executable or the image that the runtime chose.")
+    fetching: bool = key(Flag(), "A temporary server with no cards, which only fetches models.", False)
+    token: str | None = key(Text(), "Names the Pulumi resource that may delete it.")
+    verified_at: float | None = key(Number(), "When it became the last good generation, in epoch seconds.")
+    backend: str | None = key(Text(), "gpu, partial, cpu or unknown, as verified.")
+    version: str | None = key(Text(), "The engine's version, as verified.")
+
+    @property
+    def name(self) -> str:
+        return self.spec.name
+
+    @property
+    def instance(self) -> str:
+        return f"{self.owner}/{self.name}"
+
+    @property
+    def reach(self) -> str:
+        """The address at which the node itself reaches it."""
+        return {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(self.address, self.address)
+
+    @property
+    def url(self) -> str:
+        return f"http://{host_port(self.reach, self.port)}"
+
+
+def host_port(address: str, port: int) -> str:
+    return f"[{address}]:{port}" if ":" in address else f"{address}:{port}"

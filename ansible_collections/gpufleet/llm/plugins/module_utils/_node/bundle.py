@@ -1,0 +1,47 @@
+"""The core as one zip that any Python 3.9 runs, for nodes that Ansible has not sent it to."""
+
+from __future__ import annotations
+
+import importlib.util
+import io
+import pkgutil
+import zipfile
+from collections.abc import Iterator
+from functools import cache
+
+_CORE = __name__.rpartition("._node.")[0]
+_PACKAGES = ("_model", "_plan", "_doctor", "_engines", "_node")
+_MAIN = """\
+import sys
+
+if sys.version_info < (3, 9):
+    sys.exit("gpufleet needs Python 3.9 or later on the node; this is " + sys.version.split()[0])
+from gpufleet_core._node.entry import main
+
+main()
+"""
+
+
+def _sources(name: str) -> Iterator[tuple[str, str]]:
+    """Read through the importer, because under Ansible the code is itself in a zip."""
+    spec = importlib.util.find_spec(f"{_CORE}.{name}")
+    assert spec is not None
+    source = spec.loader.get_source(spec.name) or ""  # type: ignore[union-attr]
+    if spec.submodule_search_locations is None:
+        yield f"{name.replace('.', '/')}.py", source
+        return
+    yield f"{name.replace('.', '/')}/__init__.py", source
+    for module in pkgutil.iter_modules(spec.submodule_search_locations):
+        yield from _sources(f"{name}.{module.name}")
+
+
+@cache
+def bundle() -> bytes:
+    """The same bytes for the same code."""
+    files = {"__main__.py": _MAIN, "gpufleet_core/__init__.py": ""}
+    files.update({f"gpufleet_core/{path}": source for package in _PACKAGES for path, source in _sources(package)})
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:
+        for path, source in sorted(files.items()):
+            archive.writestr(zipfile.ZipInfo(path), source, zipfile.ZIP_DEFLATED)
+    return buffer.getvalue()

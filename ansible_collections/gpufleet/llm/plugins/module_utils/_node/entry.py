@@ -1,0 +1,72 @@
+"""The node's one entry: a request in, an answer out, both JSON.
+
+    {"op": ..., "node": the node's name, "settings": host variables, "check": bool, "args": {...}}
+
+An answer with `errors` has failed, and one with `faults` was refused before anything was read.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any
+
+from .._model.errors import GpufleetError, SpecError
+from .._model.facts import NodeSettings
+from .._model.query import Query
+from .._model.requests import Devices
+from .._model.schema import read, read_with, suggest
+from .._plan.orders import Orders, read_orders
+from .converge import Converge
+from .ledger import Entry
+from .listing import facts, list_servers
+from .machine import Machine
+from .proposal import explain
+
+Answer = dict[str, Any]
+
+
+def _converge(machine: Machine, args: Mapping[str, Any]) -> Answer:
+    return Converge(machine, read_orders(args)).run()
+
+
+def _sync_devices(machine: Machine, args: Mapping[str, Any]) -> Answer:
+    devices = read_with(Devices(), args["devices"], "devices") or ()
+    entries, instance = machine.entries(), f"{args['owner']}/{args['name']}"
+    good = entries.get(instance, Entry()).good
+    if good is None:
+        raise GpufleetError(f"there is no server {instance} on {machine.name}. {suggest(instance, entries, 'servers')}")
+    whole = machine.state.with_secrets(good)
+    if whole is None:
+        raise GpufleetError(f"the files of {instance} are gone from {machine.state.root}. Deploy it again.")
+    return Converge(machine, Orders(owner=good.owner, instances=(replace(whole.spec, devices=devices),))).run()
+
+
+# By name: whether it can change the node, and what it does.
+OPERATIONS: dict[str, tuple[bool, Callable[[Machine, Mapping[str, Any]], Answer]]] = {
+    "facts": (False, lambda machine, _: {"facts": facts(machine)}),
+    "list": (False, lambda machine, args: {"instances": list_servers(machine, read(Query, args))}),
+    "converge": (True, _converge),
+    "sync_devices": (True, _sync_devices),
+}
+
+
+def handle(request: Mapping[str, Any]) -> Answer:
+    changes, operation = OPERATIONS[request["op"]]
+    try:
+        settings = read(NodeSettings, request.get("settings") or {})
+        read_only = not changes or bool(request.get("check"))
+        machine = Machine(request.get("node") or os.uname().nodename, settings, read_only=read_only)
+        return {"errors": [], **operation(machine, request.get("args") or {}), "warnings": machine.warnings}
+    except SpecError as error:
+        return {"errors": error.lines, "faults": list(error.faults)}
+    except (GpufleetError, OSError) as error:
+        return {"errors": [explain(error)]}
+
+
+def main() -> None:
+    # On a line of its own, since a login script may have printed something.
+    print("\n" + json.dumps(handle(json.load(sys.stdin))))

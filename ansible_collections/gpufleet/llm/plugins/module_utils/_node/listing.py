@@ -1,0 +1,61 @@
+"""Read-only questions about a node."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from .._model.errors import GpufleetError
+from .._model.query import Query
+from .._model.schema import plain
+from .._model.stamp import Stamp
+from .descriptions import describe
+from .files import read_text
+from .machine import Machine
+from .survey import Survey
+
+
+def facts(machine: Machine) -> dict[str, Any]:
+    entries = machine.entries()
+    node = Survey(machine, entries, lambda stamp: True).node(entries)
+    return {**plain(node, full=True), "state_dir": str(machine.state.root)}
+
+
+def _health(machine: Machine, stamp: Stamp) -> dict[str, Any]:
+    try:
+        verdict = machine.driver(stamp.spec).report(stamp, lambda: machine.log(stamp))
+    except GpufleetError:
+        return {"healthy": False, "backend": "unknown"}
+    return {"healthy": True, "backend": verdict.backend, "version": verdict.version, "diagnosis": verdict.diagnosis}
+
+
+def _failed_logs(machine: Machine, query: Query) -> list[dict[str, Any]]:
+    """These outlive a server that never came to exist."""
+    logs = []
+    for path in sorted(machine.state.root.glob("servers/*/*/failed.log")):
+        owner, name = path.parts[-3:-1]
+        if query.names(owner, name):
+            lines = (read_text(path) or "").splitlines()[-query.log_lines :]
+            logs.append({"owner": owner, "name": name, "node": machine.name, "log": lines})
+    return logs
+
+
+def list_servers(machine: Machine, query: Query) -> list[dict[str, Any]]:
+    if query.failed_log:
+        return _failed_logs(machine, query)
+    entries = machine.entries()
+    survey = Survey(machine, entries, lambda stamp: query.names(stamp.owner, stamp.name))
+    servers = []
+    for _, entry in sorted(entries.items()):
+        stamp = entry.stamp
+        if stamp is None or not query.names(stamp.owner, stamp.name):
+            continue
+        server = describe(survey, stamp.owner, stamp.name, entry)
+        if not query.admits(server, stamp.cards):
+            continue
+        if query.health:
+            answers = server["status"] == "running" and "it does not answer" not in server["drift"]
+            server.update(_health(machine, stamp) if answers else {"healthy": False, "backend": None})
+        if query.log_lines and stamp.runtime not in machine.unreadable:
+            server["log"] = machine.log(stamp, query.log_lines).splitlines()
+        servers.append(server)
+    return servers

@@ -1,0 +1,127 @@
+"""From orders to the stamps that would carry them out, checked as far as can be without changing anything."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from .._model.cards import Gpu
+from .._model.errors import GpufleetError
+from .._model.facts import Node
+from .._model.server import Server, spec_hash
+from .._model.stamp import Stamp
+from .._plan.demands import source_conflicts
+from .._plan.orders import Decision, Intent, Orders, decide
+from .._plan.room import Seat
+from .._plan.slots import slots_of
+from . import firewall
+from .launching import new_id
+from .ledger import Entry
+from .machine import Machine
+from .network import free_port, resolve_bind
+from .storage import check_storage
+
+
+@dataclass(frozen=True)
+class Proposal:
+    servers: Sequence[Server]  # those that passed their checks
+    decision: Decision
+    stamps: Mapping[str, Stamp]  # by name, what each server that stays is to be
+    errors: Mapping[str, str]
+    runtime_reasons: Mapping[str, str] = field(default_factory=dict)
+
+
+def explain(error: Exception) -> str:
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror}."
+    return str(error)
+
+
+def lasting(card: Gpu) -> Gpu:
+    """A card without its sensor readings."""
+    mig = card.mig and tuple(replace(device, processes=None) for device in card.mig)
+    return replace(card, memory_used_mib=None, power_w=None, processes=None, mig=mig)
+
+
+def wanted_servers(orders: Orders, entries: Mapping[str, Entry]) -> list[Server]:
+    mine = {stamp.name: stamp for entry in entries.values() if (stamp := entry.stamp) and stamp.owner == orders.owner}
+    servers = {server.name: server for server in orders.instances}
+    if orders.prune:
+        servers.update({name: Server(name=name, state="absent") for name in mine if name not in servers})
+
+    def anothers(server: Server) -> bool:
+        # A renamed Pulumi resource is created before the old one is deleted.
+        return bool(orders.token) and server.name in mine and mine[server.name].token != orders.token
+
+    return [server for server in servers.values() if not (server.state == "absent" and anothers(server))]
+
+
+def _check_shared_store(owner: str, server: Server, entries: Mapping[str, Entry]) -> None:
+    for entry in entries.values():
+        if entry.stamp and entry.stamp.owner != owner:
+            for _, problem in source_conflicts([replace(entry.stamp.spec, sku=entry.stamp.instance), server]):
+                raise GpufleetError(f"models: {problem}")
+
+
+def _new_stamp(machine: Machine, orders: Orders, server: Server, seat: Seat, runtime: str, node: Node) -> Stamp:
+    slots = {slot.id: slot for slot in slots_of(node.gpus)}
+    address = resolve_bind(server.bind)
+    free_port(address)
+    stamp = Stamp(
+        owner=orders.owner,
+        generation=new_id(),
+        runtime=runtime,
+        spec=server,
+        spec_hash=spec_hash(server, orders.owner),
+        address=address,
+        port=seat.port or 0,
+        devices=seat.devices,
+        cards=tuple(lasting(slots[binding.id].card) for binding in seat.devices),
+        host_vendors=tuple(sorted({gpu.maker for gpu in node.gpus if gpu.maker})),
+    )
+    firewall.check(stamp)
+    check_storage(machine.state, stamp)
+    program = machine.runtimes[runtime].check(stamp)
+    machine.driver(server).check(server)
+    return replace(stamp, program=program)
+
+
+class _Checker:
+    def __init__(self, machine: Machine, orders: Orders, entries: Mapping[str, Entry], node: Node) -> None:
+        self.machine, self.orders, self.entries, self.node = machine, orders, entries, node
+        self.runtime_reasons: dict[str, str] = {}
+
+    def stamp(self, intent: Intent) -> Stamp | None:
+        machine, server = self.machine, intent.server
+        old = self.entries.get(f"{self.orders.owner}/{server.name}", Entry()).good
+        if old and old.runtime in machine.unreadable:
+            raise GpufleetError(
+                f"it is on the {old.runtime} runtime, which cannot be read. {machine.unreadable[old.runtime]}"
+            )
+        if intent.seat is None:
+            return None
+        token = self.orders.token or (old.token if old else None)
+        if old and not intent.renews:
+            return replace(old, spec=server, token=token)
+        _check_shared_store(self.orders.owner, server, self.entries)
+        runtime, self.runtime_reasons[server.name] = machine.choose_runtime(old)
+        return replace(_new_stamp(machine, self.orders, server, intent.seat, runtime, self.node), token=token)
+
+
+def propose(machine: Machine, orders: Orders, entries: Mapping[str, Entry], node: Node) -> Proposal:
+    servers = wanted_servers(orders, entries)
+    checker = _Checker(machine, orders, entries, node)
+    errors: dict[str, str] = {}
+    while True:
+        decision = decide(orders.owner, servers, orders.planned_cards, node)
+        stamps = {}
+        for name, intent in decision.intents.items():
+            try:
+                if stamp := checker.stamp(intent):
+                    stamps[name] = stamp
+            except (GpufleetError, OSError) as error:
+                errors[name] = explain(error)
+        if not errors.keys() & decision.intents.keys():
+            return Proposal(servers, decision, stamps, {**decision.refused, **errors}, checker.runtime_reasons)
+        # A server that stays as it is frees nothing, so decide again without it.
+        servers = [server for server in servers if server.name not in errors]

@@ -1,0 +1,99 @@
+"""What converge asks of a runtime. Every method that changes something can be repeated."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ..._model.cards import Gpu
+from ..._model.facts import Holder, NodeSettings
+from ..._model.stamp import Stamp
+from ..ledger import Takeover
+from ..state import State
+
+STOP_GRACE_S = 30
+
+
+@dataclass(frozen=True)
+class Seen:
+    """One generation as its runtime has it now."""
+
+    running: bool = False  # false also while it waits to be restarted after a crash
+    pid: int | None = None
+    restarts: int = 0  # since it was last started on purpose
+    scope: str | None = None  # found in /proc/PID/cgroup of its processes
+    drift: tuple[str, ...] = ()  # how its cards or settings differ from its stamp
+
+
+@dataclass(frozen=True)
+class Foreign:
+    """A running container or unit that gpufleet did not create, with the cards that it names and its port."""
+
+    holder: Holder
+    scope: str
+
+
+class Runtime:
+    name: str
+
+    def __init__(self, state: State, settings: NodeSettings) -> None:
+        self.state, self.settings = state, settings
+
+    def unreadable(self) -> str | None:
+        """Why it cannot even be asked what runs, with the way out."""
+        return None
+
+    def unusable(self) -> str | None:
+        """Why it cannot run a server, with the way out."""
+        return self.unreadable()
+
+    def kept(self) -> dict[str, str]:
+        """By generation, the stamp's JSON as kept with the server itself, outside the state folder."""
+        return {}
+
+    def observe(self, stamps: Sequence[Stamp]) -> dict[str, Seen]:
+        """By generation, for each of the stamps."""
+        raise NotImplementedError
+
+    def foreign(self, gpus: Sequence[Gpu]) -> list[Foreign]:
+        return []
+
+    def check(self, stamp: Stamp) -> str:
+        """Refuse what this runtime cannot do, changing nothing. Returns the stamp's `program`."""
+        raise NotImplementedError
+
+    def create(self, stamp: Stamp) -> None:
+        """Do all that can fail while the previous generation still serves."""
+        raise NotImplementedError
+
+    def start(self, stamp: Stamp) -> None:
+        raise NotImplementedError
+
+    def stop(self, stamp: Stamp) -> None:
+        """Return once it has ended. Nothing may revive it."""
+        raise NotImplementedError
+
+    def discard(self, stamp: Stamp) -> None:
+        """Stop it, and remove what the runtime has of it."""
+        self.stop(stamp)
+
+    def log(self, stamp: Stamp, lines: int | None = None) -> str:
+        """The last lines; or, for a diagnosis, a bounded part with both the start and the end."""
+        raise NotImplementedError
+
+    def find_foreign(self, name: str) -> Takeover | None:
+        return None
+
+    def retire(self, foreign: Takeover) -> None:
+        """Stop a foreign server and keep it from coming back, without deleting it."""
+        raise NotImplementedError
+
+    def reinstate(self, foreign: Takeover) -> None:
+        raise NotImplementedError
+
+    def names_device_nodes(self, stamp: Stamp) -> bool:
+        """Whether it would come back from a reboot with device nodes that may by then be another card's."""
+        return False
+
+    def after_boot(self, stamp: Stamp) -> None:
+        """Bring a generation in line with its stamp, whose cards now have other device nodes."""

@@ -1,0 +1,150 @@
+"""A detached process with a log and a pid record. It needs no root, and stays down after a reboot."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import signal
+import subprocess
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from ..._engines.base import Site
+from ..._engines.ollama import wants_vulkan
+from ..._engines.registry import engine_for
+from ..._engines.visibility import visibility
+from ..._model.errors import GpufleetError
+from ..._model.quantities import MIB
+from ..._model.stamp import Stamp
+from .. import procs
+from ..commands import SYSTEM_PATH
+from ..files import make_folder, read_ends, read_text, write_atomic
+from ..storage import create_storage
+from .base import STOP_GRACE_S, Runtime, Seen
+from .programs import find_program
+
+# A server gets a clean environment, so that it is the same whoever started it; a download needs these.
+NETWORK_VARIABLES = ("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "SSL_CERT_FILE", "SSL_CERT_DIR")
+
+
+def network_environment() -> dict[str, str]:
+    return {name: value for name, value in os.environ.items() if name.upper() in NETWORK_VARIABLES}
+
+
+def refuse_container_network(stamp: Stamp) -> None:
+    if stamp.spec.network not in (None, "host"):
+        raise GpufleetError(f"network: {stamp.spec.network} needs the docker runtime; {stamp.runtime} uses the host's.")
+
+
+def visibility_drift(stamp: Stamp, pid: int, *, confined: bool) -> tuple[str, ...]:
+    actual = procs.environment(pid)
+    # Python servers overwrite this memory with their process title.
+    if procs.MARKER not in actual:
+        return ()
+    wanted = visibility(stamp, confined=confined)
+    return tuple(
+        f"{name} is {actual.get(name)}, not {value}" for name, value in wanted.items() if actual.get(name) != value
+    )
+
+
+class ProcessRuntime(Runtime):
+    name = "process"
+
+    def _log_file(self, stamp: Stamp) -> Path:
+        return self.state.generation(stamp) / "server.log"
+
+    def _pid(self, stamp: Stamp) -> int | None:
+        try:
+            record = json.loads(read_text(self.state.generation(stamp) / "pid.json") or "")
+            pid = int(record["pid"])
+            alive = record["boot_id"] == procs.boot_id() and procs.start_time(pid) == int(record["start_time"])
+        except (ValueError, KeyError, TypeError):
+            return None
+        return pid if alive else None
+
+    def _family(self, stamp: Stamp) -> set[int]:
+        """The server and its runners. A runner outlives a killed server, and keeps its card's memory."""
+        leader = self._pid(stamp)
+        return {
+            pid
+            for pid in procs.pids()
+            if (leader and procs.session(pid) == leader) or procs.environment(pid).get(procs.MARKER) == stamp.generation
+        }
+
+    def observe(self, stamps: Sequence[Stamp]) -> dict[str, Seen]:
+        seen = {}
+        for stamp in stamps:
+            pid = self._pid(stamp)
+            seen[stamp.generation] = (
+                Seen(True, pid, drift=visibility_drift(stamp, pid, confined=False)) if pid else Seen()
+            )
+        return seen
+
+    def check(self, stamp: Stamp) -> str:
+        server = stamp.spec
+        way_out = "Use the docker or systemd runtime."
+        refuse_container_network(stamp)
+        if server.volumes:
+            raise GpufleetError(f"volumes: a plain process cannot mount anything. {way_out}")
+        for bound in server.host_paths:
+            if bound.read_only or bound.mount not in (None, bound.path):
+                raise GpufleetError(f"host_paths: a plain process sees {bound.path} only as it is. {way_out}")
+        if wants_vulkan(server):
+            raise GpufleetError(f"env.OLLAMA_VULKAN: Vulkan would show a plain process every card. {way_out}")
+        return find_program(server, self.settings.engine_path)
+
+    def create(self, stamp: Stamp) -> None:
+        create_storage(self.state, stamp)
+
+    def start(self, stamp: Stamp) -> None:
+        if self._pid(stamp):
+            return
+        engine, program = engine_for(stamp.spec), str(stamp.program)
+        site = Site(stamp.address, stamp.port, str(self.state.store(stamp.spec)), confined=False)
+        home = make_folder(self.state.instance(stamp.instance) / "home", 0o700)
+        env = {
+            "PATH": f"{os.path.dirname(program)}:{SYSTEM_PATH}",
+            "HOME": str(home),
+            **(network_environment() if stamp.fetching else {}),
+            **engine.environment(stamp, site),
+            **engine.secret_environment(stamp),
+            procs.MARKER: stamp.generation,
+        }
+        with open(os.open(self._log_file(stamp), os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600), "wb") as log:
+            child = subprocess.Popen(
+                [program, *engine.arguments(stamp, site)],
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                cwd=home,
+                env=env,
+                start_new_session=True,
+                umask=0o022,
+            )
+        record = {"pid": child.pid, "boot_id": procs.boot_id(), "start_time": procs.start_time(child.pid)}
+        write_atomic(self.state.generation(stamp) / "pid.json", json.dumps(record))
+
+    def stop(self, stamp: Stamp) -> None:
+        alive: dict[int, int | None] = {}
+        for ending in (signal.SIGTERM, signal.SIGKILL, signal.SIGKILL):
+            alive.update({pid: procs.start_time(pid) for pid in self._family(stamp)})
+            for pid in alive:
+                with contextlib.suppress(ProcessLookupError):
+                    os.kill(pid, ending)
+                    os.kill(pid, signal.SIGCONT)  # a frozen process handles no signal
+            deadline = time.monotonic() + STOP_GRACE_S
+            while alive and time.monotonic() < deadline:
+                time.sleep(0.01)
+                alive = {pid: born for pid, born in alive.items() if born and procs.start_time(pid) == born}
+            if not alive and not self._family(stamp):
+                return
+        raise GpufleetError(
+            f"process {min(alive, default='')} of {stamp.name} cannot be killed. Look for a hung driver in dmesg."
+        )
+
+    def log(self, stamp: Stamp, lines: int | None = None) -> str:
+        if lines is None:
+            return read_ends(self._log_file(stamp), MIB, 4 * MIB)
+        return "\n".join(read_ends(self._log_file(stamp), 0, 4 * MIB).splitlines()[-lines:])

@@ -1,0 +1,55 @@
+"""Finding an engine's executable on the node."""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+import sys
+from collections.abc import Sequence
+from functools import cache
+
+from ..._engines.registry import engine_for
+from ..._model.errors import GpufleetError
+from ..._model.server import Server
+from ..commands import SYSTEM_PATH, run
+
+
+@cache
+def _version_of(program: str) -> str | None:
+    # Ollama also prints the version of any server that answers, so point it where none can.
+    said = run(
+        program, "--version", check=False, env={"OLLAMA_HOST": "127.0.0.1:0", "HOME": os.environ.get("HOME", "/")}
+    )
+    versions = re.findall(r"\b\d+\.\d+\.\d+[\w.+-]*", said)
+    return versions[-1] if versions else None
+
+
+def find_program(server: Server, engine_path: Sequence[str]) -> str:
+    engine = engine_for(server)
+    if server.executable:
+        if not shutil.which(server.executable):
+            raise GpufleetError(f"executable: {server.executable} is not a program on this node.")
+        found = [server.executable]
+    else:
+        folders = [
+            *engine_path,
+            *f"{os.environ.get('PATH', '')}:{SYSTEM_PATH}".split(":"),
+            os.path.dirname(sys.executable),
+        ]
+        paths = (shutil.which(engine.program, path=folder) for folder in folders if os.path.isabs(folder))
+        found = list(dict.fromkeys(filter(None, paths)))
+    if not found:
+        raise GpufleetError(
+            f"{engine.program} is not installed on this node. Install it, or give its path as executable."
+        )
+    if server.version is None:
+        return found[0]
+    for program in found:
+        if _version_of(program) == server.version:
+            return program
+    have = ", ".join(f"{program} is {_version_of(program) or 'of unknown version'}" for program in found)
+    raise GpufleetError(
+        f"version: {engine.name} {server.version} is wanted, but {have}. "
+        "Install that version and give its path as executable, or change version."
+    )

@@ -1,0 +1,83 @@
+"""The node's state folder, and what is where in it."""
+
+from __future__ import annotations
+
+import json
+import os
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from .._engines.registry import engine_for
+from .._model.errors import GpufleetError, SpecError
+from .._model.schema import keys_of, plain, read
+from .._model.server import Server
+from .._model.stamp import Stamp
+from .files import make_folder, read_text, write_atomic
+
+SYSTEM_FOLDER = Path("/var/lib/gpufleet")
+
+
+def read_stamp(text: str | None) -> Stamp | None:
+    try:
+        return read(Stamp, json.loads(text or ""), lenient=True)
+    except (ValueError, SpecError):
+        return None
+
+
+@dataclass(frozen=True)
+class State:
+    root: Path
+
+    @classmethod
+    def locate(cls, override: str | None) -> State:
+        """One ledger a machine: a second would hand out the same cards."""
+        if override:
+            root = Path(override)
+        elif os.geteuid() == 0 or SYSTEM_FOLDER.exists():
+            root = SYSTEM_FOLDER
+        else:
+            root = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state") / "gpufleet"
+        nearest = next(path for path in (root, *root.parents) if os.path.exists(path))
+        if not nearest.is_dir():
+            raise GpufleetError(f"the state folder {root} cannot be made: {nearest} is a file.")
+        if not os.access(nearest, os.W_OK | os.X_OK):
+            raise GpufleetError(f"this user cannot write to {root}, where the node's ledger is kept. Use become.")
+        return cls(root.resolve())
+
+    def create(self) -> None:
+        make_folder(self.root)
+        for private in ("servers", "steps", "volumes", "uploads"):
+            make_folder(self.root / private, 0o700)
+
+    def store(self, server: Server) -> Path:
+        return Path(server.models_dir) if server.models_dir else self.root / "models" / engine_for(server).store_folder
+
+    def step_lock(self, step_id: str) -> Path:
+        return self.root / "steps" / f"{step_id}.lock"
+
+    def volumes(self, instance: str) -> Path:
+        return self.root / "volumes" / instance
+
+    def instance(self, instance: str) -> Path:
+        return self.root / "servers" / instance
+
+    def failed_log(self, instance: str) -> Path:
+        return self.instance(instance) / "failed.log"
+
+    def generation(self, stamp: Stamp) -> Path:
+        return self.instance(stamp.instance) / stamp.generation
+
+    def save(self, stamp: Stamp) -> None:
+        """Keep the stamp, with its secrets, beside the server: a rollback starts from it."""
+        write_atomic(make_folder(self.generation(stamp), 0o700) / "stamp.json", json.dumps(plain(stamp, secrets=True)))
+
+    def with_secrets(self, stamp: Stamp) -> Stamp | None:
+        """The stamp with the secrets that were saved for its generation; None if they are lost."""
+        saved = read_stamp(read_text(self.generation(stamp) / "stamp.json"))
+        if saved is None:
+            return None
+        secrets = {it.attribute: getattr(saved.spec, it.attribute) for it in keys_of(Server).values() if it.secret}
+        return replace(stamp, spec=replace(stamp.spec, **secrets))
+
+    def saved(self) -> list[Path]:
+        return list(self.root.glob("servers/*/*/*/stamp.json"))

@@ -1,0 +1,151 @@
+"""Reading a node into facts: what runs is asked of the runtimes, never believed from the ledger."""
+
+from __future__ import annotations
+
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+
+from .._model.cards import Binding, GpuProcess
+from .._model.facts import Holder, Node
+from .._model.stamp import Stamp
+from . import firewall, network, procs
+from .files import is_locked
+from .ledger import Entry, Takeover
+from .machine import Machine
+from .probes.host import read_capacity
+from .runtimes.base import Seen
+
+PATIENCE_S = 15  # for a busy server to answer, before it counts as hung
+
+
+def find_takeover(machine: Machine, stamp: Stamp) -> Takeover | None:
+    if not stamp.spec.replaces:
+        return None
+    return next(filter(None, (runtime.find_foreign(stamp.spec.replaces) for runtime in machine.readable)), None)
+
+
+class Survey:
+    """The slow reading, done once and under no lock. `examine` picks the instances to search for drift."""
+
+    def __init__(self, machine: Machine, entries: Mapping[str, Entry], examine: Callable[[Stamp], bool]) -> None:
+        self.machine = machine
+        good = [entry.good for entry in entries.values() if entry.good]
+        self.seen: dict[str, Seen] = {}
+        for runtime in machine.readable:
+            self.seen.update(runtime.observe([stamp for stamp in good if stamp.runtime == runtime.name]))
+        self.listening = tuple(sorted(set(network.listeners().values())))
+        self.foreign = self._foreign_holders(entries)
+        self.patience = time.monotonic() + PATIENCE_S
+        self.drift = {stamp.generation: tuple(self._drift(stamp)) for stamp in good if examine(stamp)}
+
+    def _answers(self, stamp: Stamp) -> bool:
+        while not self.machine.driver(stamp.spec).answers(stamp, max(2, self.patience - time.monotonic())):
+            if time.monotonic() > self.patience:
+                return False
+            time.sleep(0.2)
+        return True
+
+    def _drift(self, stamp: Stamp) -> Iterator[str]:
+        machine, seen = self.machine, self.seen.get(stamp.generation)
+        if seen is None:
+            return
+        yield from seen.drift
+        yield from machine.driver(stamp.spec).lacking(stamp.spec)
+        if machine.settings.runtime not in ("auto", stamp.runtime):
+            yield f"its runtime becomes {machine.settings.runtime}"
+        if stamp.verified_at is None:
+            yield "its last change was never verified"
+        if seen.running and stamp.spec.state == "started":
+            yield from firewall.drift(stamp)
+            if not self._answers(stamp):
+                yield "it does not answer"
+
+    def _user_of(self, pid: int, ours: set[str], scopes: Mapping[str, str | None]) -> str | None:
+        """The foreign holder that a process belongs to; None for one of gpufleet's."""
+        if procs.environment(pid).get(procs.MARKER) in ours or procs.session(pid) in {
+            it.pid for it in self.seen.values() if it.pid
+        }:
+            return None
+        cgroup = procs.read(pid, "cgroup")
+        return next(
+            (name for scope, name in scopes.items() if scope in cgroup),
+            f"{procs.read(pid, 'comm').strip() or 'a process'} (pid {pid})",
+        )
+
+    def _foreign_holders(self, entries: Mapping[str, Entry]) -> tuple[Holder, ...]:
+        gpus = self.machine.cards.gpus
+        foreign = [it for runtime in self.machine.readable for it in runtime.foreign(gpus)]
+        holders = {it.holder.name: it.holder for it in foreign}
+        scopes: dict[str, str | None] = {it.scope: it.holder.name for it in foreign}
+        scopes.update({seen.scope: None for seen in self.seen.values() if seen.scope})
+        stamps = [stamp for it in entries.values() for stamp in (it.good, it.step.new if it.step else None) if stamp]
+        ours, bound = {stamp.generation for stamp in stamps}, {it.id for stamp in stamps for it in stamp.devices}
+
+        used: dict[tuple[str, str], int] = defaultdict(int)
+        slots: list[tuple[str, tuple[GpuProcess, ...] | None]] = [
+            (gpu.id, gpu.processes) for gpu in gpus if not gpu.mig
+        ]
+        slots += [(device.id, device.processes) for gpu in gpus for device in gpu.mig or ()]
+        for slot, processes in slots:
+            for process in processes or ():
+                # From inside a container the driver's process ids mean nothing.
+                hidden = slot in bound and procs.start_time(process.pid) is None
+                if not hidden and (user := self._user_of(process.pid, ours, scopes)):
+                    used[user, slot] += process.memory_mib or 0
+        for gpu in gpus:
+            if gpu.processes is None and gpu.memory_used_mib and not gpu.mig and gpu.id not in bound:
+                used["unknown processes", gpu.id] = gpu.memory_used_mib
+        for (user, slot), memory_mib in used.items():
+            holder = holders.get(user, Holder(user, foreign=True))
+            if memory_mib and all(binding.id != slot for binding in holder.devices):
+                holders[user] = replace(holder, devices=(*holder.devices, Binding(slot, "shared", memory_mib)))
+        return tuple(holder for _, holder in sorted(holders.items()) if holder.devices or holder.port)
+
+    def status(self, entry: Entry) -> str:
+        if entry.step:
+            return "changing" if is_locked(self.machine.state.step_lock(entry.step.id)) else "interrupted"
+        seen = self.seen.get(entry.good.generation) if entry.good else None
+        if entry.good is None or seen is None:
+            return "unknown"
+        return "running" if seen.running else "stopped" if entry.good.spec.state == "stopped" else "dead"
+
+    def holder(self, entry: Entry) -> Holder | None:
+        stamp, good, new = entry.stamp, entry.good, entry.step.new if entry.step else None
+        if stamp is None:
+            return None
+        status = self.status(entry)
+        both = [it.spec for it in (good, new) if it]
+        return Holder(
+            name=stamp.name,
+            owner=stamp.owner,
+            sku=stamp.spec.sku,
+            cpus=max(spec.cpus for spec in both),
+            memory_mib=max(spec.memory for spec in both),
+            devices=stamp.devices,
+            port=stamp.port,
+            pending=new.devices if good and new else (),
+            pending_port=new.port if good and new else None,
+            status=status,
+            protect=stamp.spec.protect,
+            spec_hash=stamp.spec_hash,
+            runtime=stamp.runtime,
+            drift=("a change was interrupted",) if status == "interrupted" else self.drift.get(stamp.generation, ()),
+            verified_at=stamp.verified_at,
+        )
+
+    def node(self, entries: Mapping[str, Entry]) -> Node:
+        """The facts, with the claims of these entries, which may be newer than the survey."""
+        capacity = read_capacity()
+        holders = filter(None, (self.holder(entry) for _, entry in sorted(entries.items())))
+        return Node(
+            name=self.machine.name,
+            labels=self.machine.settings.labels,
+            cpus=capacity.cpus,
+            memory_mib=capacity.memory_mib,
+            read_at=int(time.time()),
+            gpus=self.machine.cards.gpus,
+            instances=(*holders, *self.foreign),
+            listening=self.listening,
+        )

@@ -1,0 +1,78 @@
+"""Saying why a server does not fit."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from .._model.quantities import format_size
+from .._model.requests import SLICED, DeviceRequest
+from .slots import Claim, Slot, binding_for, claimed_mib, has_room, is_named
+
+
+@dataclass(frozen=True)
+class Refusal:
+    """Why one node does not fit."""
+
+    lack: str  # completes "3 nodes have ..."; equal among nodes that fail alike
+    detail: str  # a sentence about this node
+    distance: float  # how far it is from fitting, to find the nearest miss
+
+
+def _inventory(slots: Sequence[Slot]) -> str:
+    names = Counter(
+        (slot.card.model or slot.card.id) + (f" ({format_size(slot.memory_mib)})" if slot.memory_mib else "")
+        for slot in slots
+        if not slot.is_mig
+    )
+    return ", ".join(f"{count} × {name}" for name, count in names.items()) or "no cards"
+
+
+def _obstacle(request: DeviceRequest, slot: Slot, claims: Sequence[Claim]) -> str | None:
+    binding = binding_for(request, slot)
+    if binding is None:
+        if slot.card.problem:
+            return f"{slot.id} is unusable ({slot.card.problem.rstrip('.')})"
+        if (request.sharing == "mig") != (slot.card.mig is not None):
+            return f"{slot.card.id} is {'not ' if request.sharing == 'mig' else ''}in MIG mode"
+        if request.sharing == "mig" and not slot.is_mig:
+            return None if slot.card.mig else f"{slot.id} has no MIG devices"
+        return f"{slot.id} has {format_size(slot.memory_mib) if slot.memory_mib else 'memory of unknown size'}"
+    if has_room(binding, slot.memory_mib, claims):
+        return None
+    holders = ", ".join(sorted({claim.holder for claim in claims}))
+    if all(claim.binding.sharing in SLICED for claim in claims):
+        return f"{format_size(claimed_mib(claims))} of {slot.id} is held by {holders}"
+    return f"{slot.id} is held by {holders}"
+
+
+def refuse_cards(
+    node: str,
+    requests: Sequence[DeviceRequest],
+    unmet: Sequence[int],
+    slots: Sequence[Slot],
+    claims: Mapping[str, Sequence[Claim]],
+) -> Refusal:
+    request = requests[unmet[0]]
+    named = [slot for slot in slots if is_named(request, slot)]
+    if not named:
+        has = ", ".join(slot.id for slot in slots) if request.id and slots else _inventory(slots)
+        return Refusal(f"no {request}", f"{node} has {has}", 1000 + len(unmet))
+    obstacles = dict.fromkeys(filter(None, (_obstacle(request, slot, claims.get(slot.id, ())) for slot in named)))
+    wanted = sum(each.count for each in requests)
+    lack = f"no free {request}" if wanted == 1 else f"too few free cards for {request.count} × {request}"
+    detail = f"{node} has {_inventory(slots)}"
+    if wanted > 1:
+        detail += f", which serve {wanted - len(unmet)} of the {wanted} wanted"
+    return Refusal(lack, "; ".join([detail, *list(obstacles)[:8]]), len(unmet))
+
+
+def summarise(refusals: Sequence[Refusal]) -> str:
+    """Counted by reason, with the nearest miss."""
+    if not refusals:
+        return "there are no nodes."
+    counts = sorted(Counter(refusal.lack for refusal in refusals).items(), key=lambda pair: (-pair[1], pair[0]))
+    reasons = ", ".join(f"{count} {'has' if count == 1 else 'have'} {lack}" for lack, count in counts)
+    nearest = min(refusals, key=lambda refusal: refusal.distance)
+    return f"0 of {len(refusals)} nodes fit: {reasons}. Nearest: {nearest.detail}."

@@ -1,0 +1,94 @@
+"""What a request can bind: a card, or one MIG device of a card."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from .._model.card_names import name_matches
+from .._model.cards import Binding, Gpu
+from .._model.quantities import Percent, sold_size
+from .._model.requests import SLICED, DeviceRequest
+
+# A desktop or a monitor holds a little memory on every card; that must not make the card unusable.
+TOLERATED_FOREIGN_SHARE = 0.1
+TOLERATED_FOREIGN_MIB = 512
+
+
+@dataclass(frozen=True)
+class Slot:
+    id: str
+    card: Gpu
+    memory_mib: int | None
+    mig_profile: str | None = None
+
+    @property
+    def is_mig(self) -> bool:
+        return self.id != self.card.id
+
+    @property
+    def nominal_mib(self) -> int | None:
+        """Its size as people know it: a 1g.10gb device reports 9984 MiB."""
+        gigabytes = (self.mig_profile or "").partition(".")[2].partition("gb")[0]
+        if gigabytes.isdigit():
+            return max(int(gigabytes) * 1024, self.memory_mib or 0)
+        return self.memory_mib and sold_size(self.memory_mib)
+
+
+@dataclass(frozen=True)
+class Claim:
+    holder: str
+    binding: Binding
+    foreign: bool = False
+
+
+def slots_of(gpus: Iterable[Gpu]) -> list[Slot]:
+    slots = []
+    for gpu in sorted(gpus, key=lambda gpu: (gpu.index is None, gpu.index, gpu.id)):
+        slots.append(Slot(gpu.id, gpu, gpu.memory_mib))
+        slots.extend(Slot(device.id, gpu, device.memory_mib, device.profile) for device in gpu.mig or ())
+    return slots
+
+
+def is_named(request: DeviceRequest, slot: Slot) -> bool:
+    """Whether the request's id, vendor and model speak of this slot."""
+    card = slot.card
+    if request.id and request.id.lower() not in (slot.id.lower(), card.id.lower(), (card.pci_address or "").lower()):
+        return False
+    if request.vendor and request.vendor != card.maker:
+        return False
+    full_name = f"{card.maker or ''} {card.model or ''} {slot.mig_profile or ''}"
+    return not request.model or any(name_matches(name, full_name) for name in request.model)
+
+
+def binding_for(request: DeviceRequest, slot: Slot) -> Binding | None:
+    """What the request would hold of the slot if it were free; None where the slot cannot serve it."""
+    usable = slot.is_mig if request.sharing == "mig" else slot.card.mig is None
+    if not usable or slot.card.problem or not is_named(request, slot):
+        return None
+    total = slot.memory_mib
+    if request.sharing not in SLICED:
+        large_enough = not isinstance(request.memory, int) or not slot.nominal_mib or request.memory <= slot.nominal_mib
+        return Binding(slot.id, request.sharing, total) if large_enough else None
+    size = request.memory.of(total or 0) if isinstance(request.memory, Percent) else request.memory
+    return Binding(slot.id, request.sharing, size) if size and size <= (total or size) else None
+
+
+def same_terms(one: Binding, other: Binding) -> bool:
+    """A whole card's size is the card's own, and moves by a few MiB with the driver; a slice's is a term."""
+    return (one.id, one.sharing) == (other.id, other.sharing) and (
+        one.sharing not in SLICED or one.memory_mib == other.memory_mib
+    )
+
+
+def claimed_mib(claims: Iterable[Claim]) -> int:
+    return sum(claim.binding.memory_mib or 0 for claim in claims)
+
+
+def has_room(binding: Binding, total_mib: int | None, claims: Sequence[Claim]) -> bool:
+    if any(claim.binding.sharing not in SLICED for claim in claims):
+        return False
+    if binding.sharing in SLICED:
+        return not total_mib or claimed_mib(claims) + (binding.memory_mib or 0) <= total_mib
+    tolerated = max(TOLERATED_FOREIGN_MIB, (total_mib or 0) * TOLERATED_FOREIGN_SHARE)
+    return all(claim.foreign for claim in claims) and claimed_mib(claims) <= tolerated

@@ -1,0 +1,69 @@
+"""The difference between a server as it is and as it should be, in the words of a plan."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from .._model.facts import Holder
+from .._model.schema import REQUIRED, Text, key
+from .._model.server import Server, spec_hash
+from .devices import diff_devices
+from .room import Seat
+
+
+@dataclass(frozen=True)
+class Step:
+    action: str = key(Text(), "create, update, detach, attach, move or remove.", REQUIRED)
+    instance: str = key(Text(), "The server.", REQUIRED)
+    node: str = key(Text(), "Where it happens; for a move, where the server goes.", REQUIRED)
+    device: str | None = key(Text(), "The card that is detached or attached.")
+    source: str | None = key(Text(), "The node that a move leaves.", name="from")
+    reason: str | None = key(Text(), "What an update is for.")
+
+    def __str__(self) -> str:
+        if self.device:
+            direction = "to" if self.action == "attach" else "from"
+            return f"{self.action} {self.device} {direction} {self.instance} on {self.node}"
+        if self.source:
+            return f"move {self.instance} from {self.source} to {self.node}"
+        return f"{self.action} {self.instance} on {self.node}" + (f": {self.reason}" if self.reason else "")
+
+
+def protected(name: str) -> str:
+    return f"{name} is protected. Apply it once with protect: false, then remove it."
+
+
+def restart_reasons(owner: str, server: Server, old: Holder, seat: Seat) -> list[str]:
+    """Why a new generation is needed, apart from its cards."""
+    reasons = list(old.drift)
+    if old.status == "dead" and server.state == "started":
+        reasons.append("it is not running")
+    if old.status == "stopped" and server.state == "started":
+        reasons.append("it is to be started")
+    if seat.takes_over and server.state == "started":
+        reasons.append(f"it takes over from {seat.takes_over}")
+    if old.spec_hash is None:
+        changed = (old.cpus, old.memory_mib) != (seat.cpus, seat.memory_mib)
+    else:
+        changed = old.spec_hash != spec_hash(server, owner)
+    if changed:
+        reasons.append("its spec changed")
+    if old.port not in (None, seat.port):
+        reasons.append(f"its port becomes {seat.port}")
+    return reasons
+
+
+def steps_for(owner: str, server: Server, old: Holder | None, seat: Seat) -> list[Step]:
+    if old is None:
+        return [Step("create", server.name, seat.node)]
+    diff = diff_devices(old.devices, seat.devices)
+    steps = [Step("detach", server.name, seat.node, binding.id) for binding in diff.detach]
+    steps += [Step("attach", server.name, seat.node, binding.id) for binding in diff.attach]
+    reasons = restart_reasons(owner, server, old, seat)
+    if server.state == "stopped" and old.status != "stopped":
+        reasons.append("it is to be stopped")
+    if server.protect != old.protect:
+        reasons.append(f"protect becomes {str(server.protect).lower()}")
+    if reasons:
+        steps.append(Step("update", server.name, seat.node, reason="; ".join(reasons)))
+    return steps
