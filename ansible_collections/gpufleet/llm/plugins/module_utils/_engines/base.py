@@ -23,7 +23,8 @@ class Site:
 
 class Engine:
     name: str
-    program: str  # the executable's name, outside containers
+    program: str  # the executable's name
+    port: int  # its usual one, which it keeps inside a container
     store_folder: str  # under the state folder's models/
     reserved: Mapping[str, str] = {}  # variables that a key of the spec sets, and that key
 
@@ -37,6 +38,14 @@ class Engine:
     def arguments(self, stamp: Stamp, site: Site) -> tuple[str, ...]:
         """What follows the program."""
         raise NotImplementedError
+
+    def command(self, program: str, stamp: Stamp, site: Site) -> tuple[str, ...]:
+        """What a runtime runs."""
+        return (program, *self.arguments(stamp, site))
+
+    def shared_memory_mib(self, stamp: Stamp) -> int:
+        """The least that /dev/shm must hold; zero for whatever there is."""
+        return 0
 
     def defaults(self, stamp: Stamp, site: Site) -> dict[str, str]:
         raise NotImplementedError

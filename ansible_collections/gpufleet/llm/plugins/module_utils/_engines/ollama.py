@@ -40,6 +40,7 @@ def wants_vulkan(server: Server) -> bool:
 class Ollama(Engine):
     name = "ollama"
     program = "ollama"
+    port = 11434
     store_folder = "ollama"
     reserved = {"OLLAMA_HOST": "bind and port", "OLLAMA_MODELS": "models_dir"}  # noqa: RUF012
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from .._model.cards import Binding, GpuProcess
@@ -15,7 +15,7 @@ from .files import is_locked
 from .ledger import Entry, Takeover
 from .machine import Machine
 from .probes.host import read_capacity
-from .runtimes.base import Seen
+from .runtimes.base import Foreign, Seen
 
 PATIENCE_S = 15  # for a busy server to answer, before it counts as hung
 
@@ -35,8 +35,10 @@ class Survey:
         self.seen: dict[str, Seen] = {}
         for runtime in machine.readable:
             self.seen.update(runtime.observe([stamp for stamp in good if stamp.runtime == runtime.name]))
-        self.listening = tuple(sorted(set(network.listeners().values())))
-        self.foreign = self._foreign_holders(entries)
+        foreign = [it for runtime in machine.readable for it in runtime.foreign(machine.cards.gpus)]
+        published = (port for it in foreign for port in it.more_ports)
+        self.listening = tuple(sorted({*network.listeners().values(), *published}))
+        self.foreign = self._foreign_holders(entries, foreign)
         self.patience = time.monotonic() + PATIENCE_S
         self.drift = {stamp.generation: tuple(self._drift(stamp)) for stamp in good if examine(stamp)}
 
@@ -52,7 +54,7 @@ class Survey:
         if seen is None:
             return
         yield from seen.drift
-        yield from machine.driver(stamp.spec).lacking(stamp.spec)
+        yield from machine.driver(stamp.spec).outdated(stamp)
         if machine.settings.runtime not in ("auto", stamp.runtime):
             yield f"its runtime becomes {machine.settings.runtime}"
         if stamp.verified_at is None:
@@ -74,9 +76,8 @@ class Survey:
             f"{procs.read(pid, 'comm').strip() or 'a process'} (pid {pid})",
         )
 
-    def _foreign_holders(self, entries: Mapping[str, Entry]) -> tuple[Holder, ...]:
+    def _foreign_holders(self, entries: Mapping[str, Entry], foreign: Sequence[Foreign]) -> tuple[Holder, ...]:
         gpus = self.machine.cards.gpus
-        foreign = [it for runtime in self.machine.readable for it in runtime.foreign(gpus)]
         holders = {it.holder.name: it.holder for it in foreign}
         scopes: dict[str, str | None] = {it.scope: it.holder.name for it in foreign}
         scopes.update({seen.scope: None for seen in self.seen.values() if seen.scope})

@@ -33,6 +33,10 @@ class Driver:
         """A sentence for each model that is missing or changed. Needs no network and no server."""
         raise NotImplementedError
 
+    def outdated(self, stamp: Stamp) -> list[str]:
+        """The same for one generation, which may serve other files than the store now has."""
+        return self.lacking(stamp.spec)
+
     def check(self, server: Server) -> None:
         """Refuse models that plainly cannot be fetched, changing nothing."""
         raise NotImplementedError

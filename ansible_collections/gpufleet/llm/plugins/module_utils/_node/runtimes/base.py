@@ -31,6 +31,7 @@ class Foreign:
 
     holder: Holder
     scope: str
+    more_ports: tuple[int, ...] = ()  # published too, perhaps by address translation alone, with no listener
 
 
 class Runtime:
@@ -96,4 +97,4 @@ class Runtime:
         return False
 
     def after_boot(self, stamp: Stamp) -> None:
-        """Bring a generation in line with its stamp, whose cards now have other device nodes."""
+        """Bring back a generation that names device nodes, on those of its stamp. Called whether or not they moved."""

@@ -3,6 +3,10 @@
 from __future__ import annotations
 
 from .base import Runtime
+from .docker import DockerRuntime
 from .process import ProcessRuntime
 
-RUNTIMES: tuple[type[Runtime], ...] = (ProcessRuntime,)
+RUNTIMES: tuple[type[Runtime], ...] = (
+    DockerRuntime,
+    ProcessRuntime,
+)

@@ -1,0 +1,78 @@
+"""What a container engine would refuse only once the previous server has stopped."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from ..._engines.container import INSTANCE, STATE_DIR, STORE, Daemon, serving_name
+from ..._model.errors import GpufleetError
+from ..._model.schema import suggest
+from ..._model.stamp import Stamp
+from ..files import read_text
+from .docker_node import boot_pass
+from .docker_socket import EngineSocket
+
+
+def check_network(engine: EngineSocket, daemon: Daemon, stamp: Stamp) -> None:
+    name = stamp.spec.network
+    if name == "host" and not daemon.has_host_network:
+        raise GpufleetError("network: rootless Docker cannot use the node's network. Drop the key.")
+    if daemon.rootless and stamp.port < int(read_text(Path("/proc/sys/net/ipv4/ip_unprivileged_port_start")) or 0):
+        raise GpufleetError(f"port: a rootless engine cannot listen on {stamp.port}. Give a higher one.")
+    if name in (None, "host", "bridge"):
+        return
+    networks = {network["Name"]: network for network in engine.get("/networks") or ()}
+    if name not in networks:
+        raise GpufleetError(
+            f'network: there is no network "{name}". {suggest(name, networks, "networks")} '
+            f"`docker network create {name}` makes it."
+        )
+    if networks[name].get("Internal") or networks[name].get("Driver") in ("null", "macvlan", "ipvlan"):
+        raise GpufleetError(f"network: {name} publishes no ports, so the server cannot be verified. Use a bridge.")
+
+
+def check_name(engine: EngineSocket, stamp: Stamp, state_dir: str) -> None:
+    holder = engine.inspect(serving_name(stamp))
+    labels = (holder["Config"].get("Labels") or {}) if holder else {}
+    if holder and (labels.get(INSTANCE), labels.get(STATE_DIR)) != (stamp.instance, state_dir):
+        whose = f"{labels[INSTANCE]} of {labels.get(STATE_DIR)}" if INSTANCE in labels else "not gpufleet's"
+        raise GpufleetError(
+            f"the name {serving_name(stamp)} is taken by another container ({whose}). Rename that, or the instance."
+        )
+
+
+def check_limits(daemon: Daemon, stamp: Stamp) -> None:
+    server = stamp.spec
+    for name, enforced in (("cpus", daemon.enforces_cpus), ("memory", daemon.enforces_memory)):
+        if getattr(server, name) and not enforced:
+            raise GpufleetError(f"{name}: Docker has no cgroup controller to enforce it. Enable one, or drop the key.")
+
+
+def check_config(daemon: Daemon, stamp: Stamp, config: Mapping[str, Any]) -> None:
+    host, folder = config["HostConfig"], boot_pass(stamp)
+    if STORE in [it.path for it in stamp.spec.volumes] + [it.mount or it.path for it in stamp.spec.host_paths]:
+        raise GpufleetError(f"host_paths: the models are mounted at {STORE}. Use models_dir, or mount it elsewhere.")
+    if folder and not os.access(folder.parents[1], os.W_OK):
+        raise GpufleetError(f"devices: these cards need a note in {folder.parents[1]}, which is missing. Use become.")
+    for source in (bind.partition(":")[0] for bind in host.get("Binds", ())):
+        # Docker would make an empty folder of it.
+        if source.startswith("/") and not os.path.exists(source):
+            raise GpufleetError(
+                f"devices: its cards need {source}, which does not exist. "
+                "Install their driver, or give container.binds in gpufleet_gpus."
+            )
+    if not daemon.podman:
+        return
+    if any(request["Driver"] != "cdi" for request in host.get("DeviceRequests", ())):
+        raise GpufleetError(
+            "devices: Podman gives NVIDIA cards only by CDI, and has no names for these. "
+            "Run `nvidia-ctk cdi generate --output=/etc/cdi/nvidia.yaml`."
+        )
+    for path in (mount[end] for mount in host["Mounts"] for end in ("Source", "Target")):
+        # Its API joins a mount's fields with commas, and splits them again.
+        if re.search('[,="\n\r]', path):
+            raise GpufleetError(f'host_paths: Podman cannot mount {path!r}. Use a path without , = " or a newline.')

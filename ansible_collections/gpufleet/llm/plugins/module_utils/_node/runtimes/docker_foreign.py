@@ -1,0 +1,61 @@
+"""Containers that are not this state folder's: what they hold, and taking one over."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from ..._engines.container_reading import named_cards, policy_of, published_ports
+from ..._engines.registry import ENGINES
+from ..._model.cards import Gpu
+from ..._model.errors import GpufleetError
+from ..._model.facts import Holder
+from ..ledger import Takeover
+from ..network import ports_of
+from .base import Foreign
+from .docker_sdk import Sdk
+from .docker_socket import EngineSocket
+
+
+def name_of(container: Mapping[str, Any]) -> str:
+    return str(container["Name"]).removeprefix("/")
+
+
+def as_foreign(container: Mapping[str, Any], gpus: Sequence[Gpu]) -> Foreign:
+    host, usual = container["HostConfig"], [engine.port for engine in ENGINES.values()]
+    if host.get("NetworkMode") == "host":
+        ports = sorted(set(ports_of([container["State"]["Pid"]])), key=lambda port: (port not in usual, port))
+    else:
+        ports = published_ports(container, usual)
+    links = {device["PathOnHost"]: os.path.realpath(device["PathOnHost"]) for device in host.get("Devices") or ()}
+    cards = named_cards(container, gpus, links)
+    holder = Holder(name_of(container), foreign=True, devices=cards, port=next(iter(ports), None), runtime="docker")
+    return Foreign(holder, container["Id"], tuple(ports[1:]))
+
+
+def as_takeover(container: Mapping[str, Any]) -> Takeover:
+    if container["HostConfig"].get("AutoRemove"):
+        raise GpufleetError(
+            f"replaces: {name_of(container)} was started with --rm, so stopping would delete it. Stop it yourself."
+        )
+    policy = policy_of(container)
+    return Takeover("docker", name_of(container), container["State"]["Running"], None if policy == "no" else policy)
+
+
+def retire(engine: EngineSocket, sdk: Sdk, foreign: Takeover) -> None:
+    if container := engine.inspect(foreign.name):
+        # Podman revives only `always`, and before 5.1 cannot change a policy.
+        if policy_of(container) != "no" and (not engine.podman or policy_of(container) == "always"):
+            sdk.set_policy(container["Id"], "no")
+        sdk.stop(container)
+
+
+def reinstate(engine: EngineSocket, sdk: Sdk, foreign: Takeover) -> None:
+    container = engine.inspect(foreign.name)
+    if container is None:
+        raise GpufleetError(f"the container {foreign.name} has been removed.")
+    if foreign.revival and policy_of(container) != foreign.revival:
+        sdk.set_policy(container["Id"], foreign.revival)
+    if foreign.running:
+        sdk.start(container["Id"])

@@ -1,0 +1,107 @@
+"""What a container's settings take from the node: the engine's set-up, mounts, the user and its groups."""
+
+from __future__ import annotations
+
+import contextlib
+import grp
+import os
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from ..._engines.container import STORE, Daemon, Surroundings, bind_mount
+from ..._engines.container_cards import CDI_PREFIX, device_mappings, merged, own_nodes
+from ..._model.errors import GpufleetError
+from ..._model.stamp import Stamp
+from .. import procs
+from ..state import State
+from ..storage import mounts_of
+from .docker_socket import EngineSocket, runtime_folder
+from .process import network_environment
+
+_ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64", "armv7l": "arm"}
+_PODMAN_CDI_FOLDERS = ("/etc/cdi", "/var/run/cdi")
+
+
+def _cdi_names(folders: Iterable[str]) -> Iterator[str]:
+    """NVIDIA's names by UUID. The files are YAML or JSON, and a search serves for both."""
+    for path in (path for folder in folders for kind in ("yaml", "json") for path in Path(folder).glob(f"*.{kind}")):
+        with contextlib.suppress(OSError):
+            text = path.read_text(errors="replace")
+            if re.search(r"""kind"?:\s*["']?nvidia\.com/gpu\b""", text):
+                yield from (CDI_PREFIX + it for it in re.findall(r"""name"?:\s*["']?((?:GPU|MIG)-[\w-]+)""", text))
+
+
+def read_daemon(engine: EngineSocket) -> Daemon:
+    info = engine.get("/info") or {}
+    options = {option.partition(",")[0] for option in info.get("SecurityOptions") or ()}
+    machine = info.get("Architecture") or os.uname().machine
+    if info.get("DiscoveredDevices") is not None:
+        names = [device["ID"] for device in info["DiscoveredDevices"]]
+    else:
+        names = list(_cdi_names(_PODMAN_CDI_FOLDERS if engine.podman else info.get("CDISpecDirs") or ()))
+    return Daemon(
+        podman=engine.podman,
+        rootless="name=rootless" in options,
+        selinux="name=selinux" in options,
+        remaps_users="name=userns" in options,
+        # Podman denies limits that it does enforce.
+        enforces_cpus=engine.podman or info.get("CpuCfsQuota", True),
+        enforces_memory=engine.podman or info.get("MemoryLimit", True),
+        architecture=_ARCHITECTURES.get(machine, machine),
+        cdi_names=frozenset(names),
+    )
+
+
+def boot_pass(stamp: Stamp) -> Path | None:
+    """A folder that a container which names device nodes mounts, and that a reboot wipes.
+
+    So the engine cannot start the container again until its nodes are known to be the same cards'.
+    """
+    if not any(map(own_nodes, stamp.cards)):
+        return None
+    return Path(runtime_folder() if os.geteuid() else "/run", "gpufleet-containers", stamp.generation)
+
+
+def _group_id(name: str) -> str:
+    """An image has other numbers for the node's groups, if it has the groups at all."""
+    try:
+        return str(grp.getgrnam(name).gr_gid)
+    except KeyError:
+        return name
+
+
+def _groups(stamp: Stamp, daemon: Daemon) -> list[str]:
+    cards = merged(stamp.cards)
+    groups = []
+    for mapping in device_mappings(cards.devices):
+        try:
+            groups.append(str(os.stat(mapping["PathOnHost"]).st_gid))
+        except FileNotFoundError:
+            raise GpufleetError(
+                f"devices: {mapping['PathOnHost']} does not exist. "
+                "Load the card's driver, or correct its nodes in gpufleet_gpus."
+            ) from None
+    if daemon.rootless:  # the node's groups do not exist in a user namespace
+        return ["keep-groups"] if daemon.podman and groups else []
+    return [group for group in groups if group != "0"] + list(map(_group_id, cards.group_add))
+
+
+def _mounts(state: State, stamp: Stamp, env: dict[str, str]) -> list[dict[str, Any]]:
+    mounts = [bind_mount(str(state.store(stamp.spec)), STORE)]
+    certificates = (env.get(name, "") for name in ("SSL_CERT_FILE", "SSL_CERT_DIR"))
+    mounts += [bind_mount(path, path, True) for path in certificates if os.path.isabs(path) and os.path.exists(path)]
+    if folder := boot_pass(stamp):
+        mounts.append(bind_mount(str(folder), "/gpufleet/this-boot", True))
+    return mounts + [bind_mount(it.source, it.target, it.read_only, it.propagation) for it in mounts_of(state, stamp)]
+
+
+def surroundings(state: State, stamp: Stamp, daemon: Daemon) -> Surroundings:
+    env = {**(network_environment() if stamp.fetching else {}), procs.MARKER: stamp.generation}
+    # What a container writes must stay this user's to manage. Under a rootless engine, its root is this user.
+    user = "0:0" if stamp.fetching or daemon.rootless else None
+    if os.geteuid() and not daemon.rootless:
+        user = f"{os.geteuid()}:{os.getegid()}"
+        env.update(HOME="/tmp", USER="gpufleet")  # the image has no such account, and PyTorch asks for its name
+    return Surroundings(str(state.root), _mounts(state, stamp, env), user, _groups(stamp, daemon), env)
