@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
+from .._model.errors import GpufleetError
 from .._model.requests import Model
 from .._model.server import Server
 from .._model.stamp import Stamp
+from . import sharing
 from .visibility import VISIBILITY_VARIABLES, visibility
 
 
@@ -24,6 +26,7 @@ class Site:
 class Engine:
     name: str
     program: str  # the executable's name
+    version_arguments: tuple[str, ...] = ("--version",)
     port: int  # its usual one, which it keeps inside a container
     store_folder: str  # under the state folder's models/
     reserved: Mapping[str, str] = {}  # variables that a key of the spec sets, and that key
@@ -39,9 +42,15 @@ class Engine:
         """What follows the program."""
         raise NotImplementedError
 
+    def prelude(self, stamp: Stamp) -> tuple[str, ...]:
+        """Shell commands for each start. They hold none of the user's text, and may write to $HOME and /tmp."""
+        return sharing.HAMI_PRELUDE if sharing.is_capped(stamp) else ()
+
     def command(self, program: str, stamp: Stamp, site: Site) -> tuple[str, ...]:
-        """What a runtime runs."""
-        return (program, *self.arguments(stamp, site))
+        """What a runtime runs. A shell in front of the program gives way to it, so the process id is the server's."""
+        prelude = self.prelude(stamp)
+        shell = ("/bin/sh", "-ec", "; ".join([*prelude, 'exec "$@"']), "gpufleet") if prelude else ()
+        return (*shell, program, *self.arguments(stamp, site))
 
     def shared_memory_mib(self, stamp: Stamp) -> int:
         """The least that /dev/shm must hold; zero for whatever there is."""
@@ -58,10 +67,20 @@ class Engine:
         defaults = {
             name: value for name, value in self.defaults(stamp, site).items() if name not in stamp.spec.secret_env
         }
-        return {**defaults, **stamp.spec.env, **visibility(stamp, confined=site.confined)}
+        cards = {**visibility(stamp, confined=site.confined), **sharing.hami_environment(stamp)}
+        return {**defaults, **stamp.spec.env, **cards}
+
+    def check(self, stamp: Stamp) -> None:
+        """Refuse what shows only once the cards are chosen."""
+        for refusal in sharing.refusals(stamp):
+            raise GpufleetError(f"devices: {refusal}")
 
     def faults(self, server: Server) -> Iterator[tuple[str, str]]:
         reserved = {**dict.fromkeys(VISIBILITY_VARIABLES, "devices"), **self.reserved}
+        if any(request.sharing == "hami" for request in server.requests):
+            reserved.update(dict.fromkeys(sharing.HAMI_VARIABLES, "the devices' memory"))
+            if any(character.isspace() or character in ":$" for character in server.hami_library):
+                yield "hami_library", "the loader cannot preload a path with a space, a colon or a $. Move the library."
         for option, env in (("env", server.env), ("secret_env", server.secret_env)):
             for name in env:
                 if name in reserved:
@@ -71,5 +90,5 @@ class Engine:
             if names[at] in names[:at]:
                 yield f"models[{at}]", f'"{model.name}" is listed twice.'
         for at, name in enumerate(server.warm or ()):
-            if self.stored_name(Model(name)) not in names:
+            if self.stored_name(Model(name)) not in names and all(name != it.name for it in server.models):
                 yield f"warm[{at}]", f'"{name}" is not in models. Add it there.'

@@ -10,9 +10,12 @@ from .._model.requests import Model
 from .._model.server import Server
 from .._model.stamp import Stamp, host_port
 from .base import Engine, Site
+from .sharing import allowance_mib
 from .visibility import NONE
 
 DEFAULT_VERSION = "0.32.15"
+# From GiB of GPU memory, the context that Ollama takes by default (server/routes.go).
+_CONTEXTS = ((47, 262144), (23, 32768), (0, 4096))
 _NAME = re.compile(
     r"(?:(?:(?P<host>\w[\w.:-]{0,349})/)?(?P<namespace>\w[\w-]{0,79})/)?(?P<model>\w[\w.-]{0,79})(?::(?P<tag>\w[\w.-]{0,79}))?",
     re.ASCII,
@@ -65,6 +68,10 @@ class Ollama(Engine):
             "OLLAMA_NO_CLOUD": "1",
         }
         env.update(amd_environment(stamp.cards, server.version))
+        if allowance := allowance_mib(stamp):
+            # Ollama has no cap, and sizes both of these by the whole card.
+            env["OLLAMA_MAX_LOADED_MODELS"] = str(max(len(server.warm_models), 1))
+            env["OLLAMA_CONTEXT_LENGTH"] = next(str(size) for gib, size in _CONTEXTS if allowance >= gib * 1024)
         if server.context:
             env["OLLAMA_CONTEXT_LENGTH"] = str(server.context)
         if server.parallel:

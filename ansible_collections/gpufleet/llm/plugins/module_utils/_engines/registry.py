@@ -5,8 +5,10 @@ from __future__ import annotations
 from .._model.server import Server
 from .base import Engine
 from .ollama import Ollama
+from .sglang import Sglang
+from .vllm import Vllm
 
-ENGINES: dict[str, Engine] = {engine.name: engine for engine in (Ollama(),)}
+ENGINES: dict[str, Engine] = {engine.name: engine for engine in (Ollama(), Vllm(), Sglang())}
 
 
 def engine_for(server: Server) -> Engine:

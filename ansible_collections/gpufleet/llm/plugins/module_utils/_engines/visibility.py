@@ -17,11 +17,24 @@ NONE = "-1"  # an empty value would read as unset
 ROCM_VENDORS = ("amd", "hygon")
 
 
+def _by_position(stamp: Stamp) -> bool:
+    """HAMi-core reads every UUID as card 0, and vLLM looks a MIG device up as if it were a whole card.
+
+    A position is safe only in a container, which has no cards but its own.
+    """
+    kinds = {binding.sharing for binding in stamp.devices}
+    misread = ("hami" in kinds and len(stamp.devices) > 1) or ("mig" in kinds and stamp.spec.engine == "vllm")
+    return misread and stamp.runtime == "docker"
+
+
 def visibility(stamp: Stamp, *, confined: bool) -> dict[str, str]:
     bound = list(zip(stamp.devices, stamp.cards))
     cuda = [binding.id for binding, card in bound if card.maker in ("nvidia", None)]
     rocm = [card for _, card in bound if card.maker in ROCM_VENDORS]
     env = {"GPUFLEET_CARDS": ",".join(binding.id for binding in stamp.devices)}
+    if _by_position(stamp):
+        cuda = [str(at) for at in range(len(cuda))]
+        env["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"
     if not rocm:
         return {**env, "CUDA_VISIBLE_DEVICES": ",".join(cuda) or NONE, "ROCR_VISIBLE_DEVICES": NONE}
 
@@ -33,7 +46,10 @@ def visibility(stamp: Stamp, *, confined: bool) -> dict[str, str]:
         env["ROCR_VISIBLE_DEVICES"] = ",".join(
             card.id if card.id.startswith("GPU-") or card.index is None else str(card.index) for card in rocm
         )
-    if cuda or (not confined and "nvidia" in stamp.host_vendors):
+    if stamp.spec.engine != "ollama":
+        # PyTorch for ROCm has no CUDA to hide cards from, and vLLM refuses two lists that differ.
+        env.update(CUDA_VISIBLE_DEVICES=ordinals, HIP_VISIBLE_DEVICES=ordinals)
+    elif cuda or (not confined and "nvidia" in stamp.host_vendors):
         # HIP obeys CUDA_VISIBLE_DEVICES too, unless it has a list of its own.
         env.update(CUDA_VISIBLE_DEVICES=",".join(cuda) or NONE, HIP_VISIBLE_DEVICES=ordinals)
     return env

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+from .._engines.registry import engine_for
 from .._model.cards import Gpu
 from .._model.errors import GpufleetError
 from .._model.facts import Node
@@ -79,6 +80,7 @@ def _new_stamp(machine: Machine, orders: Orders, server: Server, seat: Seat, run
         cards=tuple(lasting(slots[binding.id].card) for binding in seat.devices),
         host_vendors=tuple(sorted({gpu.maker for gpu in node.gpus if gpu.maker})),
     )
+    engine_for(server).check(stamp)
     firewall.check(stamp)
     check_storage(machine.state, stamp)
     program = machine.runtimes[runtime].check(stamp)

@@ -8,6 +8,7 @@ import pwd
 from dataclasses import dataclass
 from pathlib import Path
 
+from .._engines.sharing import is_capped
 from .._model.errors import GpufleetError
 from .._model.quantities import MIB
 from .._model.requests import HostPath, Volume
@@ -42,6 +43,8 @@ def _volume_folder(state: State, stamp: Stamp, volume: Volume) -> Path:
 
 def mounts_of(state: State, stamp: Stamp) -> list[Mount]:
     volumes = [Mount(str(_volume_folder(state, stamp, volume)), volume.path) for volume in stamp.spec.volumes]
+    if is_capped(stamp):
+        volumes.append(Mount(stamp.spec.hami_library, stamp.spec.hami_library, read_only=True))
     return volumes + [Mount(it.path, it.mount or it.path, it.read_only, it.propagation) for it in stamp.spec.host_paths]
 
 
@@ -50,6 +53,11 @@ def check_storage(state: State, stamp: Stamp) -> None:
     if server.models_dir and not os.path.isdir(server.models_dir):
         raise GpufleetError(
             f"models_dir: {server.models_dir} is not a folder on this node. Create it, or drop the key."
+        )
+    if is_capped(stamp) and not os.path.isfile(server.hami_library):
+        raise GpufleetError(
+            f"hami_library: {server.hami_library} is not on this node. "
+            "Build HAMi-core's libvgpu.so and put it there, or use sharing: shared."
         )
     for bound in server.host_paths:
         if not os.path.exists(bound.path):

@@ -82,6 +82,18 @@ class Repository:
             f"{self.source} cannot be fetched from {self.endpoint}: {error}. HF_ENDPOINT in env names a mirror."
         )
 
+    def pin(self) -> str:
+        """The revision's commit. All that follows is of that commit, even if a branch moves meanwhile."""
+        try:
+            with self._open(f"{self.endpoint}/api/models/{self.name}/revision/{self.revision}") as response:
+                commit = str(json.load(response)["sha"])
+        except (OSError, http.client.HTTPException, ValueError, KeyError, TypeError) as error:
+            raise self._unreachable(error) from None
+        if not re.fullmatch(r"[0-9a-f]{40}", commit):
+            raise self._unreachable("it names no commit")
+        self.revision = commit
+        return commit
+
     def files(self) -> list[HubFile]:
         url: str | None = f"{self.endpoint}/api/models/{self.name}/tree/{self.revision}?recursive=true"
         files = []

@@ -7,7 +7,9 @@ import time
 
 from ..._engines.base import Site
 from ..._engines.ollama import Ollama
+from ..._engines.sharing import overdraft
 from ..._model.errors import GpufleetError
+from ..._model.quantities import MIB
 from ..._model.requests import Model
 from ..._model.schema import plain
 from ..._model.stamp import Stamp
@@ -28,6 +30,9 @@ def _load(stamp: Stamp, name: str, deadline: float) -> None:
     else:
         request = {"model": name, "prompt": "Hello", "stream": False, "options": {"num_predict": 1}}
         client.call("/api/generate", request, deadline - time.monotonic())
+    used = sum(model.get("size_vram") or 0 for model in client.call("/api/ps").get("models") or ())
+    if problem := overdraft(stamp, used // MIB):
+        raise GpufleetError(problem)
 
 
 class OllamaDriver(OllamaModels):

@@ -69,8 +69,8 @@ def check_config(daemon: Daemon, stamp: Stamp, config: Mapping[str, Any]) -> Non
         return
     if any(request["Driver"] != "cdi" for request in host.get("DeviceRequests", ())):
         raise GpufleetError(
-            "devices: Podman gives NVIDIA cards only by CDI, and has no names for these. "
-            "Run `nvidia-ctk cdi generate --output=/etc/cdi/nvidia.yaml`."
+            "devices: Podman's socket gives NVIDIA cards only by CDI, and only from release 5.4. "
+            "With such a release, run `nvidia-ctk cdi generate --output=/etc/cdi/nvidia.yaml`."
         )
     for path in (mount[end] for mount in host["Mounts"] for end in ("Source", "Target")):
         # Its API joins a mount's fields with commas, and splits them again.

@@ -37,7 +37,9 @@ def read_daemon(engine: EngineSocket) -> Daemon:
     info = engine.get("/info") or {}
     options = {option.partition(",")[0] for option in info.get("SecurityOptions") or ()}
     machine = info.get("Architecture") or os.uname().machine
-    if info.get("DiscoveredDevices") is not None:
+    if engine.podman and engine.podman_release < (5, 4):
+        names = []  # its Docker API accepts a request for them, and ignores it
+    elif info.get("DiscoveredDevices") is not None:
         names = [device["ID"] for device in info["DiscoveredDevices"]]
     else:
         names = list(_cdi_names(_PODMAN_CDI_FOLDERS if engine.podman else info.get("CDISpecDirs") or ()))

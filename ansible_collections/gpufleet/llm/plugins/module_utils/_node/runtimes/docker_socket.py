@@ -74,7 +74,9 @@ class EngineSocket:
         self.path = path or find_socket()
         self._connection = _Connection(self.path)
         response, _ = self._get("/_ping")
-        self.podman = response.getheader("Libpod-Api-Version") is not None
+        release = response.getheader("Libpod-Api-Version") or ""
+        self.podman = bool(release)
+        self.podman_release = tuple(int(part) for part in release.split(".")[:2] if part.isdigit())
 
     def _get(self, target: str, most: int | None = None) -> tuple[http.client.HTTPResponse, bytes]:
         reused = self._connection.sock is not None

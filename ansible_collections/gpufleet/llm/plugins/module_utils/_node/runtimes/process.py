@@ -114,7 +114,7 @@ class ProcessRuntime(Runtime):
         }
         with open(os.open(self._log_file(stamp), os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600), "wb") as log:
             child = subprocess.Popen(
-                [program, *engine.arguments(stamp, site)],
+                engine.command(program, stamp, site),
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,

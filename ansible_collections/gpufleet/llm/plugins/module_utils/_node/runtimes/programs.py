@@ -16,13 +16,13 @@ from ..commands import SYSTEM_PATH, run
 
 
 @cache
-def _version_of(program: str) -> str | None:
+def _version_of(program: str, *arguments: str) -> str | None:
     # Ollama also prints the version of any server that answers, so point it where none can.
     said = run(
-        program, "--version", check=False, env={"OLLAMA_HOST": "127.0.0.1:0", "HOME": os.environ.get("HOME", "/")}
+        program, *arguments, check=False, env={"OLLAMA_HOST": "127.0.0.1:0", "HOME": os.environ.get("HOME", "/")}
     )
     versions = re.findall(r"\b\d+\.\d+\.\d+[\w.+-]*", said)
-    return versions[-1] if versions else None
+    return versions[-1].partition("+")[0] if versions else None
 
 
 def find_program(server: Server, engine_path: Sequence[str]) -> str:
@@ -46,9 +46,11 @@ def find_program(server: Server, engine_path: Sequence[str]) -> str:
     if server.version is None:
         return found[0]
     for program in found:
-        if _version_of(program) == server.version:
+        if _version_of(program, *engine.version_arguments) == server.version.partition("+")[0]:
             return program
-    have = ", ".join(f"{program} is {_version_of(program) or 'of unknown version'}" for program in found)
+    have = ", ".join(
+        f"{program} is {_version_of(program, *engine.version_arguments) or 'of unknown version'}" for program in found
+    )
     raise GpufleetError(
         f"version: {engine.name} {server.version} is wanted, but {have}. "
         "Install that version and give its path as executable, or change version."

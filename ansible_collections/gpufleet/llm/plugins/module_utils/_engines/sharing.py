@@ -1,0 +1,92 @@
+"""Part of a card: a slice that the engine is told of, one that HAMi-core enforces, or a MIG device."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from .._model.cards import Binding, Gpu
+from .._model.quantities import format_size
+from .._model.requests import SLICED
+from .._model.stamp import Stamp
+
+HAMI_MOST_CARDS = 16
+HAMI_VARIABLES = ("CUDA_DEVICE_MEMORY_LIMIT", "CUDA_DEVICE_MEMORY_SHARED_CACHE")
+# Shell commands that run before a capped server.
+HAMI_PRELUDE = (
+    # The loader only warns of a library that it cannot find, and the server would run with no cap.
+    'test -r "$GPUFLEET_HAMI_LIBRARY" || { echo "cannot read $GPUFLEET_HAMI_LIBRARY" >&2; exit 1; }',
+    # Older releases of the library wait for a lock here, and do not make the folder.
+    "mkdir -p -m 1777 /tmp/vgpulock",
+    # This file counts what the server's processes hold, and keeps the limits that it was made with.
+    'export CUDA_DEVICE_MEMORY_SHARED_CACHE="$HOME/.gpufleet-hami"',
+    'rm -f "$CUDA_DEVICE_MEMORY_SHARED_CACHE"',
+    'export LD_PRELOAD="$GPUFLEET_HAMI_LIBRARY${LD_PRELOAD:+:$LD_PRELOAD}"',
+)
+CONTEXT_MIB = 768  # a CUDA or HIP context, which no engine counts in its budget
+
+
+def is_capped(stamp: Stamp) -> bool:
+    return any(binding.sharing == "hami" for binding in stamp.devices)
+
+
+def slices(stamp: Stamp) -> list[tuple[Binding, Gpu]]:
+    return [(binding, card) for binding, card in zip(stamp.devices, stamp.cards) if binding.sharing in SLICED]
+
+
+def hami_environment(stamp: Stamp) -> dict[str, str]:
+    if not is_capped(stamp):
+        return {}
+    env = {"GPUFLEET_HAMI_LIBRARY": stamp.spec.hami_library}
+    if len(stamp.devices) == 1:
+        # With no number it holds for every card, whichever place NVML gives this one.
+        return {**env, "CUDA_DEVICE_MEMORY_LIMIT": f"{stamp.devices[0].memory_mib}m"}
+    on_the_bus = sorted(zip(stamp.devices, stamp.cards), key=lambda it: (it[1].pci_address or "", it[1].index or 0))
+    for at, (binding, _) in enumerate(on_the_bus):
+        if binding.sharing == "hami":
+            env[f"CUDA_DEVICE_MEMORY_LIMIT_{at}"] = f"{binding.memory_mib}m"
+    return env
+
+
+def memory_fraction(stamp: Stamp, usable: float) -> str | None:
+    """What keeps an engine within `usable` of each slice, as a share of the memory that it is shown."""
+    fractions = []
+    for binding, card in slices(stamp):
+        size = binding.memory_mib or 0
+        shown = size if binding.sharing == "hami" else card.memory_mib
+        if size and shown:
+            fractions.append(max(min(size * usable, size - CONTEXT_MIB), size / 2) / shown)
+    return f"{max(int(min(fractions) * 1000), 1) / 1000:g}" if fractions else None
+
+
+def allowance_mib(stamp: Stamp) -> int | None:
+    """All that a server on `shared` slices may use; None for any other server."""
+    sizes = [binding.memory_mib or 0 for binding in stamp.devices]
+    return sum(sizes) if all(sizes) and any(it.sharing == "shared" for it in stamp.devices) else None
+
+
+def overdraft(stamp: Stamp, used_mib: int) -> str | None:
+    allowed = allowance_mib(stamp)
+    if allowed is None or used_mib <= allowed:
+        return None
+    return (
+        f"its models take {format_size(used_mib)} on the GPU, and its slices hold {format_size(allowed)}. "
+        "Raise the devices' memory, or lower context or parallel."
+    )
+
+
+def refusals(stamp: Stamp) -> Iterator[str]:
+    count = len(stamp.devices)
+    if count > 1 and any(binding.sharing == "mig" for binding in stamp.devices):
+        yield "a server cannot span a MIG device and anything else. Ask for one larger device, or for replicas."
+    for binding, card in slices(stamp):
+        if binding.sharing == "hami" and card.maker == "hygon":
+            yield (
+                "a cap on a Hygon DCU takes a virtual device of Hygon's driver, which gpufleet does not make. "
+                "Use sharing: shared or exclusive."
+            )
+        elif binding.sharing == "hami" and card.maker not in ("nvidia", None):
+            yield f"HAMi-core caps only NVIDIA cards, and {card.id} is {card.maker}'s. Use sharing: shared."
+    if is_capped(stamp) and count > HAMI_MOST_CARDS:
+        yield f"HAMi-core caps at most {HAMI_MOST_CARDS} cards of a server."
+    if is_capped(stamp) and count > 1 and stamp.runtime != "docker":
+        yield "HAMi-core tells several cards apart only inside a container. Use the docker runtime, or one card."
