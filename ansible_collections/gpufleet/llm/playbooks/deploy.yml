@@ -36,7 +36,7 @@
 
     - name: Copy models from the controller
       ansible.builtin.copy:
-        src: "{{ item.src | expanduser | realpath }}"
+        src: "{{ item.src }}"
         dest: "{{ item.dest }}"
         mode: "0600"
         directory_mode: "0755"

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from ..module_utils._model.errors import SpecError
+from ..module_utils._model.requests import Model
 from ..module_utils._model.schema import plain
 from ..module_utils._plan.demands import read_fleet
 from ..module_utils._plan.orders import Orders
@@ -22,11 +24,19 @@ def spec_faults(spec: Any) -> list[str]:
     return []
 
 
+def _upload(model: Model, folder: str) -> dict[str, str]:
+    """The arguments of ansible.builtin.copy, which makes missing folders only for a `dest` that ends with a slash."""
+    source = os.path.abspath(os.path.expanduser(str(model.source)))
+    if os.path.isdir(source):
+        return {"src": f"{source}/", "dest": f"{folder}{model.upload_name}/"}
+    return {"src": source, "dest": folder}
+
+
 def _uploads(trips: Sequence[Mapping[str, Orders]], node: Row) -> list[dict[str, str]]:
     servers = [server for trip in trips if node["name"] in trip for server in trip[node["name"]].instances]
     models = {model for server in servers if server.state != "absent" for model in server.models if model.copy}
     return [
-        {"src": str(model.source).rstrip("/"), "dest": f"{node['state_dir']}/{model.upload_folder}/"}
+        _upload(model, f"{node['state_dir']}/{model.upload_folder}/")
         for model in sorted(models, key=lambda model: model.name)
     ]
 

@@ -6,6 +6,7 @@ import hashlib
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import PurePosixPath
 from typing import Any
 
 from .cards import CARD_ID, SHARING
@@ -78,6 +79,12 @@ class Model:
     def upload_folder(self) -> str:
         """Where, under the state folder, a front end puts a model that it copies."""
         return "uploads/" + hashlib.sha256(f"{self.name} {self.source}".encode()).hexdigest()[:16]
+
+    @property
+    def upload_name(self) -> PurePosixPath:
+        """The copy's name in that folder."""
+        name = PurePosixPath(str(self.source)).name
+        return PurePosixPath(name if name.strip(".") else "model")
 
     def faults(self) -> Iterator[tuple[str, str]]:
         if ".." in self.name:

@@ -8,6 +8,9 @@ import pkgutil
 import zipfile
 from collections.abc import Iterator
 from functools import cache
+from pathlib import Path
+
+from .files import make_folder, write_atomic
 
 _CORE = __name__.rpartition("._node.")[0]
 _PACKAGES = ("_model", "_plan", "_doctor", "_engines", "_node")
@@ -45,3 +48,12 @@ def bundle() -> bytes:
         for path, source in sorted(files.items()):
             archive.writestr(zipfile.ZipInfo(path), source, zipfile.ZIP_DEFLATED)
     return buffer.getvalue()
+
+
+def install_bundle(path: Path, *, dry_run: bool = False) -> bool:
+    """Put the zip where a unit can run it. Returns whether it differed."""
+    differs = not path.is_file() or path.read_bytes() != bundle()
+    if differs and not dry_run:
+        make_folder(path.parent)
+        write_atomic(path, bundle(), 0o644)
+    return differs

@@ -25,6 +25,7 @@ from .ledger import Entry
 from .listing import facts, list_servers
 from .machine import Machine
 from .proposal import explain
+from .uploads import has_upload, receive_upload
 
 Answer = dict[str, Any]
 
@@ -51,6 +52,8 @@ OPERATIONS: dict[str, tuple[bool, Callable[[Machine, Mapping[str, Any]], Answer]
     "list": (False, lambda machine, args: {"instances": list_servers(machine, read(Query, args))}),
     "converge": (True, _converge),
     "sync_devices": (True, _sync_devices),
+    "has_upload": (False, has_upload),
+    "receive_upload": (True, receive_upload),
 }
 
 
@@ -69,4 +72,4 @@ def handle(request: Mapping[str, Any]) -> Answer:
 
 def main() -> None:
     # On a line of its own, since a login script may have printed something.
-    print("\n" + json.dumps(handle(json.load(sys.stdin))))
+    print("\n" + json.dumps(handle(json.loads(sys.stdin.buffer.readline()))))

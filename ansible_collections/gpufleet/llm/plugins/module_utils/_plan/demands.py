@@ -43,14 +43,12 @@ def source_conflicts(servers: Iterable[Server]) -> Iterator[tuple[Server, str]]:
                 yield server, f'"{model.name}" comes {where}, and a node has one model of a name. Rename one of them.'
 
 
-def _written_at(fault: str, name: str, instance: Instance) -> str:
-    """The path of the key that gave the server this value: the instance's, or else its SKU's."""
-    top, _, variable = fault.partition("[")[0].partition(".")
+def is_instances_own(path: str, instance: Settings) -> bool:
+    """Whether a server has the value at this path from its instance, rather than from its SKU."""
+    top, _, variable = path.partition("[")[0].partition(".")
     if top in ("env", "secret_env"):
-        own = variable in getattr(instance, top)
-    else:
-        own = top in keys_of(Settings) and (top not in keys_of(Sku) or bool(getattr(instance, top)))
-    return child(f"instances.{name}" if own else f"skus.{instance.sku}", fault)
+        return variable in getattr(instance, top)
+    return top in keys_of(Settings) and (top not in keys_of(Sku) or bool(getattr(instance, top)))
 
 
 def _first_server(fleet: Fleet, name: str, instance: Instance) -> Server:
@@ -64,7 +62,7 @@ def _instance_faults(fleet: Fleet, name: str, written_skus: Iterable[str]) -> It
         yield f"{path}.spread", f'"{instance.spread}" is no level. {suggest(instance.spread, levels, "levels")}'
     if instance.sku in fleet.skus:
         for fault, problem in server_faults(_first_server(fleet, name, instance)):
-            yield _written_at(fault, name, instance), problem
+            yield child(path if is_instances_own(fault, instance) else f"skus.{instance.sku}", fault), problem
     elif instance.state == "absent":
         return
     elif instance.sku is None:

@@ -45,8 +45,7 @@ def _room_for(sizes: Mapping[str, int]) -> int:
 
 
 def local_path(state: State, model: Model) -> Path:
-    source = Path(str(model.source))
-    return state.root / model.upload_folder / source.name if model.copy else source
+    return state.root / model.upload_folder / model.upload_name if model.copy else Path(str(model.source))
 
 
 class LocalSource:

@@ -1,0 +1,107 @@
+"""The resources' arguments, for editors and type checkers. They are the spec's keys, and plain dicts work too."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, TypedDict
+
+from pulumi import Input
+
+
+class DeviceArgs(TypedDict, total=False):
+    model: Input[str] | Input[Sequence[str]]
+    vendor: Input[str]
+    id: Input[str]
+    count: Input[int]
+    sharing: Input[Literal["exclusive", "shared", "hami", "mig"]]
+    memory: Input[str] | Input[int]
+
+
+class ModelArgs(TypedDict, total=False):
+    name: Input[str]
+    from_: Input[str]
+    copy: Input[bool]
+    insecure: Input[bool]
+
+
+class VolumeArgs(TypedDict, total=False):
+    path: Input[str]
+    name: Input[str]
+    sub_folder: Input[str]
+    owner: Input[str]
+    group: Input[str]
+    size: Input[str] | Input[int]
+
+
+class HostPathArgs(TypedDict, total=False):
+    path: Input[str]
+    mount: Input[str]
+    read_only: Input[bool]
+    propagation: Input[str]
+    create: Input[Literal["folder", "file"]]
+    owner: Input[str]
+    group: Input[str]
+    mode: Input[str]
+
+
+class NodeArgs(TypedDict, total=False):
+    host: Input[str]
+    local: Input[bool]
+    user: Input[str]
+    port: Input[int]
+    identity_file: Input[str]
+    ssh_options: Input[Sequence[Input[str]]]
+    become: Input[bool]
+    python: Input[str]
+    runtime: Input[Literal["auto", "docker", "systemd", "process"]]
+    state_dir: Input[str]
+    gpus: Input[Sequence[Mapping[str, Any]]]
+    labels: Input[Mapping[str, Input[str]]]
+    engine_path: Input[Sequence[Input[str]]]
+
+
+class _SharedArgs(TypedDict, total=False):
+    devices: Input[Sequence[DeviceArgs | Mapping[str, Any]]] | Literal["none"]
+    host_paths: Input[Sequence[str | HostPathArgs | Mapping[str, Any]]]
+    env: Input[Mapping[str, Any]]
+    secret_env: Input[Mapping[str, Input[str]]]
+
+
+class SkuArgs(_SharedArgs, total=False):
+    engine: Input[Literal["ollama", "vllm", "sglang"]]
+    version: Input[str]
+    image: Input[str] | Input[Mapping[str, str]]
+    image_archive: Input[str]
+    registries: Input[Mapping[str, Mapping[str, Input[str]]]]
+    executable: Input[str]
+    args: Input[Sequence[Input[str]]]
+    api_key: Input[str]
+    models: Input[Sequence[Input[str] | ModelArgs | Mapping[str, Any]]]
+    warm: Input[Sequence[Input[str]]]
+    models_dir: Input[str]
+    context: Input[int]
+    parallel: Input[int]
+    cpus: Input[float]
+    memory: Input[str] | Input[int]
+    watts: Input[float]
+    volumes: Input[Sequence[str | VolumeArgs | Mapping[str, Any]]]
+    require_gpu: Input[bool] | Literal["partial"]
+    restart: Input[Literal["always", "on-failure", "no"]]
+    log_size: Input[str] | Input[int]
+    log_files: Input[int]
+    hami_library: Input[str]
+    ready_timeout: Input[float]
+
+
+class InstanceArgs(_SharedArgs, total=False):
+    name: Input[str]
+    owner: Input[str]
+    replicas: Input[int]
+    state: Input[Literal["started", "stopped", "absent"]]
+    port: Input[int] | Input[str]
+    bind: Input[str]
+    allow_from: Input[Sequence[Input[str]]]
+    network: Input[str]
+    protect: Input[bool]
+    replaces: Input[str]
+    purge: Input[bool]

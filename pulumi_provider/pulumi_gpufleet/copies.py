@@ -1,0 +1,36 @@
+"""Models that are copied from the controller."""
+
+from __future__ import annotations
+
+import hashlib
+from pathlib import Path
+
+from ansible_collections.gpufleet.llm.plugins.module_utils._model.errors import GpufleetError
+from ansible_collections.gpufleet.llm.plugins.module_utils._model.requests import Model
+from ansible_collections.gpufleet.llm.plugins.module_utils._model.schema import plain
+
+from .inputs import NodeInputs
+from .transport import ask
+
+
+def _files(model: Model) -> dict[str, Path]:
+    """By their path under the upload's folder."""
+    source = Path(str(model.source)).expanduser()
+    if not source.exists():
+        raise GpufleetError(f"model {model.name}: {source.absolute()} does not exist on the controller.")
+    found = sorted(source.rglob("*")) if source.is_dir() else [source]
+    inside = {path: path.relative_to(source) for path in found if path.is_file()}
+    return {str(model.upload_name / part): path for path, part in inside.items() if ".git" not in part.parts}
+
+
+def signature(model: Model) -> str:
+    seen = [(name, path.stat().st_size, path.stat().st_mtime_ns) for name, path in _files(model).items()]
+    return hashlib.sha256(repr(seen).encode()).hexdigest()[:16]
+
+
+def send(node: NodeInputs, model: Model) -> None:
+    args = {"model": plain(model), "signature": signature(model)}
+    if not ask(node, "has_upload", args)["present"]:
+        files = _files(model)
+        sizes = {name: path.stat().st_size for name, path in files.items()}
+        ask(node, "receive_upload", {**args, "sizes": sizes}, list(files.values()))

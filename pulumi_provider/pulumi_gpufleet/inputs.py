@@ -1,0 +1,114 @@
+"""Reading a resource's properties into the core's model."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from pulumi.output import Unknown
+from pulumi.runtime import rpc
+
+from ansible_collections.gpufleet.llm.plugins.module_utils._engines.registry import engine_for
+from ansible_collections.gpufleet.llm.plugins.module_utils._model import server
+from ansible_collections.gpufleet.llm.plugins.module_utils._model.errors import SpecError
+from ansible_collections.gpufleet.llm.plugins.module_utils._model.facts import NodeSettings
+from ansible_collections.gpufleet.llm.plugins.module_utils._model.fleet import MOST_REPLICAS, replica_name
+from ansible_collections.gpufleet.llm.plugins.module_utils._model.kinds import NAME, Verbatim
+from ansible_collections.gpufleet.llm.plugins.module_utils._model.schema import (
+    REQUIRED,
+    Faults,
+    Flag,
+    Integer,
+    ListOf,
+    Record,
+    Text,
+    attempt,
+    key,
+    keys_of,
+)
+from ansible_collections.gpufleet.llm.plugins.module_utils._plan.demands import (
+    is_instances_own,
+    server_faults,
+    unechoed,
+)
+
+Props = Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class NodeInputs(NodeSettings):
+    name: str = key(Text(), "The node's name in messages.", REQUIRED)
+    host: str | None = key(Text(r"[^\s-]\S*", "a host name or address"), "As ssh takes it, so also a Host alias.")
+    local: bool = key(Flag(), "The machine that runs Pulumi.", False)
+    user: str | None = key(Text(), "The SSH user.")
+    port: int | None = key(Integer(1, 65535), "The SSH port.")
+    identity_file: str | None = key(Verbatim(), "The SSH key's path.")
+    ssh_options: tuple[str, ...] = key(ListOf(Verbatim()), "More arguments for ssh.", ())
+    become: bool = key(Flag(), "Run as root, through sudo without a password.", False)
+    python: str | None = key(Verbatim(), "The node's Python; default python3.")
+
+    def faults(self) -> Iterator[tuple[str, str]]:
+        yield from super().faults()
+        if self.local == bool(self.host):
+            yield "host", "give either host, or local=True."
+
+    @property
+    def ledger(self) -> tuple[object, ...]:
+        """Equal for two nodes that are sure to reach the same ledger."""
+        return self.host, self.port, self.state_dir or ("root" if self.become else self.user)
+
+
+@dataclass(frozen=True)
+class SkuInputs(server.Sku):
+    name: str | None = key(NAME, "The SKU's name in listings.")
+
+
+@dataclass(frozen=True)
+class InstanceInputs(server.Settings):
+    name: str = key(NAME, "What its servers are named after.", REQUIRED)
+    owner: str = key(NAME, "The fleet's name; default PROJECT.STACK.", REQUIRED)
+    replicas: int = key(Integer(0, MOST_REPLICAS), "How many servers.", 1)
+    node: NodeInputs = key(Record(NodeInputs), "Where they run.", REQUIRED)
+    sku: SkuInputs = key(Record(SkuInputs), "What they run.", REQUIRED)
+    copied: tuple[str, ...] = key(ListOf(Text()), "Signatures of the models that are copied; check fills it in.", ())
+
+    def replica(self, number: int) -> server.Server:
+        # Here purge waits for the resource's deletion.
+        settings = replace(self, purge=self.purge and self.state == "absent")
+        return server.combine(replica_name(self.name, number), self.sku.name, self.sku, settings)
+
+    @property
+    def servers(self) -> list[server.Server]:
+        return [self.replica(number) for number in range(1, self.replicas + 1)]
+
+
+def has_unknown(value: Any) -> bool:
+    if isinstance(value, Mapping):
+        return any(map(has_unknown, value.values()))
+    if isinstance(value, list):
+        return any(map(has_unknown, value))
+    return isinstance(value, Unknown) or value == rpc.UNKNOWN
+
+
+def own(cls: type, props: Props) -> dict[str, Any]:
+    """The inputs among a resource's properties."""
+    return {name: value for name, value in props.items() if name in keys_of(cls) and value is not None}
+
+
+def _further_faults(inputs: object) -> Iterator[tuple[str, str]]:
+    if isinstance(inputs, SkuInputs):
+        alone = server.combine("sku", inputs.name, inputs, server.Settings())
+        yield from engine_for(alone).faults(alone)
+    if isinstance(inputs, InstanceInputs):
+        for path, problem in server_faults(inputs.replica(1)):
+            yield path if is_instances_own(path, inputs) else f"sku.{path}", problem
+
+
+def validate(cls: type, props: Props) -> Any:
+    faults: Faults = []
+    inputs = attempt(Record(cls), {name: it for name, it in props.items() if not name.startswith("__")}, "", faults)
+    faults = unechoed(faults, _further_faults(inputs))
+    if faults:
+        raise SpecError(faults)
+    return inputs

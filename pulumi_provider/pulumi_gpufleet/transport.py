@@ -1,0 +1,126 @@
+"""Running the core on a node: as a child process, or over the user's own OpenSSH."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import json
+import os
+import shlex
+import shutil
+import stat
+import subprocess
+import sys
+import tempfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from ansible_collections.gpufleet.llm.plugins.module_utils._model.errors import GpufleetError
+from ansible_collections.gpufleet.llm.plugins.module_utils._model.facts import NodeSettings
+from ansible_collections.gpufleet.llm.plugins.module_utils._model.schema import keys_of, plain
+from ansible_collections.gpufleet.llm.plugins.module_utils._node.bundle import bundle
+
+from .inputs import NodeInputs
+
+NOT_CACHED = 86
+# The command line stays one plain line, which every login shell reads alike; all else goes by standard input.
+_LOADER = "import sys; del sys.path[0]; exec(eval(sys.stdin.buffer.readline()))"
+_BOOTSTRAP = """
+import io, os, runpy, shutil, tempfile, zipfile
+code = sys.stdin.buffer.read(SIZE)
+cache = os.path.join(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "gpufleet")
+folder, scratch = os.path.join(cache, DIGEST), None
+try:
+    if not os.path.isdir(folder):
+        if not code:
+            sys.exit(NOT_CACHED)
+        try:
+            os.makedirs(cache, 0o700, exist_ok=True)
+            scratch = tempfile.mkdtemp(dir=cache)
+        except OSError:
+            scratch = tempfile.mkdtemp()
+        zipfile.ZipFile(io.BytesIO(code)).extractall(scratch)
+        try:
+            os.rename(scratch, folder)
+        except OSError:
+            folder = scratch
+    runpy.run_path(folder, run_name="__main__")
+finally:
+    if scratch:
+        shutil.rmtree(scratch, ignore_errors=True)
+"""
+
+
+def _multiplexing(node: NodeInputs) -> list[str]:
+    folder = Path(tempfile.gettempdir(), f"gpufleet-{os.getuid()}")
+    folder.mkdir(0o700, exist_ok=True)
+    found = folder.lstat()
+    socket = folder / hashlib.sha256(repr(_destination(node)).encode()).hexdigest()[:16]
+    # Whoever can reach the socket can use the connection; and a socket's path has a limit, less ssh's own suffix.
+    if found.st_uid != os.getuid() or found.st_mode != stat.S_IFDIR | 0o700 or len(bytes(socket)) > 85:
+        return []
+    return ["-o", "ControlMaster=auto", "-o", f"ControlPath={socket}", "-o", "ControlPersist=30"]
+
+
+def _destination(node: NodeInputs) -> list[str]:
+    flags = (("-l", node.user), ("-p", node.port), ("-i", node.identity_file))
+    return [*node.ssh_options, *(str(word) for flag in flags if flag[1] for word in flag), str(node.host)]
+
+
+def tunnel_command(node: NodeInputs, forward: str) -> str:
+    return shlex.join(["ssh", "-N", "-L", forward, *_destination(node)])
+
+
+def _command(node: NodeInputs) -> list[str]:
+    python = node.python or (sys.executable if node.local else "python3")
+    command = [*(["sudo", "-n", "-H"] if node.become else []), python, "-c", _LOADER]
+    if node.local:
+        return command
+    *options, host = _destination(node)
+    # ssh takes an option's first value, so the user's come before these.
+    defaults = ["-o", "BatchMode=yes", "-o", "ConnectTimeout=20", "-o", "ServerAliveInterval=15", *_multiplexing(node)]
+    return ["ssh", "-T", *options, *defaults, "--", host, shlex.join(command)]
+
+
+def _run(node: NodeInputs, request: bytes, files: Sequence[Path], code: bytes) -> tuple[int, str, str]:
+    values = {"SIZE": len(code), "DIGEST": hashlib.sha256(bundle()).hexdigest()[:16], "NOT_CACHED": NOT_CACHED}
+    bootstrap = "".join(f"{name} = {value!r}\n" for name, value in values.items()) + _BOOTSTRAP
+    with tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as err:
+        with contextlib.suppress(BrokenPipeError):  # its exit status says why it stopped reading
+            child = subprocess.Popen(_command(node), stdin=subprocess.PIPE, stdout=out, stderr=err)
+            assert child.stdin
+            with child.stdin as pipe:
+                pipe.write(f"{bootstrap!r}\n".encode() + code + request)
+                for path in files:
+                    with path.open("rb") as file:
+                        shutil.copyfileobj(file, pipe)
+        status = child.wait()
+        out.seek(0)
+        err.seek(0)
+        return status, out.read().decode(errors="replace"), err.read().decode(errors="replace")
+
+
+def ask(node: NodeInputs, operation: str, args: Mapping[str, Any], files: Sequence[Path] = ()) -> dict[str, Any]:
+    """One round trip; two when the node does not have this version of the core yet."""
+    settings = {name: value for name, value in plain(node).items() if name in keys_of(NodeSettings)}
+    if node.local:
+        settings.setdefault("engine_path", [os.path.dirname(sys.executable)])
+    request = json.dumps({"op": operation, "node": node.name, "settings": settings, "args": args}).encode() + b"\n"
+    try:
+        status, out, err = _run(node, request, files, b"")
+        if status == NOT_CACHED:
+            status, out, err = _run(node, request, files, bundle())
+    except OSError as error:
+        raise GpufleetError(f"{node.name}: {error.filename}: {error.strerror}.") from None
+    if status:
+        what = "cannot be reached over SSH" if status == 255 else f"could not run gpufleet (exit status {status})"
+        raise GpufleetError(f"{node.name} {what}: {err.strip()[-2000:]}")
+    answer: dict[str, Any] = json.loads(
+        next(line for line in reversed(out.splitlines()) if line.startswith('{"errors"'))
+    )
+    for warning in answer.get("warnings", ()):
+        print(f"warning: {node.name}: {warning}", file=sys.stderr)
+    if answer["errors"]:
+        raise GpufleetError("\n".join(answer["errors"]))
+    return answer

@@ -1,0 +1,112 @@
+"""What every runtime must do, with real Ollama. The node has the cards GPU-a, GPU-b and GPU-c."""
+
+ODD_TEXT = {
+    "QUOTES": 'it\'s "quoted" `too`',
+    "DOLLARS": "$HOME ${HOME} $$ $(id)",
+    "PERCENTS": "100% %h %% %n",
+    "SPACES": "  two  spaces\tand a tab ",
+    "LINES": "first\nsecond\r\n#third\n",
+    "BRACES": "{{ 7 * 7 }} {% raw %}",
+    "SLASHES": "back\\slash \\n \\",
+    "UNICODE": "naïve ✓",
+    "EMPTY": "",
+}
+SECRET = "s3cret \"$%\\\n'value"
+
+
+def on_cards(sku, *letters, name="chat-1", **more):
+    return {**sku, "name": name, "devices": [{"id": f"GPU-{letter}"} for letter in letters], **more}
+
+
+def actions(result):
+    return [(step["action"], step.get("device")) for step in result["steps"]]
+
+
+def check_create(node, server):
+    assert actions(node.converge(server, check=True)) == [("create", None)]
+    assert node.servers() == {}
+
+    result = node.converge(server)
+    (made,) = result["instances"]
+    assert actions(result) == [("create", None)]
+    assert (made["status"], made["runtime"], made["backend"]) == ("running", node.settings["runtime"], "cpu")
+    assert node.answer(made)
+    env = node.environment(made)
+    assert env["CUDA_VISIBLE_DEVICES"] == "GPU-a,GPU-b"
+    assert (env["ROCR_VISIBLE_DEVICES"], env["GGML_VK_VISIBLE_DEVICES"], env["OLLAMA_VULKAN"]) == ("-1", "-1", "0")
+    assert {name: env.get(name) for name in ODD_TEXT} == ODD_TEXT
+    assert env["TOKEN"] == SECRET
+    assert "s3cret" not in str(result)
+    return made
+
+
+def check_no_change(node, server, before):
+    result = node.converge(server)
+    assert not result["changed"]
+    assert result["instances"][0]["pid"] == before["pid"]
+
+
+def check_rebind(node, server, before):
+    result = node.converge(server)
+    (rebound,) = result["instances"]
+    assert actions(result) == [("detach", "GPU-b"), ("attach", "GPU-c")]
+    assert node.environment(rebound)["CUDA_VISIBLE_DEVICES"] == "GPU-a,GPU-c"
+    assert rebound["url"] == before["url"]
+
+
+def check_rollback(node, server):
+    error = node.refused({**on_cards(server, "b"), "require_gpu": True})
+    assert "fell back to the CPU" in error
+    assert "the previous server is running" in error
+    back = node.servers()["chat-1"]
+    env = node.environment(back)
+    assert (env["CUDA_VISIBLE_DEVICES"], env["TOKEN"]) == ("GPU-a,GPU-c", SECRET)
+    assert node.answer(back)
+    assert not node.converge(server)["changed"]
+    assert any("inference compute" in line for line in node.servers(failed_log=True, log_lines=1000)["chat-1"]["log"])
+    return back
+
+
+def check_drift(node, server, running):
+    node.kill(running)
+    foreseen = node.converge(server, check=True)
+    assert [step["reason"] for step in foreseen["steps"]] == ["it is not running"]
+    repaired = node.converge(server)
+    assert repaired["steps"] == foreseen["steps"]
+    assert node.answer(repaired["instances"][0])
+
+
+def check_list(node):
+    (listed,) = node.servers(health=True, card="GPU-c", status="running", owner="prod", log_lines=500).values()
+    assert (listed["healthy"], listed["backend"], listed["version"]) == (True, "cpu", "0.24.0")
+    assert any("Listening on" in line for line in listed["log"])
+    assert node.servers(card="GPU-b") == {}
+
+
+def check_stop(node, server):
+    (stopped,) = node.converge({**server, "state": "stopped"})["instances"]
+    assert (stopped["status"], stopped["cards"]) == ("stopped", ["GPU-a", "GPU-c"])
+    assert not node.converge({**server, "state": "stopped"})["changed"]
+    assert "GPU-a is held by chat-1" in node.refused(on_cards(server, "a", name="other-1"))
+    (started,) = node.converge(server)["instances"]
+    assert (started["status"], started["url"]) == ("running", stopped["url"])
+    return started
+
+
+def check_remove(node, last):
+    gone = {"name": "chat-1", "state": "absent"}
+    assert actions(node.converge(gone)) == [("remove", None)]
+    assert not node.converge(gone)["changed"]
+    assert node.leftovers() == []
+    assert node.exists(f"{last['models_dir']}/manifests/registry.ollama.ai/library/tiny/latest")
+
+
+def check_contract(node, sku):
+    sku = {**sku, "env": ODD_TEXT, "secret_env": {"TOKEN": SECRET}, "restart": "no"}
+    first, second = on_cards(sku, "a", "b"), on_cards(sku, "a", "c")
+    made = check_create(node, first)
+    check_no_change(node, first, made)
+    check_rebind(node, second, made)
+    check_drift(node, second, check_rollback(node, second))
+    check_list(node)
+    check_remove(node, check_stop(node, second))

@@ -1,0 +1,45 @@
+import pytest
+
+from tests.lab.model_hosts import ModelHost
+from tests.lab.models import tiny_gguf
+from tests.lab.node import LocalNode
+from tests.lab.site import Site
+from tests.lab.sshd import running_sshd
+
+
+@pytest.fixture
+def site(tmp_path):
+    place = Site(tmp_path)
+    yield place
+    place.close()
+
+
+@pytest.fixture
+def node(site):
+    return LocalNode(site)
+
+
+@pytest.fixture(scope="session")
+def ggufs(tmp_path_factory):
+    """Two models that answer differently."""
+    folder = tmp_path_factory.mktemp("models")
+    return [tiny_gguf(folder / f"tiny{seed}.gguf", seed) for seed in (0, 1)]
+
+
+@pytest.fixture
+def sku(ggufs):
+    """Declared cards are not real, so the model runs on the CPU."""
+    return {"models": [{"name": "tiny", "from": str(ggufs[0])}], "devices": [{"model": "4090"}], "require_gpu": False}
+
+
+@pytest.fixture
+def model_host():
+    host = ModelHost()
+    yield host
+    host.close()
+
+
+@pytest.fixture(scope="session")
+def ssh_config(tmp_path_factory):
+    with running_sshd(tmp_path_factory.mktemp("ssh")) as config:
+        yield config

@@ -1,0 +1,72 @@
+"""Loopback stand-ins for the two places that models come from: an Ollama registry and a Hugging Face mirror."""
+
+import hashlib
+import json
+import re
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+
+class _Handler(BaseHTTPRequestHandler):
+    def log_message(self, *_):
+        pass
+
+    def do_GET(self):
+        host = self.server
+        host.requests.append((self.path, self.headers.get("Authorization")))
+        path = self.path.partition("?")[0]
+        status, body, headers = (200, host.pages[path], {}) if path in host.pages else (404, b"{}", {})
+        if host.token and self.headers.get("Authorization") != f"Bearer {host.token}":
+            status, body = 401, b"{}"
+        elif status == 200 and (wanted := re.fullmatch(r"bytes=(\d+)-(\d*)", self.headers.get("Range", ""))):
+            status, body = 206, body[int(wanted[1]) : int(wanted[2]) + 1 if wanted[2] else None]
+        elif "/blobs/" in path:  # Ollama asks where a blob is before it downloads
+            headers["Location"] = f"http://{host.address}{path}"
+        self.send_response(status)
+        for name, value in {**headers, "Content-Length": len(body)}.items():
+            self.send_header(name, str(value))
+        self.end_headers()
+        if path in host.cut_once:
+            host.cut_once.remove(path)
+            body = body[: len(body) // 2]
+        if self.command == "GET":
+            self.wfile.write(body)
+
+    do_HEAD = do_GET  # noqa: N815
+
+
+class ModelHost(ThreadingHTTPServer):
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.address = f"127.0.0.1:{self.server_port}"
+        self.pages, self.requests, self.cut_once, self.token = {}, [], set(), None
+        threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
+
+    def close(self):
+        self.shutdown()
+        self.server_close()
+
+    def publish_in_registry(self, name, gguf):
+        def layer(media_type, data):
+            digest = f"sha256:{hashlib.sha256(data).hexdigest()}"
+            self.pages[f"/v2/{name}/blobs/{digest}"] = data
+            return {"mediaType": media_type, "digest": digest, "size": len(data)}
+
+        config = json.dumps({"model_format": "gguf", "model_family": "llama"}).encode()
+        manifest = {
+            "schemaVersion": 2,
+            "mediaType": "application/vnd.docker.distribution.manifest.v2+json",
+            "config": layer("application/vnd.docker.container.image.v1+json", config),
+            "layers": [layer("application/vnd.ollama.image.model", gguf.read_bytes())],
+        }
+        self.pages[f"/v2/{name}/manifests/latest"] = json.dumps(manifest).encode()
+        return f"{self.address}/{name}"
+
+    def publish_on_hub(self, repo, revision, files, claimed_size=None):
+        tree = []
+        for name, data in files.items():
+            self.pages[f"/{repo}/resolve/{revision}/{name}"] = data
+            lfs = {"oid": hashlib.sha256(data).hexdigest()}
+            tree.append({"type": "file", "path": name, "size": claimed_size or len(data), "lfs": lfs})
+        self.pages[f"/api/models/{repo}/tree/{revision}"] = json.dumps(tree).encode()
+        return f"hf://{repo}@{revision}"
