@@ -13,6 +13,7 @@ lint: setup
 	$(RUN) ruff check .
 	$(RUN) ruff format --check .
 	$(RUN) mypy
+	$(RUN) pytest -q tests/unit/test_imports.py
 
 quick: setup
 	$(RUN) pytest -q tests/unit

@@ -49,7 +49,8 @@ def test_a_stack_through_its_life_over_ssh(site, node, sku, ssh_config):
 
     node.kill(node.servers()["chat-1"])
     refreshed = site.pulumi("refresh", "--diff").out
-    assert '"running" => "dead"' in refreshed
+    assert "1 updated" in refreshed
+    assert '"status": "dead"' in site.pulumi("stack", "export").out
     assert "1 updated" in site.pulumi("up").out
     assert answer(outputs["url"])
     assert SECRET not in shown + preview + refreshed + site.pulumi("stack", "export").out

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from .._model.facts import Holder, Node
 from .._model.fleet import Facility, split_replica
-from .._model.requests import DeviceRequest
+from .._model.requests import SLICED, DeviceRequest
 from .._model.schema import suggest
 from .demands import Demand
 from .refusals import Refusal, summarise
@@ -129,6 +129,7 @@ class _Attempt:
             rules.node is None,
             min(choices, default=float("inf")),
             not rules.selector,
+            all(request.sharing in SLICED for request in server.requests),
             -sum(request.count for request in server.requests),
             -sum(request.memory for request in server.requests if isinstance(request.memory, int)),
             -server.memory,

@@ -119,7 +119,7 @@ def make_plan(fleet: Fleet, facts: Sequence[Node]) -> Plan:
         last.add((node, name))
         if (node, name) in leaving:
             changes[node].append(Change(name, seat_of(copy.node, copy.holder), None))
-        if placement.current.get(name) is not copy:  # a move has its own step
+        if name not in placement.current or placement.current[name].node is not copy.node:  # else it has a move step
             steps.append(Step("remove", name, node))
     return Plan(
         fleet=fleet,

@@ -15,7 +15,7 @@ from .._model.server import DEFAULT_PORTS, Server
 from .demands import Demand
 from .devices import diff_devices, match_cards
 from .refusals import Refusal, refuse_cards
-from .slots import Claim, Slot, claimed_mib, slots_of
+from .slots import Claim, Slot, claimed_mib, has_room, slots_of
 
 
 @dataclass(frozen=True)
@@ -113,11 +113,14 @@ class Room:
         return self._refuse_size(growth) or seat
 
     def _best_first(self, demand: Demand, contention: Mapping[str, float]) -> list[Slot]:
-        """The planned cards, then those that others want least, then the tightest fit."""
+        """The planned cards, then those already shared, then those that others want least, then the tightest fit."""
 
-        def badness(slot: Slot) -> tuple[bool, float, int]:
-            free = (slot.memory_mib or 0) - claimed_mib(c for c in self.claims.get(slot.id, ()) if not c.foreign)
-            return slot.id not in demand.planned_cards, round(contention.get(slot.id, 0), 6), free
+        def badness(slot: Slot) -> tuple[bool, bool, float, int]:
+            claims = self.claims.get(slot.id, ())
+            whole = has_room(Binding(slot.id), slot.memory_mib, claims)
+            # Foreign use moves from one reading to the next, and must not change the choice.
+            free = (slot.memory_mib or 0) - claimed_mib(claim for claim in claims if not claim.foreign)
+            return slot.id not in demand.planned_cards, whole, round(contention.get(slot.id, 0), 6), free
 
         return sorted(self.slots, key=badness)
 
