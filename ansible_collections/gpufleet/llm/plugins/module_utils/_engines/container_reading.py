@@ -88,6 +88,14 @@ def _by_selector(selector: str, vendor: str, gpus: Sequence[Gpu]) -> Iterator[Bi
                 yield Binding(device.id, "mig", device.memory_mib)
 
 
+def cards_in_environment(env: Mapping[str, str], gpus: Sequence[Gpu]) -> Iterator[Binding]:
+    """The cards that a process outside a container is limited to."""
+    rocm = env.get("ROCR_VISIBLE_DEVICES") or env.get("HIP_VISIBLE_DEVICES", "")
+    for vendor, selectors in (("nvidia", env.get("CUDA_VISIBLE_DEVICES", "")), ("amd", rocm), ("hygon", rocm)):
+        for selector in selectors.split(","):
+            yield from _by_selector(selector.strip(), vendor, gpus)
+
+
 def _whole(gpu: Gpu) -> list[Binding]:
     parts = [Binding(device.id, "mig", device.memory_mib) for device in gpu.mig or ()]
     return parts or [Binding(gpu.id, "exclusive", gpu.memory_mib)]

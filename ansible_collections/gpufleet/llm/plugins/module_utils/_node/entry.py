@@ -20,6 +20,7 @@ from .._model.query import Query
 from .._model.requests import Devices
 from .._model.schema import read, read_with, suggest
 from .._plan.orders import Orders, read_orders
+from .boot import after_boot
 from .converge import Converge
 from .ledger import Entry
 from .listing import facts, list_servers
@@ -52,6 +53,7 @@ OPERATIONS: dict[str, tuple[bool, Callable[[Machine, Mapping[str, Any]], Answer]
     "list": (False, lambda machine, args: {"instances": list_servers(machine, read(Query, args))}),
     "converge": (True, _converge),
     "sync_devices": (True, _sync_devices),
+    "boot": (True, after_boot),
     "has_upload": (False, has_upload),
     "receive_upload": (True, receive_upload),
 }
@@ -71,5 +73,9 @@ def handle(request: Mapping[str, Any]) -> Answer:
 
 
 def main() -> None:
+    """A unit gives its request, which holds no secret, as the argument; its failure then shows in systemctl."""
+    answer = handle(json.loads(sys.argv[1] if sys.argv[1:] else sys.stdin.buffer.readline()))
     # On a line of its own, since a login script may have printed something.
-    print("\n" + json.dumps(handle(json.loads(sys.stdin.buffer.readline()))))
+    print("\n" + json.dumps(answer))
+    if sys.argv[1:] and answer["errors"]:
+        sys.exit(1)

@@ -95,6 +95,9 @@ def fetcher(machine: Machine, stamp: Stamp) -> Iterator[Stamp]:
         restart="no",
         state="started",
     )
+    runtime = machine.runtimes[stamp.runtime].fetches_on
+    if runtime:
+        stamp, spec = replace(stamp, runtime=runtime), replace(spec, host_paths=())
     helper = replace(
         stamp,
         generation=new_id(),

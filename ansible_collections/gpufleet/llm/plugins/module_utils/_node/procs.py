@@ -42,3 +42,8 @@ def session(pid: int) -> int | None:
         return os.getsid(pid)
     except OSError:
         return None
+
+
+def parent(pid: int) -> int | None:
+    fields = read(pid, "stat").rpartition(")")[2].split()
+    return int(fields[1]) if fields else None

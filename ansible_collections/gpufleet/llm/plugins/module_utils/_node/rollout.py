@@ -12,6 +12,7 @@ from typing import Any
 from .._model.errors import GpufleetError
 from .._model.stamp import Stamp
 from .._plan.handover import Group
+from .boot import install_boot_unit
 from .files import write_atomic
 from .launching import OffTheGpuError, fetcher, verified
 from .ledger import COMMITTED, CUTOVER, Entry, InFlight
@@ -40,6 +41,7 @@ class Rollout:
             try:
                 self.machine.driver(stamp.spec).fetch(stamp, partial(fetcher, self.machine, stamp))
                 self.machine.create(stamp)
+                install_boot_unit(self.machine, stamp)
             except (GpufleetError, OSError) as error:
                 self.errors[stamp.name] = f"{self.machine.hide_secrets(stamp, explain(error))} Nothing was stopped."
         for group in groups:

@@ -1,10 +1,12 @@
-"""Writing systemd units, in which users' text stays text."""
+"""Installing systemd units, and asking about them."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from pathlib import Path
 
+from .._engines.unit import command_line as command_line
+from .._engines.unit import quote as quote
 from .commands import run
 from .files import read_text, write_atomic
 
@@ -15,16 +17,26 @@ def has_systemd() -> bool:
     return Path("/run/systemd/system").is_dir()
 
 
-def quote(text: str) -> str:
-    """One word of a setting that takes C escapes and % specifiers."""
-    escaped = (f"\\x{ord(it):02x}" if it < " " or it in '"\\\x7f' else "%%" if it == "%" else it for it in text)
-    return f'"{"".join(escaped)}"'
+def show(names: Sequence[str], *properties: str) -> list[dict[str, str]]:
+    """For each unit, in order."""
+    text = run("systemctl", "show", f"--property={','.join(properties)}", "--", *names) if names else ""
+    return [dict(line.split("=", 1) for line in block.splitlines()) for block in text.strip().split("\n\n") if block]
 
 
-def command_line(argv: Iterable[str]) -> str:
-    """The leading colon turns off the expansion of $."""
-    program, *arguments = argv
-    return " ".join([quote(f":{program}"), *map(quote, arguments)])
+def _link(name: str) -> Path:
+    return UNIT_FOLDER / "multi-user.target.wants" / name
+
+
+def is_enabled(name: str) -> bool:
+    return _link(name).is_symlink()
+
+
+def set_enabled(name: str, enabled: bool) -> None:
+    """What systemctl does, less its reload of every unit, which would add to a change's downtime."""
+    if not enabled:
+        _link(name).unlink(missing_ok=True)
+    elif not is_enabled(name):
+        _link(name).symlink_to(UNIT_FOLDER / name)
 
 
 def install(name: str, text: str) -> None:

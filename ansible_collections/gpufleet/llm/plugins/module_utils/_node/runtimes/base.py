@@ -36,6 +36,7 @@ class Foreign:
 
 class Runtime:
     name: str
+    fetches_on: str | None = None  # the runtime of the temporary server that fetches models, if another
 
     def __init__(self, state: State, settings: NodeSettings) -> None:
         self.state, self.settings = state, settings

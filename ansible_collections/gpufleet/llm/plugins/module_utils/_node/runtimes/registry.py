@@ -5,8 +5,10 @@ from __future__ import annotations
 from .base import Runtime
 from .docker import DockerRuntime
 from .process import ProcessRuntime
+from .systemd import SystemdRuntime
 
 RUNTIMES: tuple[type[Runtime], ...] = (
     DockerRuntime,
+    SystemdRuntime,
     ProcessRuntime,
 )

@@ -1,0 +1,176 @@
+"""One hardened unit an instance. Each generation keeps its own text, and the unit is whichever was started last."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from ..._engines import unit
+from ..._engines.registry import engine_for
+from ..._model.cards import Gpu
+from ..._model.errors import GpufleetError
+from ..._model.stamp import Stamp
+from .. import procs, units
+from ..commands import SYSTEM_PATH, run, which
+from ..files import make_folder, read_text, write_atomic
+from ..ledger import Takeover
+from ..storage import create_storage, mounts_of
+from . import systemd_accounts, systemd_foreign
+from .base import Foreign, Runtime, Seen
+from .process import refuse_container_network, visibility_drift
+from .programs import find_program
+
+LINES_FOR_DIAGNOSIS = 20_000
+
+
+def _setting(text: str, key: str) -> str | None:
+    return next((line.removeprefix(key) for line in text.split("\n") if line.startswith(key)), None)
+
+
+def load_nvidia_uvm() -> None:
+    """CUDA loads it through a setuid helper, which a hardened unit cannot run."""
+    if which("nvidia-modprobe") and not os.path.exists("/dev/nvidia-uvm"):
+        run("nvidia-modprobe", "-u", "-c", "0", check=False)
+
+
+class SystemdRuntime(Runtime):
+    name = "systemd"
+    fetches_on = "process"
+
+    def unreadable(self) -> str | None:
+        return None if units.has_systemd() else "This node does not run systemd."
+
+    def unusable(self) -> str | None:
+        return self.unreadable() or (None if os.geteuid() == 0 else "systemd units need root: use become.")
+
+    def _installed(self) -> Iterator[tuple[str, str]]:
+        """This state folder's units: name and text."""
+        for path in units.UNIT_FOLDER.glob("gpufleet-*.service"):
+            text = read_text(path) or ""
+            if _setting(text, unit.STATE_KEY) == json.dumps(str(self.state.root)):
+                yield path.name, text
+
+    def _text_if_current(self, stamp: Stamp) -> str | None:
+        text = read_text(units.UNIT_FOLDER / unit.unit_name(stamp))
+        return text if text and stamp.generation in text else None
+
+    def _own_text(self, stamp: Stamp) -> Path:
+        return self.state.generation(stamp) / "unit"
+
+    def kept(self) -> dict[str, str]:
+        marker = f"LogExtraFields={procs.MARKER}="
+        return {_setting(text, marker) or "": _setting(text, unit.STAMP_KEY) or "" for _, text in self._installed()}
+
+    def _see(self, stamp: Stamp, shown: dict[str, str]) -> Seen:
+        name, text, pid = unit.unit_name(stamp), self._text_if_current(stamp), int(shown["MainPID"])
+        started = stamp.spec.state == "started"
+        if text is None:
+            return Seen(drift=("its unit is gone",) if started else ())
+        drift = list(visibility_drift(stamp, pid, confined=True)) if pid else []
+        if text != read_text(self._own_text(stamp)):
+            drift.append("its unit file was edited")
+        if started and not units.is_enabled(name):
+            drift.append("its unit is disabled")
+        return Seen(shown["SubState"] == "running", pid or None, int(shown["NRestarts"]), f"/{name}", tuple(drift))
+
+    def observe(self, stamps: Sequence[Stamp]) -> dict[str, Seen]:
+        shown = units.show([unit.unit_name(stamp) for stamp in stamps], "SubState", "MainPID", "NRestarts")
+        return {stamp.generation: self._see(stamp, it) for stamp, it in zip(stamps, shown)}
+
+    def foreign(self, gpus: Sequence[Gpu]) -> list[Foreign]:
+        return systemd_foreign.running_services(gpus, {name for name, _ in self._installed()})
+
+    def check(self, stamp: Stamp) -> str:
+        refuse_container_network(stamp)
+        name = unit.unit_name(stamp)
+        ours = _setting(dict(self._installed()).get(name, ""), "Description=") == f"gpufleet server {stamp.instance}"
+        if os.path.lexists(units.UNIT_FOLDER / name) and not ours:
+            raise GpufleetError(f"the unit {name} exists, and is not this instance's. Rename one of them.")
+        program = find_program(stamp.spec, self.settings.engine_path)
+        for refusal in unit.refusals(replace(stamp, program=program), str(self.state.root)):
+            raise GpufleetError(refusal)
+        systemd_accounts.check_runnable(program)
+        return program
+
+    def _home(self, stamp: Stamp) -> Path:
+        return self.state.instance(stamp.instance) / "unit-home"
+
+    def _write(self, stamp: Stamp) -> None:
+        store, secrets = self.state.store(stamp.spec), self.state.generation(stamp) / "secrets.env"
+        write_atomic(secrets, unit.environment_file(engine_for(stamp.spec).secret_environment(stamp)))
+        mounts = [(str(store), unit.STORE, False), (str(self._home(stamp)), unit.HOME, False)]
+        mounts += [(it.source, it.target, it.read_only) for it in mounts_of(self.state, stamp)]
+        env = {procs.MARKER: stamp.generation}
+        if "PATH" not in stamp.spec.env:
+            env["PATH"] = f"{os.path.dirname(str(stamp.program))}:{SYSTEM_PATH}"
+        groups = systemd_accounts.groups_for(stamp, store)
+        around = unit.Surroundings(str(self.state.root), str(secrets), groups, mounts, env)
+        write_atomic(self._own_text(stamp), unit.unit_text(stamp, around))
+
+    def create(self, stamp: Stamp) -> None:
+        user = systemd_accounts.ensure_user(self.state, stamp)
+        create_storage(self.state, stamp, user)
+        os.chown(make_folder(self._home(stamp), 0o700), *user)
+        if not stamp.spec.models_dir:
+            systemd_accounts.share_store(self.state.store(stamp.spec))
+        self._write(stamp)
+
+    def _install(self, stamp: Stamp) -> None:
+        text = read_text(self._own_text(stamp))
+        if text is None:
+            raise GpufleetError(f"its files are gone from {self.state.root}. Deploy again.")
+        if any(card.maker == "nvidia" for card in stamp.cards):
+            load_nvidia_uvm()
+        (make_folder(Path(unit.PASSES)) / stamp.generation).touch()
+        write_atomic(units.UNIT_FOLDER / unit.unit_name(stamp), text, 0o644)
+        units.set_enabled(unit.unit_name(stamp), True)
+        run("systemctl", "daemon-reload")
+
+    def start(self, stamp: Stamp) -> None:
+        self._install(stamp)
+        # A failure shows in the wait that follows, with the unit's log.
+        run("systemctl", "start", unit.unit_name(stamp), check=False)
+
+    def stop(self, stamp: Stamp) -> None:
+        name = unit.unit_name(stamp)
+        # With its file deleted by hand, a unit still runs.
+        if self._text_if_current(stamp) or not (units.UNIT_FOLDER / name).exists():
+            units.set_enabled(name, False)
+            if units.show([name], "ActiveState")[0]["ActiveState"] != "inactive":
+                run("systemctl", "stop", name)
+
+    def discard(self, stamp: Stamp) -> None:
+        Path(unit.PASSES, stamp.generation).unlink(missing_ok=True)
+        if self._text_if_current(stamp):
+            self.stop(stamp)
+            run("systemctl", "reset-failed", unit.unit_name(stamp), check=False)
+            (units.UNIT_FOLDER / unit.unit_name(stamp)).unlink()
+            run("systemctl", "daemon-reload")
+
+    def log(self, stamp: Stamp, lines: int | None = None) -> str:
+        run("journalctl", "--sync", check=False)
+        wanted = ("--lines", str(lines or LINES_FOR_DIAGNOSIS), f"{procs.MARKER}={stamp.generation}")
+        return run("journalctl", "--quiet", "--all", "--output", "cat", *wanted, check=False).rstrip("\n")
+
+    def find_foreign(self, name: str) -> Takeover | None:
+        found = systemd_foreign.find(name)
+        return None if found and found.name in dict(self._installed()) else found
+
+    def retire(self, foreign: Takeover) -> None:
+        systemd_foreign.retire(foreign)
+
+    def reinstate(self, foreign: Takeover) -> None:
+        systemd_foreign.reinstate(foreign)
+
+    def names_device_nodes(self, stamp: Stamp) -> bool:
+        return unit.names_device_nodes(stamp)
+
+    def after_boot(self, stamp: Stamp) -> None:
+        self._write(stamp)
+        if stamp.spec.state == "started":
+            self._install(stamp)
+            # Its start is queued behind the caller, so waiting for it would never end.
+            run("systemctl", "start", "--no-block", unit.unit_name(stamp))

@@ -1,0 +1,61 @@
+"""A unit's own user, and what that user may reach."""
+
+from __future__ import annotations
+
+import contextlib
+import grp
+import os
+import pwd
+import stat
+from pathlib import Path
+
+from ..._engines.unit import device_nodes, user_name
+from ..._model.errors import GpufleetError
+from ..._model.stamp import Stamp
+from ..commands import run
+from ..files import locked
+from ..state import State
+
+STORE_GROUP = "gpufleet"
+_HIDDEN = ("home", "root", "tmp")
+
+
+def ensure_user(state: State, stamp: Stamp) -> tuple[int, int]:
+    """It is never deleted: it owns the instance's volumes, which outlive the server."""
+    name = user_name(stamp)
+    with locked(state.root / "accounts.lock"):
+        try:
+            account = pwd.getpwnam(name)
+        except KeyError:
+            run("groupadd", "--system", "--force", STORE_GROUP)
+            run("useradd", "--system", "--user-group", "--home-dir", "/nonexistent", "--shell", "/bin/false", name)
+            account = pwd.getpwnam(name)
+    return account.pw_uid, account.pw_gid
+
+
+def groups_for(stamp: Stamp, store: Path) -> list[str]:
+    """Those of its device nodes and its store."""
+    names = []
+    for path in (str(store), *device_nodes(stamp)):
+        with contextlib.suppress(FileNotFoundError, KeyError):
+            if gid := os.stat(path).st_gid:
+                names.append(grp.getgrgid(gid).gr_name)
+    return list(dict.fromkeys(names))
+
+
+def share_store(store: Path) -> None:
+    """Let every unit's user add models to the node's own store. By descriptor, since they could leave links in it."""
+    gid = grp.getgrnam(STORE_GROUP).gr_gid
+    for _, _, _, folder in os.fwalk(store):
+        os.fchown(folder, -1, gid)
+        os.fchmod(folder, 0o2775)
+
+
+def check_runnable(program: str) -> None:
+    for path in (Path(program), Path(program).resolve()):
+        closed = any(not part.stat().st_mode & stat.S_IXOTH for part in (path, *path.parents))
+        if closed or path.parts[1] in _HIDDEN:
+            raise GpufleetError(
+                f"executable: a unit's own user cannot reach {path}. "
+                "Install it under /usr or /opt, readable by all, or use the process runtime."
+            )

@@ -1,0 +1,61 @@
+"""Services that are not this state folder's: what they hold, and taking one over."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+
+from ..._engines.container_reading import cards_in_environment
+from ..._engines.registry import ENGINES
+from ..._model.cards import Gpu
+from ..._model.facts import Holder
+from .. import procs, units
+from ..commands import run
+from ..ledger import Takeover
+from ..network import ports_of
+from .base import Foreign
+
+
+def _as_foreign(unit: str, pids: Sequence[int], gpus: Sequence[Gpu]) -> Foreign:
+    # Only what systemd itself started speaks for the unit: a login shell under sshd does not.
+    main = [pid for pid in pids if procs.parent(pid) == 1]
+    if not unit.startswith("gpufleet-"):
+        main = [pid for pid in main if procs.MARKER not in procs.environment(pid)]
+    cards = [binding for pid in main for binding in cards_in_environment(procs.environment(pid), gpus)]
+    serves = any(engine.program in procs.read(pid, "cmdline") for pid in main for engine in ENGINES.values())
+    usual = [engine.port for engine in ENGINES.values()]
+    ports = (ports_of(main) or ports_of(pids)) if serves or cards else []
+    port = min(ports, key=lambda port: (port not in usual, port), default=None)
+    holder = Holder(unit, foreign=True, devices=tuple(dict.fromkeys(cards)), port=port, runtime="systemd")
+    return Foreign(holder, f"/{unit}")
+
+
+def running_services(gpus: Sequence[Gpu], ours: Collection[str]) -> list[Foreign]:
+    members = defaultdict(list)
+    for pid in procs.pids():
+        if unit := re.search(r":/system\.slice/(?:[^/\n]+\.slice/)*([^/\n]+\.service)", procs.read(pid, "cgroup")):
+            members[unit[1]].append(pid)
+    return [_as_foreign(unit, pids, gpus) for unit, pids in members.items() if unit not in ours]
+
+
+def find(name: str) -> Takeover | None:
+    unit = name if name.endswith(".service") else f"{name}.service"
+    (found,) = units.show([unit], "LoadState", "ActiveState", "UnitFileState")
+    if found["LoadState"] != "loaded":
+        return None
+    running = found["ActiveState"] in ("active", "activating", "reloading")
+    return Takeover("systemd", unit, running, "enabled" if found["UnitFileState"] == "enabled" else None)
+
+
+def retire(foreign: Takeover) -> None:
+    if foreign.revival:
+        run("systemctl", "disable", foreign.name)
+    run("systemctl", "stop", foreign.name)
+
+
+def reinstate(foreign: Takeover) -> None:
+    if foreign.revival:
+        run("systemctl", "enable", foreign.name)
+    if foreign.running:
+        run("systemctl", "start", foreign.name)

@@ -1,0 +1,59 @@
+"""The guest as a node."""
+
+import json
+
+from ansible_collections.gpufleet.llm.plugins.module_utils._node.bundle import bundle
+from tests.lab.node import Node, eventually
+
+HOME = "/srv/lab"
+STATE = f"{HOME}/state"
+MODEL = f"{HOME}/tiny.gguf"
+
+
+class GuestNode(Node):
+    def __init__(self, guest, **settings):
+        self.guest, self.settings = guest, {"state_dir": STATE, **settings}
+
+    def install(self, gguf):
+        # Unpacked, so that Python keeps what it compiles.
+        self.guest.run(
+            f"mkdir -p {HOME} && cd {HOME} && cat >core.zip && python3 -m zipfile -e core.zip core", input=bundle()
+        )
+        self.guest.put(gguf, MODEL)
+
+    def send(self, request):
+        return self.guest.run(f"python3 {HOME}/core", input=request).stdout
+
+    def answer(self, server, model="tiny"):
+        body = json.dumps({"model": model, "prompt": "Hello", "stream": False})
+        return json.loads(self.guest.run(["curl", "-sSf", f"{server['url']}/api/generate", "-d", body]).stdout)[
+            "response"
+        ]
+
+    def environment(self, server):
+        read = f"import json; print(json.dumps(open('/proc/{server['pid']}/environ', newline='').read()))"
+        text = json.loads(self.guest.run(["python3", "-c", read]).stdout)
+        return dict(item.split("=", 1) for item in text.split("\0") if item)
+
+    def inside(self, server, *argv):
+        """Run a command with the server's view of the files."""
+        return self.guest.run(["nsenter", "-t", str(server["pid"]), "-m", *argv], check=False)
+
+    def kill(self, server):
+        self.guest.run(f"kill -9 {server['pid']}")
+        eventually(lambda: self.servers()[server["name"]]["status"] == "dead")
+
+    def leftovers(self):
+        listing = (
+            "docker ps -aq --filter name=gpufleet-prod-; "
+            "cd /etc/systemd/system; ls -d gpufleet-prod-* */gpufleet-prod-*; "
+            f"ls -d {STATE}/servers/prod/*/0*; grep -ls GPUFLEET_GENERATIO[N] /proc/[0-9]*/environ"
+        )
+        return self.guest.run(listing, check=False).stdout.split()
+
+    def exists(self, path):
+        return self.guest.run(["test", "-e", path], check=False).returncode == 0
+
+    def wipe(self):
+        self.attempt(prune=True)
+        self.guest.run(f"rm -rf {STATE}; cd /etc/systemd/system; rm -f gpufleet-boot-* */gpufleet-boot-*")
