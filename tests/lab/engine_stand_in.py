@@ -8,6 +8,7 @@ which is also its every answer; the text "broken" fails to load. STAND_IN_DEVICE
 import argparse
 import json
 import os
+import signal
 import sys
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -94,6 +95,7 @@ def serve(engine, options):
 
 
 def main(engine, argv):
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit())  # process 1 of a container has no default handler
     if argv == ["--version" if engine == "vllm" else "version"]:
         print(VERSIONS[engine])
     elif argv[:1] == ["serve"]:

@@ -37,6 +37,10 @@ from .docker_sdk import EngineError, Sdk, sdk_missing
 from .docker_socket import EngineSocket
 
 
+def _places(stamp: Stamp) -> list[tuple[int | None, tuple[str, ...]]]:
+    return [(card.index, card.device_nodes) for card in stamp.cards]
+
+
 class DockerRuntime(Runtime):
     name = "docker"
 
@@ -197,7 +201,7 @@ class DockerRuntime(Runtime):
         """Needed after every boot, also one that renumbered nothing: until then the container cannot start."""
         container = self._find(stamp)
         made_from = read_stamp(container["Config"]["Labels"][STAMP]) if container else None
-        if container and (made_from is None or made_from.cards != stamp.cards):
+        if container and (made_from is None or _places(made_from) != _places(stamp)):
             self.stop(stamp)
             self.sdk.remove(container["Id"])
         if folder := boot_pass(stamp):
