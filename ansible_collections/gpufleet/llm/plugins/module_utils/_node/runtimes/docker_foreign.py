@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ..._engines.container_reading import named_cards, policy_of, published_ports
 from ..._engines.registry import ENGINES
@@ -14,8 +14,10 @@ from ..._model.facts import Holder
 from ..ledger import Takeover
 from ..network import ports_of
 from .base import Foreign
-from .docker_sdk import Sdk
 from .docker_socket import EngineSocket
+
+if TYPE_CHECKING:
+    from .docker_sdk import Sdk
 
 
 def name_of(container: Mapping[str, Any]) -> str:

@@ -31,12 +31,6 @@ _ADVICE = (
 )
 
 
-def sdk_missing() -> str | None:
-    spec = importlib.util.find_spec("docker")
-    # Any folder named docker passes for a package, but has no origin.
-    return None if spec and spec.origin else f"The Docker SDK is missing. {_INSTALL}"
-
-
 def advised(said: str) -> str:
     advice = next((advice for pattern, advice in _ADVICE if re.search(pattern, said)), "")
     return f"{said.strip().rstrip('.')}. {advice}".strip()
@@ -51,6 +45,12 @@ class EngineError(GpufleetError):
 class Sdk:
     def __init__(self, path: str) -> None:
         self.path = path
+
+    @staticmethod
+    def missing() -> str | None:
+        spec = importlib.util.find_spec("docker")
+        # Any folder named docker passes for a package, but has no origin.
+        return None if spec and spec.origin else f"The Docker SDK is missing. {_INSTALL}"
 
     @cached_property
     def _client(self) -> Any:

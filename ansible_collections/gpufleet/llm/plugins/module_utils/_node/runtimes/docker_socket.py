@@ -37,7 +37,7 @@ def find_socket() -> str:
     return next((path for path in found if os.access(path, os.W_OK)), found[0])
 
 
-class _Connection(http.client.HTTPConnection):
+class UnixConnection(http.client.HTTPConnection):
     def __init__(self, path: str) -> None:
         super().__init__("localhost")
         self.path = path
@@ -58,7 +58,7 @@ def _unframed(stream: bytes) -> str:
     return (b"".join(pieces) if pieces else stream).decode(errors="replace")
 
 
-def _epoch(moment: str) -> str | None:
+def epoch(moment: str) -> str | None:
     """An RFC 3339 time as the Engine's `since`; None for the zero time."""
     if not moment or moment.startswith("0001"):
         return None
@@ -72,7 +72,7 @@ class EngineSocket:
 
     def __init__(self, path: str | None = None) -> None:
         self.path = path or find_socket()
-        self._connection = _Connection(self.path)
+        self._connection = UnixConnection(self.path)
         response, _ = self._get("/_ping")
         release = response.getheader("Libpod-Api-Version") or ""
         self.podman = bool(release)
@@ -126,7 +126,7 @@ class EngineSocket:
         """The start and the end of its present run; of all its runs, if it has crashed."""
         # StartedAt is noted a moment after the first lines, so go by the end of the run before.
         sound = container["State"]["Running"] and not container.get("RestartCount")
-        since = _epoch(container["State"].get("FinishedAt")) if sound else None
+        since = epoch(container["State"].get("FinishedAt")) if sound else None
         query = {"since": since} if since else {}
         head, whole = self._log(container, 2 * MIB, **query)
         if whole:
