@@ -8,6 +8,9 @@ from typing import Any
 
 from ansible.module_utils.basic import AnsibleModule
 
+from . import code_cache  # before the core
+
+# isort: split
 from .._node.entry import Answer, handle
 from .options import Options, argument_spec, node_options
 
@@ -21,6 +24,8 @@ class NodeModule:
         settings = {name: self.ansible.params[name] for name in node_options()}
         node, check = settings.pop("node_name"), self.ansible.check_mode
         answer = handle({"op": operation, "node": node, "settings": settings, "check": check, "args": args})
+        if operation == "converge" and not check and not answer["errors"]:
+            code_cache.keep()
         for warning in answer.pop("warnings", ()):
             self.ansible.warn(warning)
         answer.pop("faults", None)
