@@ -137,6 +137,11 @@ def test_secrets_show_nowhere_and_text_is_never_templated(site, node, sku):
     assert [(path.name, stat.S_IMODE(path.stat().st_mode)) for path in holding] == [("stamp.json", 0o600)]
 
 
+def test_a_secret_that_is_part_of_every_name_spoils_neither_the_run_nor_the_diagnosis(site, node, sku):
+    site.deploy(fleet({**sku, "secret_env": {"DEBUG": 1, "KIND": "cpu"}}, chat={}))
+    assert node.servers()["chat-1"]["backend"] == "cpu"
+
+
 def test_over_ssh_with_a_model_copied_from_the_controller(site, node, sku, ggufs, ssh_config):
     site.hosts["gpu1"].update(
         ansible_connection="ssh",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import ipaddress
 import shlex
 from collections.abc import Mapping, Sequence
@@ -31,9 +32,18 @@ def _address(host: Row) -> str:
     return str(host.get("ansible_host") or host["inventory_hostname"])
 
 
-def url_from_here(server: Row, host: Row) -> str | None:
-    if server.get("address") and ipaddress.ip_address(server["address"]).is_unspecified and _is_remote(host):
-        return f"http://{host_port(_address(host), server['port'])}"
+def _remote(server: Row, hosts: Row) -> tuple[Row, ipaddress.IPv4Address | ipaddress.IPv6Address] | None:
+    """Its host and address, if it is on another machine and Ansible has not masked either as part of a secret."""
+    with contextlib.suppress(ValueError):
+        if server["node"] in hosts and _is_remote(hosts[server["node"]]):
+            return hosts[server["node"]], ipaddress.ip_address(server.get("address", ""))
+    return None
+
+
+def url_from_here(server: Row, hosts: Row) -> str | None:
+    remote = _remote(server, hosts)
+    if remote and remote[1].is_unspecified:
+        return f"http://{host_port(_address(remote[0]), server['port'])}"
     return server.get("url")
 
 
@@ -41,8 +51,9 @@ def tunnels(servers: Sequence[Row], hosts: Row) -> list[str]:
     """A loopback URL on another machine is of no use without one."""
     lines: list[str] = []
     for server in servers:
-        host = hosts[server["node"]]
-        if server.get("address") and ipaddress.ip_address(server["address"]).is_loopback and _is_remote(host):
+        remote = _remote(server, hosts)
+        if remote and remote[1].is_loopback:
+            host = remote[0]
             port = ["-p", str(host["ansible_port"])] if host.get("ansible_port") else []
             login = f"{host['ansible_user']}@{_address(host)}" if host.get("ansible_user") else _address(host)
             forward = f"{server['port']}:{host_port(server['address'], server['port'])}"

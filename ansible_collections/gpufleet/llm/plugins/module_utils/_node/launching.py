@@ -66,7 +66,7 @@ def verified(machine: Machine, stamp: Stamp) -> Stamp:
     await_answer(machine, stamp, deadline)
     _await_bindings(machine, stamp)
     try:
-        verdict = machine.driver(stamp.spec).verify(stamp, lambda: machine.log(stamp), deadline)
+        verdict = machine.driver(stamp.spec).verify(stamp, lambda: machine.evidence(stamp), deadline)
     finally:
         # Also shows that the answers were this server's, and not those of whatever else took its port.
         _require_alive(machine, stamp)

@@ -22,7 +22,7 @@ def facts(machine: Machine) -> dict[str, Any]:
 
 def _health(machine: Machine, stamp: Stamp) -> dict[str, Any]:
     try:
-        verdict = machine.driver(stamp.spec).report(stamp, lambda: machine.log(stamp))
+        verdict = machine.driver(stamp.spec).report(stamp, lambda: machine.evidence(stamp))
     except GpufleetError:
         return {"healthy": False, "backend": "unknown"}
     return {"healthy": True, "backend": verdict.backend, "version": verdict.version, "diagnosis": verdict.diagnosis}

@@ -123,12 +123,17 @@ class Machine:
         self.driver(stamp.spec).forget(stamp)
         remove_tree(self.state.generation(stamp))
 
-    def hide_secrets(self, stamp: Stamp, text: str) -> str:
+    def hide_secrets(self, stamp: Stamp, text: str, shortest: int = 1) -> str:
         secrets = {*stamp.spec.secrets, *(self.state.with_secrets(stamp) or stamp).spec.secrets}
         for secret in sorted(secrets, key=len, reverse=True):
-            text = text.replace(secret, HIDDEN)
+            if len(secret) >= shortest:
+                text = text.replace(secret, HIDDEN)
         return text
 
     def log(self, stamp: Stamp, lines: int | None = None) -> str:
         """Engines log their settings, so secrets are taken out."""
         return self.hide_secrets(stamp, self.runtimes[stamp.runtime].log(stamp, lines))
+
+    def evidence(self, stamp: Stamp) -> str:
+        """The log for a diagnosis, which hiding a value such as 1 would make unreadable."""
+        return self.hide_secrets(stamp, self.runtimes[stamp.runtime].log(stamp), shortest=6)

@@ -86,8 +86,8 @@ class Rollout:
     def _cut_over(self, names: Sequence[str], began: dict[str, Entry]) -> dict[str, Stamp]:
         machine, stamps = self.machine, dict(self.proposal.stamps)
         renewed = self._renewed(names)
-        for self.at_work, entry in began.items():
-            new = stamps.get(self.at_work)
+        for name, entry in began.items():
+            self.at_work, new = name, stamps.get(name)
             if entry.good and (new is None or new in renewed or new.spec.state == "stopped"):
                 machine.stop(entry.good)
             if entry.step and entry.step.takeover:

@@ -54,7 +54,7 @@ def match_cards(
             old = held.get(slot.id)
             if old and same_terms(old, binding):
                 # What runs stays, even where others have since crowded its card.
-                offers[rank], costs[rank] = old, _KEPT + rank
+                offers[rank], costs[rank] = binding, _KEPT + rank
             elif has_room(binding, slot.memory_mib, claims.get(slot.id, ())):
                 offers[rank], costs[rank] = binding, (_RESIZED if old else _NEW) + rank
         rows.extend([(index, offers, costs)] * request.count)

@@ -64,6 +64,7 @@ class _Attempt:
         self.unplaced: dict[str, str] = {}
         self.cannot_stay: dict[str, Refusal] = {}
         self.replicas: dict[str, Counter[tuple[str | None, ...]]] = defaultdict(Counter)
+        self.refused: dict[tuple[object, ...], dict[str, Refusal]] = defaultdict(dict)
         self.wishes: Counter[tuple[DeviceRequest, str | None]] = Counter()
         self.contention: dict[str, dict[str, float]] = {}
         self.serving: dict[DeviceRequest, dict[str, list[str]]] = {}
@@ -181,6 +182,9 @@ class _Attempt:
             return
         old = self.current.get(demand.name)
         replicas = self.replicas[split_replica(demand.name)[0]]
+        server, rules = demand.server, demand.rules
+        needs = (server.requests, server.cpus, server.memory, server.port, server.replaces)
+        refused = self.refused[needs, rules.node, tuple(rules.selector.items())]
         rooms = [self.rooms[demand.rules.node]] if demand.rules.node else list(self.rooms.values())
         refusals = []
         for room in sorted(
@@ -195,12 +199,15 @@ class _Attempt:
             if old and old.node is room.node:
                 refusals.append(self.displaced[demand.name])
                 continue
-            fit = _barred(demand, room.node) or room.fit(demand, None, self._contention(room))
+            # A room only fills up, so needs that it has refused once it refuses again.
+            known = refused.get(room.node.name) or _barred(demand, room.node)
+            fit = known or room.fit(demand, None, self._contention(room))
             if isinstance(fit, Seat):
                 self.seats[demand.name] = fit
                 room.take(demand.name, fit)
                 self._count(demand, room.node)
                 return
+            refused[room.node.name] = fit
             refusals.append(fit)
         self.unplaced[demand.name] = summarise(refusals)
 
