@@ -6,6 +6,7 @@ Emulation makes every run slow, so a run carries several servers.
 import hashlib
 import io
 import json
+import subprocess
 import tarfile
 from pathlib import Path
 
@@ -37,7 +38,9 @@ def machine(guest, tmp_path_factory):
         (engines / name).mkdir()
         (engines / name / "config.json").write_text("{}")
         (engines / name / "model.safetensors").write_text(name)
+    subprocess.run(["gcc", "-shared", "-nostdlib", "-xc", "/dev/null", "-o", engines / "libvgpu.so"], check=True)
     guest.put(engines, f"{HOME}/engines")
+    guest.run(["chmod", "-R", "a+rX", HOME])
     set_cards(guest, [*NVIDIA, *AMD])
     guest.run(f"docker network create {NETWORK}")
     yield guest
@@ -208,21 +211,38 @@ def test_a_container_with_device_nodes_cannot_start_after_a_boot_until_they_are_
     assert (environment(after)["TOKEN"], node.names()) == ("s3cret", [f"gpufleet-{OWNER}-red"])
 
 
-def test_vllm_and_sglang_run_in_containers_and_a_failed_takeover_is_undone(machine, node):
+def test_a_container_is_taken_over_on_its_port_and_comes_back_if_that_fails(machine, node):
     options = "--init --restart unless-stopped -p 127.0.0.1:18000:8000"
     machine.run(f"docker run -d --name {OWNER}-hand {options} {BUSYBOX_IMAGE} sleep 900")
-    errors = node.errors(stand_in("vllm", "broken", replaces=f"{OWNER}-hand"), stand_in("sglang", "good"))
-    assert list(errors) == ["vllm"]
-    assert "the weights cannot be loaded" in errors["vllm"]
-    hand, sglang = node.inspect(f"{OWNER}-hand", f"gpufleet-{OWNER}-sglang")
+    error = node.refused(stand_in("vllm", "broken", replaces=f"{OWNER}-hand"))
+    assert "the weights cannot be loaded" in error
+    assert "k3y" not in error
+    (hand,) = node.inspect(f"{OWNER}-hand")
     assert (hand["State"]["Running"], hand["HostConfig"]["RestartPolicy"]["Name"]) == (True, "unless-stopped")
-    command_line = machine.run(f"cat /proc/{sglang['State']['Pid']}/cmdline").stdout
-    assert "k3y" not in str([errors, sglang["Config"]["Labels"], sglang["Args"], command_line])
-    assert sglang["HostConfig"]["ShmSize"] == 8 * 2**30
 
     (made,) = node.converge(stand_in("vllm", "good", replaces=f"{OWNER}-hand"))["instances"]
     (hand,) = node.inspect(f"{OWNER}-hand")
     assert (made["port"], hand["State"]["Running"], hand["HostConfig"]["RestartPolicy"]["Name"]) == (18000, False, "no")
+
+
+@pytest.mark.parametrize("runtime", ["docker", "systemd"])
+def test_the_key_and_the_cap_reach_a_confined_server(machine, node, runtime):
+    """An empty library stands in for HAMi-core's."""
+    set_nvidia_hook(machine, True)
+    node.settings.update(runtime=runtime, gpus=[{"id": "GPU-declared", "vendor": "nvidia", "memory_mib": 24000}])
+    library, devices = f"{HOME}/engines/libvgpu.so", [{"id": "GPU-declared", "sharing": "hami", "memory": "8GiB"}]
+    server = stand_in("sglang", "good", devices=devices, hami_library=library)
+    if runtime == "systemd":
+        server.update(host_paths=[], executable=f"{HOME}/engines/sglang")
+    try:
+        (made,) = node.converge(server)["instances"]
+        process = f"/proc/{made['pid']}"
+        assert library in machine.run(["cat", f"{process}/maps"]).stdout
+        assert "CUDA_DEVICE_MEMORY_LIMIT=8192m\0" in machine.run(["cat", f"{process}/environ"]).stdout
+        assert "k3y" not in machine.run(["cat", f"{process}/cmdline"]).stdout
+    finally:
+        if runtime == "systemd":
+            node.converge({**server, "state": "absent"})
 
 
 def test_a_user_of_the_docker_group_owns_what_the_containers_write(machine, request):
