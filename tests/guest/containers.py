@@ -2,6 +2,7 @@
 
 import json
 
+from ansible_collections.gpufleet.llm.plugins.module_utils._engines.unit import boot_unit_name
 from ansible_collections.gpufleet.llm.plugins.module_utils._node.bundle import bundle
 from tests.lab.node import Node
 
@@ -43,6 +44,8 @@ class DockerNode(Node):
     def wipe(self):
         listing = f"{self.client} ps -aq --filter name={OWNER}-"
         self.guest.run(f"{listing} | xargs -r {self.client} rm -f; rm -rf {self.settings['state_dir']}")
+        unit = boot_unit_name(self.settings["state_dir"], "docker")
+        self.guest.run(f"rm -f /etc/systemd/system/{unit} /etc/systemd/system/*.wants/{unit}")
 
 
 def environment(container):

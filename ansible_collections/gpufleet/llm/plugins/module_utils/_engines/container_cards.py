@@ -81,7 +81,7 @@ def device_requests(stamp: Stamp, cdi_names: Collection[str] = ()) -> list[dict[
         settings = settings_of(card)
         if settings.driver:
             groups.setdefault((settings.driver, tuple(sorted(set(settings.capabilities)))), []).append(binding.id)
-    requests = []
+    requests: list[dict[str, Any]] = []
     for (driver, capabilities), listed in groups.items():
         ids = list(dict.fromkeys(listed))
         names = [CDI_PREFIX + it for it in ids]
