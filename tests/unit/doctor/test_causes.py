@@ -89,7 +89,24 @@ MACHINES = {
         "unexplained",
         {},
     ),
-    "NVIDIA hidden on an AMD host": ([radeon("gfx1100")], {"env": {"CUDA_VISIBLE_DEVICES": "-1"}}, "unexplained", {}),
+    "CUDA's variable on an AMD host": (
+        [radeon("gfx1100")],
+        {"env": {"CUDA_VISIBLE_DEVICES": "-1"}},
+        "hidden_by_env",
+        {"CUDA_VISIBLE_DEVICES": None},
+    ),
+    "CUDA's variable overruled by HIP's": (
+        [radeon("gfx1100")],
+        {"env": {"CUDA_VISIBLE_DEVICES": "-1", "HIP_VISIBLE_DEVICES": "0"}},
+        "unexplained",
+        {},
+    ),
+    "a library that a build for the CPU lacks": (
+        [L4],
+        {"env": {"OLLAMA_LLM_LIBRARY": "cuda_v12"}, "libraries": ["libggml-cpu-x64.so"]},
+        "backend_libs_missing",
+        {},
+    ),
     "an iGPU beside the real card": (
         [radeon("gfx1036"), L4],
         {"version": "0.31.0", "lines": [DROPPED]},

@@ -16,6 +16,8 @@ from .settings import NEED_CARDS, NEED_LIBRARIES
 
 _LONGEST_QUOTE = 600
 _NEED_START = "The log from the server's start: restart Ollama, load a model, and read the log again."
+_ONLY_DECLARED = "it finds none of the cards, which are only declared in gpufleet_gpus"
+_CHECK_DECLARED = "Check that the declared cards exist, and that their driver is loaded."
 _HINTS = ("discovery_failed", "cuda_no_device", "cuda_too_old", "cuda_code", "init_failed", "gpu_error", "load_failed")
 
 
@@ -43,8 +45,16 @@ def _missing(evidence: Evidence) -> Iterator[str]:
     yield "The log of a start and a model load with OLLAMA_DEBUG=1."
 
 
+def _only_declared(evidence: Evidence) -> bool:
+    """Whether nothing but the user's word says that there is a card."""
+    cards = evidence.cards or ()
+    return bool(cards) and not evidence.log.gpus and all(card.declared and not card.driver for card in cards)
+
+
 def _unexplained(evidence: Evidence) -> Finding:
     hints = tuple(line.text for line in evidence.log.all(*_HINTS)[-3:])
+    if _only_declared(evidence):
+        return Finding("unexplained", hints, steps=(_CHECK_DECLARED,), needs=tuple(_missing(evidence)))
     # A server that started before its driver looks just like this.
     actions = (RESTART,) if evidence.cards and evidence.log.discovery and not evidence.log.gpus else ()
     return Finding("unexplained", hints, actions, needs=tuple(_missing(evidence)))
@@ -105,11 +115,12 @@ def diagnose(evidence: Mapping[str, Any]) -> Diagnosis:
     if verdict.loss:
         where = "found a GPU but can no longer use it"
     doubt = "probably " if first.needs and first.cause != "unexplained" else ""
+    why = _ONLY_DECLARED if first.cause == "unexplained" and _only_declared(known) else CAUSES[first.cause].summary
     certain_proof = (line for finding in findings[1:] if not finding.needs for line in finding.proof)
     return Diagnosis(
         backend=verdict.backend,
         cause=first.cause,
-        summary=f"Ollama {where}: {doubt}{CAUSES[first.cause].summary}.",
+        summary=f"Ollama {where}: {doubt}{why}.",
         certain=not first.needs,
         version=known.version,
         gpus=known.log.gpus,

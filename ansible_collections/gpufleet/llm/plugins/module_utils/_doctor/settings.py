@@ -16,6 +16,7 @@ _SELECTORS = {
 }
 _LIBRARIES = {"nvidia": "cuda", "amd": "rocm|hip", "intel": "vulkan|oneapi|sycl"}
 _LIBRARY = "OLLAMA_LLM_LIBRARY"
+_CUDA, _HIP = "CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"
 NEED_LIBRARIES = "What lib/ollama holds (libraries): a build for the CPU has no GPU backend there."
 NEED_CARDS = "The host's cards (host.gpus): a log names only those that Ollama could see."
 
@@ -64,6 +65,9 @@ def hidden(evidence: Evidence, vendor: str) -> Iterator[Finding]:
     names = [
         name for name in _SELECTORS[vendor] if evidence.env.get(name) or (vendor == "nvidia" and name in evidence.env)
     ]
+    # ROCm obeys CUDA's variable too, unless it is given its own.
+    if vendor == "amd" and cards and evidence.env.get(_CUDA, "").strip() == "-1" and not evidence.env.get(_HIP):
+        names.append(_CUDA)
     verdicts = {name: _hides(evidence.env[name], cards, count) for name in names}
     sure = [name for name, hides in verdicts.items() if hides]
     if names and vendor == "amd" and evidence.log.last("amd_filtered") and not evidence.log.last("gfx_rejected"):
@@ -77,13 +81,15 @@ def hidden(evidence: Evidence, vendor: str) -> Iterator[Finding]:
 
 def missing_libraries(evidence: Evidence, vendor: str | None) -> Iterator[Finding]:
     wanted = _LIBRARIES.get(vendor or "", "cuda|rocm|hip|vulkan")
-    if evidence.env.get(_LIBRARY):
-        return
     if evidence.libraries is not None:
+        if (vendor, evidence.container.rocm_image) in (("amd", False), ("nvidia", True)):
+            return  # the wrong image accounts for it, and has a repair
         if not re.search(wanted, " ".join(evidence.libraries)):
             listed = ", ".join(evidence.libraries) or "none"
             yield Finding("backend_libs_missing", (f"The installed backends are: {listed}.",))
         return
+    if evidence.env.get(_LIBRARY):
+        return  # it searches only there
     lines = evidence.log.all("libraries", "searched")
     # With no cards to go by, one vendor's absence says nothing.
     wanted = f"{wanted}|metal" if evidence.cards else "cuda|rocm|vulkan|metal"
