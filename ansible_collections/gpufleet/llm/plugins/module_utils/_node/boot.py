@@ -28,13 +28,16 @@ def install_boot_unit(machine: Machine, stamp: Stamp) -> None:
     from .bundle import install_bundle
 
     root = machine.state.root
+    if not str(root).isprintable():
+        raise GpufleetError(f"gpufleet_state_dir: systemd cannot take {str(root)!r}. Rename it.")
     install_bundle(root / "core.zip")
     request = {"op": "boot", "settings": {"state_dir": str(root), "runtime": stamp.runtime}}
     engine = "Wants=docker.service\nAfter=docker.service\n" if stamp.runtime == "docker" else ""
     units.install(
         boot_unit_name(str(root), stamp.runtime),
         f"[Unit]\nDescription=Find the cards of gpufleet's {stamp.runtime} servers\n{engine}"
-        f"After=systemd-modules-load.service nvidia-persistenced.service\nRequiresMountsFor={quote(str(root))}\n\n"
+        f"After=systemd-modules-load.service nvidia-persistenced.service\nRequiresMountsFor={quote(str(root))}\n"
+        f"ConditionPathExists={str(root / 'core.zip').replace('%', '%%')}\n\n"
         "[Service]\nType=oneshot\nRemainAfterExit=yes\n"
         f"ExecStart={command_line([sys.executable, str(root / 'core.zip'), json.dumps(request)])}\n\n"
         "[Install]\nWantedBy=multi-user.target\n",
