@@ -6,3 +6,6 @@ plugin_routing:
     gpu_facts: {action_plugin: gpufleet.llm.instance}
     instance_info: {action_plugin: gpufleet.llm.instance}
     instances: {action_plugin: gpufleet.llm.instance}
+    ollama_info: {action_plugin: gpufleet.llm.instance}
+    ollama_remediate: {action_plugin: gpufleet.llm.instance}
+    ollama_watchdog: {action_plugin: gpufleet.llm.instance}

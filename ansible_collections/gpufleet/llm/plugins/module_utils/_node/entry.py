@@ -59,10 +59,19 @@ OPERATIONS: dict[str, tuple[bool, Callable[[Machine, Mapping[str, Any]], Answer]
 }
 
 
+# These work on any node, also one whose state folder this user cannot write to.
+DOCTOR_OPERATIONS = ("examine", "remediate", "watch", "watchdog")
+
+
 def handle(request: Mapping[str, Any]) -> Answer:
-    changes, operation = OPERATIONS[request["op"]]
     try:
         settings = read(NodeSettings, request.get("settings") or {})
+        if request["op"] in DOCTOR_OPERATIONS:
+            from .doctor.operations import operate  # large, and no other operation has a use for it
+
+            answer = operate(request["op"], settings, request.get("args") or {}, check=bool(request.get("check")))
+            return {"errors": [], **answer}
+        changes, operation = OPERATIONS[request["op"]]
         read_only = not changes or bool(request.get("check"))
         machine = Machine(request.get("node") or os.uname().nodename, settings, read_only=read_only)
         return {"errors": [], **operation(machine, request.get("args") or {}), "warnings": machine.warnings}

@@ -1,0 +1,44 @@
+"""Evidence without secrets. Only what is known to be harmless is let through."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+HIDDEN = "********"
+_TELLING = r"(?:OLLAMA|CUDA|NVIDIA|HIP|ROCR|ROCM|HSA|GGML)_\w+|GPU_DEVICE_ORDINAL|LD_LIBRARY_PATH"
+_SECRET = "KEY|TOKEN|SECRET|PASS|AUTH|CRED|PROXY"
+_SHORTEST_SECRET = 6  # taking out a shorter value would garble the log
+_SETTINGS = ("Runtime", "DeviceRequests", "Devices", "GroupAdd", "Privileged", "SecurityOpt")
+_COMPOSE_SERVICE = "com.docker.compose.service"
+
+
+def _is_secret(name: str) -> bool:
+    return bool(re.search(f"(?i){_SECRET}", name)) and name.lower() != "no_proxy"
+
+
+def safe_env(env: Mapping[str, str]) -> dict[str, str]:
+    """Every name, with a value only where that bears on the GPU."""
+    return {
+        name: re.sub(r"://\S*@", "://***@", value) if re.fullmatch(_TELLING, name) and not _is_secret(name) else HIDDEN
+        for name, value in sorted(env.items())
+    }
+
+
+def safe_log(log: str, env: Mapping[str, str]) -> str:
+    secrets = (value for name, value in env.items() if _is_secret(name) and len(value) >= _SHORTEST_SECRET)
+    for secret in sorted(secrets, key=len, reverse=True):
+        log = log.replace(secret, HIDDEN)
+    # The server prints its settings, which also covers an environment that could not be read.
+    return re.sub(rf"\b((?:[A-Z_]{{0,40}}(?:{_SECRET})[A-Z_]{{0,40}}|https?_proxy)[:=])[^\s\]]+", rf"\1{HIDDEN}", log)
+
+
+def safe_container(inspected: Mapping[str, Any]) -> dict[str, Any]:
+    """Commands and labels hold secrets as often as variables do."""
+    config, settings = inspected["Config"], inspected["HostConfig"]
+    labels = {name: value for name, value in (config.get("Labels") or {}).items() if name == _COMPOSE_SERVICE}
+    return {
+        "Config": {"Image": config["Image"], "Labels": labels},
+        "HostConfig": {name: settings.get(name) for name in _SETTINGS},
+    }

@@ -1,0 +1,34 @@
+"""The doctor's results as lines for a person."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+_KINDS = {"docker": "Container", "systemd": "Unit", "process": "Process"}
+
+
+def _section(title: str, items: Iterable[str]) -> Iterator[str]:
+    lines = [line for item in items for line in item.splitlines()]
+    for at, line in enumerate(lines):
+        yield f"  {'' if at else title:<10}{line}"
+
+
+def _server(server: Mapping[str, Any]) -> Iterator[str]:
+    now = server["diagnosis"]
+    found = server.get("before") or now
+    about = [f"Ollama {now['version']}"] * bool(now["version"]) + ["managed by gpufleet"] * server["managed"]
+    yield f"{_KINDS[server['runs_in']]} {server['name']}{' (' + ', '.join(about) + ')' if about else ''}"
+    yield f"  {found['summary']}"
+    yield from _section("Cause", filter(None, [found["cause"]]))
+    yield from _section("Evidence", found["evidence"])
+    yield from _section("Needs", found["needs"])
+    if server.get("outcome") != "repaired":
+        yield from _section("Fix", found["fix"]["steps"])
+    yield from _section("Not read", server["unread"])
+    yield from _section("Repair", server.get("notes", ()))
+    yield from _section("Saved", filter(None, [server.get("saved")]))
+
+
+def report(servers: Sequence[Mapping[str, Any]]) -> list[str]:
+    return [line for server in servers for line in _server(server)] or ["No running Ollama was found."]

@@ -1,0 +1,91 @@
+"""Gathering one server's evidence. Secrets are taken out first, so a saved copy gives the same diagnosis."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from ..._doctor import loose
+from ..._doctor.address import listening_on
+from ..._doctor.diagnose import diagnose
+from ..._doctor.redact import safe_env, safe_log
+from ..._doctor.result import Diagnosis
+from ..._model.errors import GpufleetError
+from ..._model.schema import plain
+from ..http_json import Client
+from ..probes.sysfs import list_folder
+from ..proposal import explain
+from .patient import Json, Patient
+
+_ANSWER_S = 10
+
+
+class Findings(NamedTuple):
+    evidence: Json
+    diagnosis: Diagnosis
+    unread: list[str]
+    api: Client | None  # None unless it answers
+
+    def about(self, patient: Patient) -> Json:
+        return {
+            "name": patient.name,
+            "runs_in": patient.runs_in,
+            "pid": patient.pid,
+            "managed": patient.managed,
+            "diagnosis": plain(self.diagnosis, full=True),
+            "evidence": self.evidence,
+            "unread": list(dict.fromkeys(self.unread)),
+        }
+
+
+def _libraries(pid: int | None, env: Mapping[str, str]) -> list[str] | None:
+    """What lib/ollama holds, in the server's own view of the files. None for a layout that does not tell."""
+    try:
+        folder = os.path.dirname(os.readlink(f"/proc/{pid}/exe"))
+    except OSError:
+        return None
+    names = list_folder(f"/proc/{pid}/root{os.path.dirname(folder)}/lib/ollama")
+    elsewhere = "OLLAMA_LIBRARY_PATH" in env or "GGML_BACKEND_PATH" in env
+    return names if not elsewhere and any(name.startswith("libggml-base") for name in names) else None
+
+
+def _ask(patient: Patient, log: str, env: Mapping[str, str] | None, evidence: Json) -> Client | None:
+    listening = listening_on(log, env)
+    address = patient.reach(listening) if listening else None
+    if address is None:
+        return None
+    api = Client(*address)
+    try:
+        evidence["version"] = loose.mapping(api.call("/api/version", timeout=_ANSWER_S)).get("version")
+    except GpufleetError:
+        return None
+    with contextlib.suppress(GpufleetError):  # early releases have none
+        evidence["ps"] = api.call("/api/ps", timeout=_ANSWER_S)
+    return api
+
+
+def examine(patient: Patient, host: Mapping[str, Any]) -> Findings:
+    evidence: Json = {"runs_in": patient.runs_in, "managed": patient.managed, "host": host}
+    env, log, unread = patient.env(), "", []
+    if env is None:
+        unread.append("Its environment, which is another user's. Use become.")
+    else:
+        evidence["env"] = safe_env(env)
+    try:
+        log = patient.log(unread)
+    except (GpufleetError, OSError) as error:
+        unread.append(f"Its log. {explain(error)}")
+    evidence["log"] = safe_log(log, env or {})
+    try:
+        own, of_host = patient.surroundings(host)
+        evidence.update(own, host={**host, **of_host})
+    except GpufleetError as error:
+        unread.append(f"Its settings. {error}")
+    if (libraries := _libraries(patient.pid, env or {})) is not None:
+        evidence["libraries"] = libraries
+    api = _ask(patient, log, env, evidence)
+    if api is None:
+        unread.append("Its loaded models: its API cannot be reached from the node.")
+    return Findings(evidence, diagnose(evidence), unread, api)

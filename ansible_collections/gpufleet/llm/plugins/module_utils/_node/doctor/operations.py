@@ -1,0 +1,23 @@
+"""The doctor's operations of the node's entry."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from ..._doctor.requests import Exam, Treatment, Watch, Watchdog
+from ..._model.facts import NodeSettings
+from ..._model.schema import read
+from .patient import Json
+from .visit import Visit
+from .watchdog import check_once, set_up
+
+
+def operate(operation: str, settings: NodeSettings, args: Mapping[str, Any], *, check: bool) -> Json:
+    if operation == "examine":
+        return Visit(settings, check=check).info(read(Exam, args))
+    if operation == "remediate":
+        return Visit(settings, check=check).remediate(read(Treatment, args))
+    if operation == "watch":
+        return check_once(settings, read(Watch, args), check=check)
+    return set_up(settings, read(Watchdog, args), check=check)

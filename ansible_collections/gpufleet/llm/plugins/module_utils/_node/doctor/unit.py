@@ -1,0 +1,111 @@
+"""An Ollama that systemd runs. It is repaired through one drop-in, and its own files are left alone."""
+
+from __future__ import annotations
+
+import contextlib
+import grp
+import os
+from collections.abc import Callable, Collection, Mapping
+from pathlib import Path
+from typing import Any
+
+from ..._doctor.repairs import Repair, env_changes
+from .. import procs
+from ..commands import run
+from ..files import make_folder, read_text, write_atomic
+from ..units import UNIT_FOLDER, quote, show
+from . import logs
+from .patient import Alterable, Change, Json
+from .process import service_groups
+
+_HEADER = ("# Written by gpufleet's doctor. To undo it, delete this file and run: systemctl daemon-reload", "[Service]")
+
+
+def describe(unit: str) -> dict[str, str]:
+    return show([unit], "MainPID", "InvocationID", "LoadState", "ActiveState", "LogExtraFields")[0]
+
+
+def _drop_in(unit: str) -> Path:
+    return UNIT_FOLDER / f"{unit}.d" / "zz-gpufleet-doctor.conf"  # after the override.conf of systemctl edit
+
+
+def _restart(unit: str) -> None:
+    run("systemctl", "reset-failed", "--", unit, check=False)  # or a few tries in a row would hit its start limit
+    run("systemctl", "restart", "--", unit, timeout=600)
+
+
+def amended(text: str, repair: Repair, groups: Collection[str]) -> str:
+    """The drop-in with this repair added to earlier ones. `groups` are those that exist."""
+    lines, wanted = text.splitlines() or list(_HEADER), []
+    for name, value in env_changes(repair).items():
+        unset = f"UnsetEnvironment={name}"
+        wanted.append(unset if value is None else f"Environment={quote(f'{name}={value}')}")
+        earlier = [it for it in lines if it == unset or it.startswith(f'Environment="{name}=')]
+        lines = [line for line in lines if line not in earlier or line in wanted]
+    wanted += [f"SupplementaryGroups={name}" for action in repair for name in action.groups if name in groups]
+    new = [line for line in wanted if line not in lines]
+    return "\n".join(lines + new) + "\n" if new else text
+
+
+class UnitPatient(Alterable):
+    runs_in = "systemd"
+
+    def __init__(self, name: str, pid: int, shown: Mapping[str, str]) -> None:
+        marked = procs.MARKER in procs.environment(pid) or f"{procs.MARKER}=" in shown.get("LogExtraFields", "")
+        super().__init__(name, pid, managed=marked)
+        self.shown = shown
+
+    def is_called(self, name: str) -> bool:
+        return super().is_called(name) or f"{name}.service" == self.name
+
+    def log(self, unread: list[str]) -> str:
+        if path := logs.output_file(self.pid):
+            return logs.read_file(path, unread)
+        return logs.read_journal(self.shown["InvocationID"], unread)
+
+    def surroundings(self, host: Mapping[str, Any]) -> tuple[Json, Json]:
+        return {}, service_groups(self.pid)
+
+    def refresh(self) -> bool:
+        self.shown = describe(self.name)
+        self.pid = int(self.shown["MainPID"]) or None
+        return self.shown["ActiveState"] == "active"
+
+    def why_not(self, repair: Repair) -> str | None:
+        return "Only root can change or restart a unit. Use become." if os.geteuid() else None
+
+    def preview(self, repair: Repair) -> tuple[str, str]:
+        text = read_text(_drop_in(self.name)) or ""
+        return text, amended(text, repair, [group.gr_name for group in grp.getgrall()])
+
+    def alter(self, repair: Repair, note: Callable[[Json], None]) -> None:
+        path, (before, after) = _drop_in(self.name), self.preview(repair)
+        note({"kind": "unit", "name": self.name, "before": before})
+        make_folder(path.parent)
+        write_atomic(path, after, 0o644)
+        run("systemctl", "daemon-reload")
+        self.restart()
+
+    def stop(self, note: Callable[[Json], None]) -> None:
+        note({"kind": "stop", "name": self.name})
+        run("systemctl", "stop", "--", self.name, timeout=600)
+
+    def restart(self) -> None:
+        _restart(self.name)
+
+
+class UnitChange(Change):
+    def keep(self) -> None:
+        """The drop-in is the repair, so there is nothing to clear away."""
+
+    def undo(self) -> None:
+        name, path = self.step["name"], _drop_in(self.step["name"])
+        if self.step["before"]:
+            write_atomic(path, self.step["before"], 0o644)
+        else:
+            path.unlink(missing_ok=True)
+            with contextlib.suppress(OSError):  # it holds the user's drop-ins too
+                path.parent.rmdir()
+        run("systemctl", "daemon-reload")
+        if describe(name)["LoadState"] == "loaded":
+            _restart(name)

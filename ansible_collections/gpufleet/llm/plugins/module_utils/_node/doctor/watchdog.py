@@ -1,0 +1,137 @@
+"""The watchdog: one check, and the timer that repeats it."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import sys
+import time
+from pathlib import Path
+
+from ..._doctor.requests import Treatment, Watch, Watchdog
+from ..._doctor.watch import metrics
+from ..._model.errors import GpufleetError
+from ..._model.facts import NodeSettings
+from ..._model.schema import keys_of, plain
+from ..bundle import install_bundle
+from ..commands import run
+from ..files import make_folder, read_text, remove_tree, write_atomic
+from ..proposal import explain
+from ..units import UNIT_FOLDER, command_line, has_systemd, show
+from .patient import Json
+from .records import Records
+from .visit import Visit
+
+_HOME = Path("/usr/local/lib/gpufleet-watchdog")
+_CORE, _REQUEST = _HOME / "core.zip", _HOME / "request.json"
+_SERVICE, _TIMER = "gpufleet-watchdog.service", "gpufleet-watchdog.timer"
+_SERVICE_TEXT = """\
+[Unit]
+Description=Check that Ollama is on the GPU, and repair it
+
+[Service]
+Type=oneshot
+ExecStart={command}
+StandardInput=file:{request}
+StandardOutput=null
+StandardError=journal
+SyslogIdentifier=gpufleet-watchdog
+TimeoutStartSec=2h
+# A server that it has restarted outlives it.
+KillMode=process
+"""
+_TIMER_TEXT = """\
+[Unit]
+Description=Check from time to time that Ollama is on the GPU
+
+[Timer]
+OnActiveSec={interval}
+OnUnitInactiveSec={interval}
+AccuracySec=5
+
+[Install]
+WantedBy=timers.target
+"""
+
+
+def check_once(settings: NodeSettings, watch: Watch, *, check: bool) -> Json:
+    treatment = Treatment(name=watch.name, allow_host_wide=watch.allow_host_wide, ready_timeout=watch.ready_timeout)
+    try:
+        answer = Visit(settings, check=check).remediate(treatment, watch)
+    except (GpufleetError, OSError) as error:
+        answer = {"servers": [], "report": [], "warnings": [], "errors": [explain(error)]}
+    well = all(server["outcome"] == "healthy" for server in answer["servers"])
+    for line in (*(() if well else answer["report"]), *answer["warnings"], *answer["errors"]):
+        print(line, file=sys.stderr)  # the journal
+    if not check:
+        path = Path(watch.metrics_file)
+        make_folder(path.parent)
+        write_atomic(path, metrics(answer["servers"], len(answer["errors"]), time.time()), 0o644)
+    return answer
+
+
+def _files(settings: NodeSettings, watchdog: Watchdog) -> dict[Path, str]:
+    args = {name: value for name, value in plain(watchdog, full=True).items() if name in keys_of(Watch)}
+    own = NodeSettings(state_dir=settings.state_dir, gpus=settings.gpus)
+    command = command_line([sys.executable, "-I", str(_CORE)])
+    return {
+        _REQUEST: json.dumps({"op": "watch", "settings": plain(own), "args": args}) + "\n",
+        UNIT_FOLDER / _SERVICE: _SERVICE_TEXT.format(command=command, request=_REQUEST),
+        UNIT_FOLDER / _TIMER: _TIMER_TEXT.format(interval=watchdog.interval),
+    }
+
+
+def _installed_metrics() -> Path | None:
+    with contextlib.suppress(ValueError, KeyError, TypeError):
+        return Path(json.loads(read_text(_REQUEST) or "")["args"]["metrics_file"])
+    return None
+
+
+def _timer_runs() -> bool:
+    return show([_TIMER], "ActiveState", "UnitFileState") == [{"ActiveState": "active", "UnitFileState": "enabled"}]
+
+
+def _install(files: dict[Path, str], stale: Path | None, *, restart: bool) -> None:
+    install_bundle(_CORE)
+    for path, text in files.items():
+        write_atomic(path, text, 0o644)
+    if stale:
+        stale.unlink(missing_ok=True)
+    if restart:  # only then: a reload can cost containers their cards
+        run("systemctl", "enable", _TIMER)
+        run("systemctl", "restart", _TIMER)
+
+
+def _remove(settings: NodeSettings) -> None:
+    run("systemctl", "disable", "--now", "--no-reload", _TIMER, check=False)
+    records = Records(settings.state_dir)
+    # A repair in flight is let finish.
+    with records.held() if records.folder.exists() else contextlib.nullcontext():
+        run("systemctl", "stop", _SERVICE, check=False)
+    for path in filter(None, (_installed_metrics(), UNIT_FOLDER / _SERVICE, UNIT_FOLDER / _TIMER)):
+        path.unlink(missing_ok=True)
+    remove_tree(_HOME)
+    run("systemctl", "daemon-reload")
+
+
+def set_up(settings: NodeSettings, watchdog: Watchdog, *, check: bool) -> Json:
+    present, files = watchdog.state == "present", _files(settings, watchdog)
+    if present and not has_systemd():
+        raise GpufleetError("the watchdog is a systemd timer, and this node does not run systemd.")
+    differing = {path: text * present for path, text in files.items() if (read_text(path) or "") != text * present}
+    restart = present and (any(path.parent == UNIT_FOLDER for path in differing) or not _timer_runs())
+    changed = bool(differing) or restart or (install_bundle(_CORE, dry_run=True) if present else _HOME.exists())
+    diff = [
+        {"before_header": str(path), "after_header": str(path), "before": read_text(path) or "", "after": text}
+        for path, text in differing.items()
+    ]
+    if changed and not check:
+        if os.geteuid():
+            raise GpufleetError("only root can install or remove the watchdog. Use become.")
+        if present:
+            earlier = _installed_metrics()
+            _install(differing, None if earlier == Path(watchdog.metrics_file) else earlier, restart=restart)
+        else:
+            _remove(settings)
+    return {"changed": changed, "diff": diff}
