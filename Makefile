@@ -19,7 +19,7 @@ quick: setup
 	$(RUN) pytest -q tests/unit
 
 test: setup
-	$(RUN) pytest -q -n 2 --dist loadfile tests/unit tests/integration
+	$(RUN) pytest -q tests/unit tests/integration
 
 test-guest: setup
 	$(RUN) pytest -q tests/guest

@@ -1,16 +1,18 @@
+import os
 import re
+import tempfile
 
 from tests.lab.paths import REPOSITORY
 from tests.lab.site import processes_under
 
 
 def test_the_demo_answers_twice_and_leaves_nothing(site):
-    scratch = site.folder / "tmp"
-    scratch.mkdir()
-    site.env["TMPDIR"] = str(scratch)
-    shown = site.run("python", REPOSITORY / "scripts" / "demo.py").out
+    # Not under the test's folder, whose path is too long for Ansible's sockets.
+    with tempfile.TemporaryDirectory() as scratch:
+        site.env["TMPDIR"] = scratch
+        shown = site.run("python", REPOSITORY / "scripts" / "demo.py").out
+        assert (os.listdir(scratch), processes_under(scratch)) == ([], [])
     assert re.search(r"Answer: .*Paris(?s:.*)attach GPU-\S+ to chat-1(?s:.*)Answer: .*Rome", shown)
-    assert (list(scratch.iterdir()), processes_under(scratch)) == ([], [])
 
 
 def test_the_local_example_deploys_and_removes(site, node):
