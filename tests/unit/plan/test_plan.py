@@ -124,6 +124,29 @@ def test_replicas_change_one_wave_at_a_time_and_a_handover_waits_for_its_giver()
     assert result["waves"] == [["x-1"], ["a-1", "x-2"]]
 
 
+def test_a_scale_down_that_frees_room_still_changes_one_replica_at_a_time():
+    nodes = [node(cpus=16, running=[holding(f"x-{at}", cpus=6 if at == 3 else 5) for at in (1, 2, 3)])]
+    assert plan(fleet({"cpus": 8}, x={"replicas": 2}), nodes)["waves"] == [["x-1", "x-3"], ["x-2"]]
+
+
+def test_pruning_waits_while_a_possible_successor_cannot_be_placed():
+    result = plan(fleet(prune=True, new=["A100"]), [node("L4", running=[holding("old-1", "A")])])
+    assert (result["steps"], result["waves"], list(result["refused"])) == ([], [], ["old-1"])
+
+
+def test_a_server_with_a_choice_leaves_the_node_that_another_needs():
+    nodes = [node("A100", name="m", labels={"team": "ml"}), node("L4", name="n")]
+    for needy in ({"devices": ["A100"]}, {"devices": [{}], "selector": {"team": "ml"}}):
+        assert not plan(fleet(a={"devices": [{}], "priority": 1}, b=needy), nodes)["unplaced"]
+
+
+def test_a_takeover_goes_to_its_server_and_only_one_replica_gets_the_port():
+    unit = holding("ollama.service", owner=None, foreign=True, port=11434)
+    nodes = [node(name="a"), node(name="b", running=[unit])]
+    result = plan(fleet(x={"replicas": 2, "replaces": "ollama", "port": 11434}), nodes)
+    assert [it["node"] for it in result["placed"].values()] == ["b", "a"]
+
+
 def test_an_unread_node_may_hold_a_missing_replica():
     nodes = [node(running=[holding("x-1")]), {"name": "gpu2", "reachable": False}]
     result = plan(fleet({"cpus": 1}, x={"replicas": 2}, y={"node": "gpu1"}), nodes)

@@ -25,6 +25,11 @@ class Demand:
     def name(self) -> str:
         return self.server.name
 
+    @property
+    def reach(self) -> tuple[object, ...]:
+        """Equal for demands that may go to the same nodes."""
+        return self.rules.node, *self.rules.selector.items()
+
 
 def server_faults(server: Server) -> Iterator[tuple[str, str]]:
     yield from server.rules()

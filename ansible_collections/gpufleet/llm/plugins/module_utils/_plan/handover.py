@@ -56,10 +56,10 @@ def _needs(node: Node, changes: Sequence[Change]) -> dict[str, set[str]]:
     pairs |= _card_needs(node, changes) | _size_needs(node, changes, "cpus") | _size_needs(node, changes, "memory_mib")
     removed = {change.name for change in changes if change.new is None}
     needs: dict[str, set[str]] = {change.name: set() for change in changes}
-    for taker, giver in pairs:
+    for taker, giver in sorted(pairs, key=lambda pair: split_replica(pair[0])):
         needs[taker].add(giver)
-        if giver in removed:
-            # A server that makes way for another is gone only once the other is verified.
+        if giver in removed and not needs[giver]:
+            # A server that makes way is gone only once the first that takes its place is verified.
             needs[giver].add(taker)
     return needs
 
@@ -91,3 +91,9 @@ def order_changes(node: Node, changes: Sequence[Change]) -> list[Group]:
             split_replica(it.members[0]),
         ),
     )
+
+
+def idle_removals(node: Node, changes: Sequence[Change]) -> list[str]:
+    """The removals that make way for nothing."""
+    needs = _needs(node, changes)
+    return [change.name for change in changes if change.new is None and not needs[change.name]]

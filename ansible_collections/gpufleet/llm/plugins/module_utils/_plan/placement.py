@@ -8,12 +8,12 @@ from dataclasses import dataclass
 
 from .._model.facts import Holder, Node
 from .._model.fleet import Facility, split_replica
-from .._model.requests import SLICED, DeviceRequest
+from .._model.requests import SLICED
 from .._model.schema import suggest
+from .contention import Contention
 from .demands import Demand
-from .refusals import Refusal, summarise
-from .room import Room, Seat
-from .slots import binding_for
+from .refusals import Refusal, barred, summarise
+from .room import Room, Seat, replaced_by
 
 
 @dataclass(frozen=True)
@@ -33,16 +33,6 @@ class Placement:
 
 def copies_of(owner: str, nodes: Iterable[Node]) -> list[Copy]:
     return [Copy(node, held) for node in nodes if node.reachable for held in node.instances if held.owner == owner]
-
-
-def _barred(demand: Demand, node: Node) -> Refusal | None:
-    """Why the demand's own rules keep it off a node, whatever is free there."""
-    if demand.rules.node not in (None, node.name):
-        return Refusal("another name", f"{node.name} is not {demand.rules.node}", 10**6)
-    for label, value in demand.rules.selector.items():
-        if node.labels.get(label) != value:
-            return Refusal(f"no label {label}={value}", f"{node.name} has no label {label}={value}", 10**5)
-    return None
 
 
 class _Attempt:
@@ -65,9 +55,7 @@ class _Attempt:
         self.cannot_stay: dict[str, Refusal] = {}
         self.replicas: dict[str, Counter[tuple[str | None, ...]]] = defaultdict(Counter)
         self.refused: dict[tuple[object, ...], dict[str, Refusal]] = defaultdict(dict)
-        self.wishes: Counter[tuple[DeviceRequest, str | None]] = Counter()
-        self.contention: dict[str, dict[str, float]] = {}
-        self.serving: dict[DeviceRequest, dict[str, list[str]]] = {}
+        self.contention = Contention(self.rooms)
         replanned = {(copy.node.name, name) for name, copy in self.staying.items()}
         for room in self.rooms.values():
             for holder in room.node.instances:
@@ -77,15 +65,15 @@ class _Attempt:
 
     def run(self, demands: Sequence[Demand]) -> None:
         # First everything keeps what still serves it, so that no change can take it away.
-        self._weigh(demands)
+        self.contention.weigh(demands)
         retained = {}
         for demand in demands:
             if copy := self.staying.get(demand.name):
                 room = self.rooms[copy.node.name]
-                retained[demand.name] = room.retained(demand, copy.holder, self._contention(room))
+                retained[demand.name] = room.retained(demand, copy.holder, self.contention.on(room))
                 room.take(demand.name, retained[demand.name])
                 self._count(demand, copy.node)
-        self._weigh(
+        self.contention.weigh(
             demand
             for demand in demands
             if demand.name not in retained
@@ -97,38 +85,14 @@ class _Attempt:
             else:
                 self._seat_anew(demand)
 
-    def _slots_serving(self, request: DeviceRequest) -> dict[str, list[str]]:
-        if request not in self.serving:
-            self.serving[request] = {
-                name: [slot.id for slot in room.slots if binding_for(request, slot)]
-                for name, room in self.rooms.items()
-            }
-        return self.serving[request]
-
-    def _weigh(self, demands: Iterable[Demand]) -> None:
-        self.contention = {}
-        self.wishes = Counter((request, d.rules.node) for d in demands for request in d.server.requests)
-
-    def _contention(self, room: Room) -> dict[str, float]:
-        """How much each card is wanted: a request that few cards serve weighs more on each of them."""
-        name = room.node.name
-        if name not in self.contention:
-            weights = self.contention[name] = defaultdict(float)
-            for (request, pinned), times in self.wishes.items():
-                slots = self._slots_serving(request)[name] if pinned in (None, name) else []
-                for slot in slots:
-                    weights[slot] += times * request.count / len(slots)
-        return self.contention[name]
-
     def _urgency(self, demand: Demand) -> tuple[object, ...]:
         """By priority; then what exists; then what has the fewest choices; then the largest."""
         server, rules = demand.server, demand.rules
-        choices = [sum(map(len, self._slots_serving(request).values())) for request in server.requests]
         return (
             -rules.priority,
             demand.name not in self.staying,
             rules.node is None,
-            min(choices, default=float("inf")),
+            self.contention.fewest_choices(demand),
             not rules.selector,
             all(request.sharing in SLICED for request in server.requests),
             -sum(request.count for request in server.requests),
@@ -153,7 +117,7 @@ class _Attempt:
         copy = self.staying[demand.name]
         room = self.rooms[copy.node.name]
         room.release(demand.name, retained)
-        fit = room.fit(demand, copy.holder, self._contention(room))
+        fit = room.fit(demand, copy.holder, self.contention.on(room))
         if isinstance(fit, Refusal):
             self.cannot_stay[demand.name] = fit
             room.take(demand.name, retained)
@@ -168,7 +132,7 @@ class _Attempt:
             return f'there is no node "{pinned}". {suggest(pinned, (node.name for node in self.nodes), "nodes")}'
         if demand.name in self.current and not pinned:
             return None
-        hidden = [node.name for node in self.nodes if not node.reachable and not _barred(demand, node)]
+        hidden = [node.name for node in self.nodes if not node.reachable and not barred(demand, node)]
         if hidden:
             return (
                 f"it may already run on {', '.join(hidden[:5])}, which could not be read. "
@@ -182,17 +146,19 @@ class _Attempt:
             return
         old = self.current.get(demand.name)
         replicas = self.replicas[split_replica(demand.name)[0]]
-        server, rules = demand.server, demand.rules
+        server = demand.server
         needs = (server.requests, server.cpus, server.memory, server.port, server.replaces)
-        refused = self.refused[needs, rules.node, tuple(rules.selector.items())]
+        refused, prices = self.refused[needs, demand.reach], self.contention.prices(demand)
         rooms = [self.rooms[demand.rules.node]] if demand.rules.node else list(self.rooms.values())
         refusals = []
         for room in sorted(
             rooms,
             key=lambda room: (
+                not replaced_by(server, room.node),
                 room.node.name != demand.rules.prefer_node,
                 replicas[self._domain(demand, room.node)],
-                max(self._contention(room).values(), default=0) if not demand.server.requests else 0,
+                # A server with no cards keeps off the CPUs beside wanted ones.
+                prices[room.node.name] if server.requests else max(self.contention.on(room).values(), default=0),
                 room.free_cards(),
             ),
         ):
@@ -200,8 +166,8 @@ class _Attempt:
                 refusals.append(self.displaced[demand.name])
                 continue
             # A room only fills up, so needs that it has refused once it refuses again.
-            known = refused.get(room.node.name) or _barred(demand, room.node)
-            fit = known or room.fit(demand, None, self._contention(room))
+            known = refused.get(room.node.name) or barred(demand, room.node)
+            fit = known or room.fit(demand, None, self.contention.on(room))
             if isinstance(fit, Seat):
                 self.seats[demand.name] = fit
                 room.take(demand.name, fit)
@@ -226,10 +192,10 @@ def place(
     # Of two copies the one that the rules allow stays, and then the one verified last.
     copies = sorted(
         (copy for copy in copies_of(owner, nodes) if copy.holder.name in wanted),
-        key=lambda copy: (not _barred(wanted[copy.holder.name], copy.node), copy.holder.verified_at or 0),
+        key=lambda copy: (not barred(wanted[copy.holder.name], copy.node), copy.holder.verified_at or 0),
     )
     current = {copy.holder.name: copy for copy in copies}
-    displaced = {name: bar for name, copy in current.items() if (bar := _barred(wanted[name], copy.node))}
+    displaced = {name: bar for name, copy in current.items() if (bar := barred(wanted[name], copy.node))}
     while True:
         attempt = _Attempt(owner, nodes, facility or Facility(), current, displaced, leaving)
         attempt.run(demands)

@@ -13,11 +13,11 @@ from .._model.fleet import Facility, Fleet, split_replica
 from .._model.schema import MOST_ITEMS, ListOf, Record, plain, read_with
 from .._model.server import Server
 from .demands import demands_of
-from .handover import Change, order_changes
+from .handover import Change, idle_removals, order_changes
 from .placement import Copy, Placement, copies_of, place
 from .room import Seat, seat_of
 from .slots import slots_of
-from .steps import Step, protected, steps_for
+from .steps import Step, held_back, protected, steps_for
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class Plan:
     seats: Mapping[str, Seat]
     unplaced: Mapping[str, str]
     running: frozenset[str]
-    refused: Mapping[str, str]  # removals that protection forbids
+    refused: Mapping[str, str]  # removals that are not made
     undeclared: tuple[Copy, ...]
     steps: tuple[Step, ...]
     waves: tuple[tuple[tuple[str, str], ...], ...]  # of (node, server)
@@ -91,6 +91,18 @@ def _changes(
     return steps, changes
 
 
+def _hold_back_pruning(
+    fleet: Fleet, nodes: Sequence[Node], changes: dict[str, list[Change]], failed: str
+) -> dict[str, str]:
+    """Takes out of `changes` the pruning that frees nothing that is needed, and says why for each."""
+    held = {}
+    for node in nodes:
+        idle = idle_removals(node, changes[node.name]) if changes[node.name] else []
+        held.update({name: held_back(name, failed) for name in idle if split_replica(name)[0] not in fleet.instances})
+        changes[node.name] = [change for change in changes[node.name] if change.name not in held]
+    return held
+
+
 def make_plan(fleet: Fleet, facts: Sequence[Node]) -> Plan:
     labelled = (replace(node, labels={**node.labels, **fleet.facility.labels.get(node.name, {})}) for node in facts)
     nodes = sorted(labelled, key=lambda node: node.name)
@@ -111,14 +123,17 @@ def make_plan(fleet: Fleet, facts: Sequence[Node]) -> Plan:
 
     left_behind = [c for c in copies if c.holder.name in seats and c.node.name != seats[c.holder.name].node]
     refused = {copy.holder.name: protected(copy.holder.name) for copy in removed + left_behind if copy.holder.protect}
+    for copy in removed:
+        if not copy.holder.protect:
+            changes[copy.node.name].append(Change(copy.holder.name, seat_of(copy.node, copy.holder), None))
+    if unplaced:
+        refused.update(_hold_back_pruning(fleet, nodes, changes, next(iter(unplaced))))
     last = set()
     for copy in removed + left_behind:
         name, node = copy.holder.name, copy.node.name
-        if copy.holder.protect:
+        if name in refused:
             continue
         last.add((node, name))
-        if (node, name) in leaving:
-            changes[node].append(Change(name, seat_of(copy.node, copy.holder), None))
         if name not in placement.current or placement.current[name].node is not copy.node:  # else it has a move step
             steps.append(Step("remove", name, node))
     return Plan(

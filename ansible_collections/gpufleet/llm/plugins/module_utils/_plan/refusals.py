@@ -6,8 +6,10 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from .._model.facts import Node
 from .._model.quantities import format_size
 from .._model.requests import SLICED, DeviceRequest
+from .demands import Demand
 from .slots import Claim, Slot, binding_for, claimed_mib, has_room, is_named
 
 
@@ -18,6 +20,16 @@ class Refusal:
     lack: str  # completes "3 nodes have ..."; equal among nodes that fail alike
     detail: str  # a sentence about this node
     distance: float  # how far it is from fitting, to find the nearest miss
+
+
+def barred(demand: Demand, node: Node) -> Refusal | None:
+    """Why the demand's own rules keep it off a node, whatever is free there."""
+    if demand.rules.node not in (None, node.name):
+        return Refusal("another name", f"{node.name} is not {demand.rules.node}", 10**6)
+    for label, value in demand.rules.selector.items():
+        if node.labels.get(label) != value:
+            return Refusal(f"no label {label}={value}", f"{node.name} has no label {label}={value}", 10**5)
+    return None
 
 
 def _inventory(slots: Sequence[Slot]) -> str:

@@ -139,7 +139,7 @@ class Room:
     def _port(self, server: Server, old: Holder | None, taken_over: Holder | None) -> int | Refusal:
         if old and old.port and (server.port is None or old.port in server.port):
             return old.port
-        inherited = taken_over.port if taken_over else None
+        inherited = taken_over.port if taken_over and self.ports.get(taken_over.port or 0) == taken_over.name else None
         if inherited and (server.port is None or inherited in server.port):
             return inherited
         ports: PortRange = server.port or DEFAULT_PORTS

@@ -33,6 +33,10 @@ def protected(name: str) -> str:
     return f"{name} is protected. Apply it once with protect: false, then remove it."
 
 
+def held_back(name: str, failed: str) -> str:
+    return f"{name} was not removed, because {failed}, which may be its successor, cannot run."
+
+
 def restart_reasons(owner: str, server: Server, old: Holder, seat: Seat) -> list[str]:
     """Why a new generation is needed, apart from its cards."""
     reasons = list(old.drift)
