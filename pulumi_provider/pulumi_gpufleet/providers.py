@@ -20,7 +20,7 @@ from ansible_collections.gpufleet.llm.plugins.module_utils._plan.orders import O
 
 from . import copies
 from .inputs import InstanceInputs, NodeInputs, Props, SkuInputs, has_unknown, own, validate
-from .transport import ask, tunnel_command
+from .transport import NodeError, ask, tunnel_command
 
 # What a card is, as opposed to what it is doing or where this boot put it.
 _CARD_KEYS = ("id", "vendor", "model", "memory_mib", "compute_capability", "gfx", "problem")
@@ -152,29 +152,35 @@ class InstanceProvider(_Provider):
         )
 
     @staticmethod
-    def _converge(inputs: InstanceInputs, servers: Sequence[Server], token: str) -> list[Props]:
-        orders = Orders(owner=inputs.owner, instances=tuple(servers), token=token)
+    def _converge(inputs: InstanceInputs, servers: Sequence[Server], token: str, *, prune: bool = True) -> list[Props]:
+        """Pruning by token also finds the replicas that a failed update has left out of state."""
+        orders = Orders(owner=inputs.owner, instances=tuple(servers), token=token, prune=prune)
         found: list[Props] = ask(inputs.node, "converge", plain(orders, secrets=True))["instances"]
         return found
 
-    def _apply(self, props: Props, token: str, surplus: Sequence[str]) -> dict[str, Any]:
+    def _apply(self, props: Props, token: str) -> dict[str, Any]:
         inputs = self._read(props)
         for model in inputs.sku.models:
             if model.copy and inputs.state != "absent":
                 copies.send(inputs.node, model)
-        servers = [*inputs.servers, *(Server(name=name, state="absent") for name in surplus)]
-        return self._state(props, token, self._converge(inputs, servers, token))
+        return self._state(props, token, self._converge(inputs, inputs.servers, token))
 
     def create(self, props: Props) -> dynamic.CreateResult:
         """Adopts what is already there under the same owner and name."""
         with _plain_errors():
             token = secrets.token_hex(8)
-            return dynamic.CreateResult(f"{props['owner']}/{props['name']}/{token}", self._apply(props, token, ()))
+            try:
+                return dynamic.CreateResult(f"{props['owner']}/{props['name']}/{token}", self._apply(props, token))
+            except NodeError as error:
+                # Pulumi keeps no state of a failed create, so nothing could delete these later.
+                made = [Server(name=it["instance"], state="absent") for it in error.steps if it["action"] == "create"]
+                with contextlib.suppress(GpufleetError):  # protected ones stay, for the next up to adopt
+                    self._converge(self._read(props), made, token, prune=False)
+                raise
 
     def update(self, _id: str, olds: Props, news: Props) -> dynamic.UpdateResult:
         with _plain_errors():
-            surplus = [server["name"] for server in olds["servers"][self._read(news).replicas :]]
-            return dynamic.UpdateResult(self._apply(news, olds["token"], surplus))
+            return dynamic.UpdateResult(self._apply(news, olds["token"]))
 
     def read(self, id_: str, props: Props) -> dynamic.ReadResult:
         with _plain_errors():

@@ -52,6 +52,14 @@ finally:
 """
 
 
+class NodeError(GpufleetError):
+    """The node has answered with errors, and may have done part of the work."""
+
+    def __init__(self, answer: Mapping[str, Any]) -> None:
+        super().__init__("\n".join(answer["errors"]))
+        self.steps = answer.get("steps", ())
+
+
 def _multiplexing(node: NodeInputs) -> list[str]:
     folder = Path(tempfile.gettempdir(), f"gpufleet-{os.getuid()}")
     folder.mkdir(0o700, exist_ok=True)
@@ -122,5 +130,5 @@ def ask(node: NodeInputs, operation: str, args: Mapping[str, Any], files: Sequen
     for warning in answer.get("warnings", ()):
         print(f"warning: {node.name}: {warning}", file=sys.stderr)
     if answer["errors"]:
-        raise GpufleetError("\n".join(answer["errors"]))
+        raise NodeError(answer)
     return answer

@@ -47,8 +47,9 @@ def test_servers_that_swap_cards_roll_back_together(node, sku):
 
 def test_a_server_that_makes_way_comes_back_if_its_successor_fails(node, sku):
     node.converge(on_cards(sku, "a", name="old-1"))
-    assert node.attempt(on_cards(sku, "a", name="new-1", require_gpu=True), prune=True)["errors"]
-    assert list(node.servers()) == ["old-1"]
+    for fault in ({"require_gpu": True}, {"models": [{"name": "tiny", "from": "/nowhere"}]}, {"devices": ["A100"]}):
+        assert node.attempt(on_cards(sku, "a", name="new-1", **fault), prune=True)["errors"]
+        assert list(node.servers()) == ["old-1"]
     assert node.answer(node.servers()["old-1"])
     node.converge(on_cards(sku, "a", name="new-1"), prune=True)
     assert list(node.servers()) == ["new-1"]
@@ -96,8 +97,9 @@ def test_a_vanished_card_is_replaced_when_another_fits(node, sku):
     server = {**sku, "name": "chat-1"}
     node.converge(server)
     assert "no 4090" in node.refused(server, settings={"gpus": []})
+    assert node.ask("list", gpus=[])["instances"][0]["drift"] == ["its card GPU-a is gone"]
     result = node.converge(server, settings={"gpus": node.settings["gpus"][1:]})
-    assert actions(result) == [("detach", "GPU-a"), ("attach", "GPU-b")]
+    assert actions(result) == [("detach", "GPU-a"), ("attach", "GPU-b"), ("update", None)]
 
 
 def test_protection_outlives_the_ledger_and_holds_until_lifted(node, sku, site):

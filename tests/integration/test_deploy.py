@@ -174,3 +174,9 @@ def test_a_move_starts_the_new_server_first_and_a_limit_duplicates_nothing(site,
     assert site.deploy(fleet(sku, chat={"node": "gpu1"})).shown("Show the plan") == ["move chat-1 from gpu2 to gpu1"]
     assert answer(node.servers()["chat-1"]["url"])
     assert processes_under(site.folder / "state2") == []
+
+
+def test_hosts_of_different_fleets_are_not_planned_as_one(site, sku):
+    site.hosts["gpu2"] = {**site.local_host(site.folder / "state2"), "gpufleet": {"name": "stage"}}
+    assert "different fleets (prod, stage)" in site.deploy(fleet(sku, chat={}), "--check", ok=False).out
+    assert site.deploy(fleet(sku, chat={}), "--check", "-e", "gpufleet_hosts=gpu1").changed()

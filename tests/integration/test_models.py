@@ -97,15 +97,31 @@ def test_a_changed_model_that_fails_leaves_the_old_one_served(node, sku, ggufs, 
     assert not node.converge(serving(sku, ggufs[0]))["changed"]
 
 
+def test_a_model_that_was_rejected_is_never_served_later(node, sku, ggufs, site):
+    file = Path(shutil.copy(ggufs[0], site.folder / "tiny.gguf"))
+    spare = serving(sku, file, "b", name="spare-1", state="stopped")
+    (server, _) = node.converge(serving(sku, file), spare)["instances"]
+    said = node.answer(server)
+    shutil.copy(ggufs[1], file)
+    assert "Rolled back" in node.refused(serving(sku, file, require_gpu=True), spare)
+    assert not node.converge(spare)["changed"]
+    assert node.answer(server) == said
+
+    shutil.copy(ggufs[0], file)
+    node.converge(serving(sku, file, env={"A": "b"}))
+    assert node.answer(server) == said
+
+
 def test_an_embedding_model_is_warmed_too(node, sku, site):
     models = [*sku["models"], {"name": "Embed:v1", "from": str(tiny_gguf(site.folder / "e.gguf", embedding=True))}]
     (server,) = node.converge(on_cards(sku, "a", models=models, warm=["tiny:latest", "embed:v1"]))["instances"]
     assert sorted(model["name"] for model in call(server["url"], "/api/ps")["models"]) == ["Embed:v1", "tiny:latest"]
 
 
-def test_another_owner_cannot_put_a_different_model_under_the_same_name(node, sku, ggufs):
+def test_another_server_cannot_put_a_different_model_under_the_same_name(node, sku, ggufs):
     node.converge(serving(sku, ggufs[0]))
     assert "Rename one of them" in node.refused(serving(sku, ggufs[1], "b"), owner="other")
+    assert "Rename one of them" in node.refused(serving(sku, ggufs[1], "b", name="talk-1"))
 
 
 def test_only_purge_and_clean_delete_models_and_only_those_that_nothing_uses(node, sku, ggufs):

@@ -61,6 +61,9 @@ def test_a_stack_through_its_life_over_ssh(site, node, sku, ssh_config):
 
 
 def test_failures_are_plain_messages_and_leave_the_server_running(site, node, sku):
+    program(site, sku, replicas=4)
+    assert "chat-4" in site.pulumi("up", ok=False).out
+    assert processes_under(site.folder) == []
     program(site, sku)
     site.pulumi("up")
     before = node.servers()["chat-1"]
@@ -78,6 +81,11 @@ def test_failures_are_plain_messages_and_leave_the_server_running(site, node, sk
     program(site, sku)
     site.pulumi("up")
     site.pulumi("up", "--refresh", "--expect-no-changes")
+
+    program(site, sku, replicas=4)
+    site.pulumi("up", ok=False)
+    site.pulumi("destroy")
+    assert processes_under(site.folder) == []
 
 
 def test_renaming_only_the_resource_never_stops_the_server(site, node, sku, ggufs):
@@ -97,7 +105,7 @@ def test_renaming_only_the_resource_never_stops_the_server(site, node, sku, gguf
     assert list(node.servers()) == ["chat-1"]
     assert answer(before["chat-1"]["url"]) != said
     site.pulumi("destroy")
-    assert not list(site.state.glob("models/ollama/blobs/*"))
+    assert not [*site.state.glob("models/ollama/blobs/*"), *site.state.glob("uploads/*")]
 
 
 def test_a_node_that_cannot_be_reached_is_never_read_as_deleted(site, sku, ssh_config):

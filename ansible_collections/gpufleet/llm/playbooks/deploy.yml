@@ -9,7 +9,10 @@
         msg: "{{ (['The spec has faults, and nothing was changed:'] + __gpufleet_faults) | join(__gpufleet_newline) }}"
       vars:
         __gpufleet_newline: "\n"
-        __gpufleet_faults: "{{ gpufleet | default(none) | gpufleet.llm._spec_faults }}"
+        __gpufleet_faults: "{{ gpufleet | default(none) | gpufleet.llm._spec_faults(__gpufleet_owners) }}"
+        __gpufleet_owners: >-
+          {{ query('ansible.builtin.inventory_hostnames', gpufleet_hosts | default('all'))
+             | map('extract', hostvars, ['gpufleet', 'name']) | map('default', '') }}
       when: __gpufleet_faults | length > 0
 
     - name: Read the nodes

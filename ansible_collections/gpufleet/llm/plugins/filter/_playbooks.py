@@ -16,7 +16,13 @@ from ..module_utils._plan.trips import trips_of
 from ..plugin_utils._tables import Row, in_order, table, tunnels, url_from_here
 
 
-def spec_faults(spec: Any) -> list[str]:
+def spec_faults(spec: Any, owners: Sequence[str]) -> list[str]:
+    """`owners` has each host's fleet name in the inventory; empty where it has none."""
+    fleets = sorted({str(owner) or "none" for owner in owners})
+    if len(fleets) > 1:
+        return [
+            f"the hosts have different fleets ({', '.join(fleets)}). Name one's hosts with -e gpufleet_hosts=GROUP."
+        ]
     try:
         read_fleet(spec)
     except SpecError as error:

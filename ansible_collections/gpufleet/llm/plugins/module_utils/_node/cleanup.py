@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 from .._model.server import Server
 from .._plan.orders import Orders
@@ -24,6 +25,7 @@ def clean_up(
     stamps = [stamp for it in after.values() for stamp in (it.good, it.step.new if it.step else None) if stamp]
     keep = [stamp.spec for stamp in stamps]
     deleted = []
+    copies: set[Path] = set()
     for server in (server for server in absent if server.purge):
         instance = f"{orders.owner}/{server.name}"
         if machine.state.volumes(instance).exists():
@@ -33,11 +35,13 @@ def clean_up(
         last = before.get(instance, Entry()).good
         spec = last.spec if last else server
         deleted += [f"model {name}" for name in machine.driver(spec).delete_models(keep, only=spec)]
+        copies.update(machine.state.root / model.upload_folder for model in spec.models)
     if clean:
         deleted += [f"model {name}" for driver in machine.drivers.values() for name in driver.delete_models(keep)]
-        wanted = {machine.state.root / model.upload_folder for spec in keep for model in spec.models}
-        for folder in set(machine.state.root.glob("uploads/*")) - wanted:
-            deleted.append(f"the copy in {folder}")
-            if not machine.read_only:
-                remove_tree(folder)
+        copies.update(machine.state.root.glob("uploads/*"))
+    copies -= {machine.state.root / model.upload_folder for spec in keep for model in spec.models}
+    for folder in sorted(filter(Path.exists, copies)):
+        deleted.append(f"the copy in {folder}")
+        if not machine.read_only:
+            remove_tree(folder)
     return list(dict.fromkeys(deleted))

@@ -15,6 +15,7 @@ from .._plan.demands import source_conflicts
 from .._plan.orders import Decision, Intent, Orders, decide
 from .._plan.room import Seat
 from .._plan.slots import slots_of
+from .._plan.steps import held_back
 from . import firewall
 from .launching import new_id
 from .ledger import Entry
@@ -57,11 +58,16 @@ def wanted_servers(orders: Orders, entries: Mapping[str, Entry]) -> list[Server]
     return [server for server in servers.values() if not (server.state == "absent" and anothers(server))]
 
 
-def _check_shared_store(owner: str, server: Server, entries: Mapping[str, Entry]) -> None:
-    for entry in entries.values():
-        if entry.stamp and entry.stamp.owner != owner:
-            for _, problem in source_conflicts([replace(entry.stamp.spec, sku=entry.stamp.instance), server]):
-                raise GpufleetError(f"models: {problem}")
+def _check_shared_store(orders: Orders, server: Server, old: Stamp | None, entries: Mapping[str, Entry]) -> None:
+    in_orders = {it.name for it in orders.instances}
+    for other in filter(None, (entry.stamp for entry in entries.values())):
+        if other.owner == orders.owner:
+            # Servers that have shared a model take a new source one after the other.
+            shared = old is not None and set(old.spec.models) & set(other.spec.models)
+            if other.name in in_orders or shared or (server.sku and server.sku == other.spec.sku):
+                continue
+        for _, problem in source_conflicts([replace(other.spec, sku=other.instance), server]):
+            raise GpufleetError(f"models: {problem}")
 
 
 def _new_stamp(machine: Machine, orders: Orders, server: Server, seat: Seat, runtime: str, node: Node) -> Stamp:
@@ -105,14 +111,15 @@ class _Checker:
         token = self.orders.token or (old.token if old else None)
         if old and not intent.renews:
             return replace(old, spec=server, token=token)
-        _check_shared_store(self.orders.owner, server, self.entries)
+        _check_shared_store(self.orders, server, old, self.entries)
         runtime, self.runtime_reasons[server.name] = machine.choose_runtime(old)
         return replace(_new_stamp(machine, self.orders, server, intent.seat, runtime, self.node), token=token)
 
 
 def propose(machine: Machine, orders: Orders, entries: Mapping[str, Entry], node: Node) -> Proposal:
     servers = wanted_servers(orders, entries)
-    checker = _Checker(machine, orders, entries, node)
+    checker = _Checker(machine, replace(orders, instances=tuple(servers)), entries, node)
+    leaving = {server.name for server in servers if server.state == "absent"}
     errors: dict[str, str] = {}
     while True:
         decision = decide(orders.owner, servers, orders.planned_cards, node)
@@ -123,6 +130,10 @@ def propose(machine: Machine, orders: Orders, entries: Mapping[str, Entry], node
                     stamps[name] = stamp
             except (GpufleetError, OSError) as error:
                 errors[name] = explain(error)
+        failed = [name for name in (*errors, *decision.refused) if name not in leaving]
+        for group in decision.groups if failed else ():
+            if leaving.issuperset(group.members):
+                errors.update({name: held_back(name, failed[0]) for name in group.members})
         if not errors.keys() & decision.intents.keys():
             return Proposal(servers, decision, stamps, {**decision.refused, **errors}, checker.runtime_reasons)
         # A server that stays as it is frees nothing, so decide again without it.

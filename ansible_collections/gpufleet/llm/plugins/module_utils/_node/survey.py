@@ -10,6 +10,7 @@ from dataclasses import replace
 from .._model.cards import Binding, GpuProcess
 from .._model.facts import Holder, Node
 from .._model.stamp import Stamp
+from .._plan.slots import slots_of
 from . import firewall, network, procs
 from .files import is_locked
 from .ledger import Entry, Takeover
@@ -54,6 +55,8 @@ class Survey:
         if seen is None:
             return
         yield from seen.drift
+        usable = {slot.id for slot in slots_of(machine.cards.gpus) if not slot.card.problem}
+        yield from (f"its card {it.id} is gone" for it in stamp.devices if it.id not in usable)
         yield from machine.driver(stamp.spec).outdated(stamp)
         if machine.settings.runtime not in ("auto", stamp.runtime):
             yield f"its runtime becomes {machine.settings.runtime}"

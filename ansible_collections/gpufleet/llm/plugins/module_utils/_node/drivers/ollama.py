@@ -67,12 +67,13 @@ class OllamaDriver(OllamaModels):
         return min(verdicts or [self.report(stamp, log)], key=lambda verdict: _WORST_FIRST.index(verdict.backend))
 
     def settle(self, stamp: Stamp) -> None:
+        if stamp.spec.state != "started":
+            return  # it has verified nothing
         store = self.store(stamp.spec)
         for model in stamp.spec.models:
-            staged = store.record(model.name).staged
-            if staged and staged.source == model.source:
+            if not self.is_current(store, model) and self.is_staged(store, model):
                 store.promote(model.name)
-                if stamp.spec.state == "started" and self._is_warm(stamp, model):
+                if self._is_warm(stamp, model):
                     with contextlib.suppress(GpufleetError):  # already proven under its staged name
                         _load(stamp, model.name, time.monotonic() + stamp.spec.ready_timeout)
 

@@ -67,6 +67,9 @@ class OllamaModels(Driver):
             return current is None or current.source is None or current.manifest != manifest
         return current is not None and current.manifest == manifest and self._came_from(store, current, model)
 
+    def is_staged(self, store: Store, model: Model) -> bool:
+        return self._came_from(store, store.record(model.name).staged, model)
+
     def _at_hand(self, store: Store, model: Model) -> Fetched | None:
         record = store.record(model.name)
         return next((it for it in (record.staged, record.current) if self._came_from(store, it, model)), None)
@@ -76,7 +79,8 @@ class OllamaModels(Driver):
         return [
             f"model {model.name} {'has changed' if store.manifest(model.name) else 'is missing'}"
             for model in server.models
-            if not self.is_current(store, model)
+            # For a stopped server, a changed model stays staged until a start verifies it.
+            if not self.is_current(store, model) and not (server.state == "stopped" and self.is_staged(store, model))
         ]
 
     def check(self, server: Server) -> None:
