@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from pathlib import Path
 
-from .._engines.unit import command_line as command_line
-from .._engines.unit import quote as quote
 from .commands import run
 from .files import read_text, write_atomic
 

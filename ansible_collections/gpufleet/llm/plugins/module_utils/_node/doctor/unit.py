@@ -10,10 +10,11 @@ from pathlib import Path
 from typing import Any
 
 from ..._doctor.repairs import Repair, env_changes
+from ..._engines.unit import quote
 from .. import procs
 from ..commands import run
 from ..files import make_folder, read_text, write_atomic
-from ..units import UNIT_FOLDER, quote, show
+from ..units import UNIT_FOLDER, show
 from . import logs
 from .patient import Alterable, Change, Json
 from .process import service_groups

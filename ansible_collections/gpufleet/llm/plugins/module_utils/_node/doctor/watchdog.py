@@ -11,6 +11,7 @@ from pathlib import Path
 
 from ..._doctor.requests import Treatment, Watch, Watchdog
 from ..._doctor.watch import metrics
+from ..._engines.unit import command_line
 from ..._model.errors import GpufleetError
 from ..._model.facts import NodeSettings
 from ..._model.schema import keys_of, plain
@@ -18,7 +19,7 @@ from ..bundle import install_bundle
 from ..commands import run
 from ..files import make_folder, read_text, remove_tree, write_atomic
 from ..proposal import explain
-from ..units import UNIT_FOLDER, command_line, has_systemd, show
+from ..units import UNIT_FOLDER, has_systemd, show
 from .patient import Json
 from .records import Records
 from .visit import Visit

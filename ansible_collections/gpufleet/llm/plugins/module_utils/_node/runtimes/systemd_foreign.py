@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import re
-from collections import defaultdict
 from collections.abc import Collection, Sequence
+from pathlib import Path
 
 from ..._engines.container_reading import cards_in_environment
 from ..._engines.registry import ENGINES
@@ -12,9 +11,12 @@ from ..._model.cards import Gpu
 from ..._model.facts import Holder
 from .. import procs, units
 from ..commands import run
+from ..files import read_text
 from ..ledger import Takeover
 from ..network import ports_of
 from .base import Foreign
+
+_CGROUP_ROOTS = (Path("/sys/fs/cgroup"), Path("/sys/fs/cgroup/systemd"))  # version 2, version 1
 
 
 def _as_foreign(unit: str, pids: Sequence[int], gpus: Sequence[Gpu]) -> Foreign:
@@ -32,11 +34,10 @@ def _as_foreign(unit: str, pids: Sequence[int], gpus: Sequence[Gpu]) -> Foreign:
 
 
 def running_services(gpus: Sequence[Gpu], ours: Collection[str]) -> list[Foreign]:
-    members = defaultdict(list)
-    for pid in procs.pids():
-        if unit := re.search(r":/system\.slice/(?:[^/\n]+\.slice/)*([^/\n]+\.service)", procs.read(pid, "cgroup")):
-            members[unit[1]].append(pid)
-    return [_as_foreign(unit, pids, gpus) for unit, pids in members.items() if unit not in ours]
+    root = next((it for it in _CGROUP_ROOTS if (it / "system.slice").is_dir()), _CGROUP_ROOTS[0]) / "system.slice"
+    services = (it for it in (*root.glob("*.service"), *root.glob("*.slice/*.service")) if it.name not in ours)
+    members = {it.name: list(map(int, (read_text(it / "cgroup.procs") or "").split())) for it in services}
+    return [_as_foreign(unit, pids, gpus) for unit, pids in sorted(members.items()) if pids]
 
 
 def find(name: str) -> Takeover | None:
