@@ -52,7 +52,8 @@ def measure(site, count):
         pings += play(site, {"ansible.builtin.ping": {}})[1].values()
     deploy, task, ping = map(statistics.median, (deploys, instances, pings))
     print(f"instances task {task:.1f} s, ping task {ping:.1f} s: {task / ping:.2f} times a ping", flush=True)
-    container = {"name": "gpufleet-prod-chat-{{ item }}", "image": OLLAMA_IMAGE}
+    # The same containers. Comparing nothing is the least work that the module can do, and keeps it from replacing them.
+    container = {"name": "gpufleet-prod-chat-{{ item }}", "image": OLLAMA_IMAGE, "comparisons": {"*": "ignore"}}
     loop, _ = play(site, {"community.docker.docker_container": container, "loop": list(range(1, count + 1))})
     print(f"deploy {deploy:.1f} s, docker_container loop {loop:.1f} s: {loop / deploy:.1f} times faster")
 
