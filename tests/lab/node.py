@@ -39,7 +39,7 @@ class Node:
 
     def converge(self, *servers, **options):
         result = self.attempt(*servers, **options)
-        assert result["errors"] == []
+        assert result["errors"] == [], result["errors"]
         return result
 
     def refused(self, *servers, **options):
@@ -49,7 +49,7 @@ class Node:
 
     def servers(self, **query):
         result = self.ask("list", {"health": False, **query})
-        assert result["errors"] == []
+        assert result["errors"] == [], result["errors"]
         return {server["name"]: server for server in result["instances"]}
 
 
