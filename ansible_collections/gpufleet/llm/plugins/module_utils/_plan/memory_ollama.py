@@ -58,8 +58,7 @@ def _adjusted(shape: ModelShape, asked: Load) -> Load:
     name = shape.architecture
     context = max(asked.context, 2048 if shape.image_patches else 4)
     wanted = name in _FLASH_BY_DEFAULT if asked.flash_attention is None else asked.flash_attention
-    even = all(group.key_length == group.value_length for group in shape.caches)
-    flash = wanted and even and not shape.embedding and name not in _NEVER_FLASH
+    flash = wanted and shape.key_length == shape.value_length and not shape.embedding and name not in _NEVER_FLASH
     return replace(
         asked,
         context=min(context, shape.trained_context or context),
@@ -115,13 +114,13 @@ def _own_engine(shape: ModelShape, load: Load) -> Use:
     cache = sum(_cache_bytes(group, count, load) for group, count in cells.items())
     cache += shape.state_bytes * load.parallel * (1 + _CHECKPOINTS)
     longest = max(cells.values(), default=batch)
-    # The graph's tensors share one buffer, so its largest step counts, on top of what lives throughout.
+    # The graph's tensors share one buffer, so its largest step counts, on top of the hidden states around it.
     scores = 0 if load.flash_attention else longest * shape.heads
-    attention = scores + 3 * shape.heads * shape.key_length
-    step = max(attention, _feed_forward(shape)) + 4 * shape.width
-    masks = sum(cells.values()) * (FLOAT + 2 * bool(load.flash_attention))
-    working = batch * (FLOAT * step + masks) + _logits(shape, load.parallel)
+    queries = shape.heads * max((group.key_length for group in shape.caches), default=0)
+    step = max(scores + 3 * queries, _feed_forward(shape)) + 5 * shape.width
+    mask = batch * sum(cells.values())  # flash attention makes a copy of it in 16 bits
+    working = FLOAT * batch * step + (2 * mask if load.flash_attention else 0) + _logits(shape, load.parallel)
     working += FLOAT * image_numbers(shape, flash_attention=bool(load.flash_attention))
     weights = shape.weight_bytes + (shape.input_bytes if shape.tied else 0)  # a tied table is loaded twice
-    # A card gets its own copy of the masks, and later releases make room for a whole batch's logits.
-    return Use(load, weights, cache, working, batch * masks + (0 if encoder else _logits(shape, batch)))
+    # A card gets its own copy of the mask, and later releases make room for a whole batch's logits.
+    return Use(load, weights, cache, working, FLOAT * mask + (0 if encoder else _logits(shape, batch)))

@@ -1,0 +1,211 @@
+"""The estimate_memory filter."""
+
+from __future__ import annotations
+
+DOCUMENTATION = r"""
+name: estimate_memory
+short_description: Tell how much GPU memory a model needs
+version_added: 0.2.0
+author: gpufleet contributors
+description:
+  - Works out the weights, the KV cache and the working memory from a model's header, and adds a reserve for the GPU.
+  - It runs on the controller, and reads headers, never whole files.
+positional: context, parallel, cache_type
+options:
+  _input:
+    description:
+      - The path of a GGUF file, of a C(config.json) or of a Hugging Face folder.
+      - An address such as V(hf://org/repo) or V(hf://org/repo/file.gguf@revision).
+        E(HF_ENDPOINT) and E(HF_TOKEN) apply.
+      - The name of an Ollama model, such as V(qwen3:8b). It is looked for in the store, and then in its registry.
+      - A mapping, or JSON text, that is a C(config.json), the answer of Ollama's C(/api/show), or GGUF metadata.
+    type: raw
+    required: true
+  context:
+    description:
+      - Tokens of one request. Ollama cuts it to the length that the model was trained for.
+      - By default the model's C(num_ctx) or else 4096 for Ollama, and the trained length for vLLM and SGLang.
+    type: int
+  parallel:
+    description: Requests served at once.
+    type: int
+    default: 1
+  cache_type:
+    description:
+      - The KV cache's type. Ollama has V(f16), V(q8_0) and V(q4_0); vLLM and SGLang have V(auto) and V(fp8).
+    type: str
+    default: f16
+  flash_attention:
+    description:
+      - Ollama's E(OLLAMA_FLASH_ATTENTION).
+      - By default on with a quantised cache, which needs it, and otherwise as Ollama chooses for the model.
+    type: bool
+  engine:
+    description: The server program.
+    type: str
+    choices: [ollama, vllm, sglang]
+    default: ollama
+  cards:
+    description: How many cards share the model. The result is for each one.
+    type: int
+    default: 1
+  store:
+    description:
+      - Ollama's model folder; by default E(OLLAMA_MODELS), C(~/.ollama/models) and that of Ollama's own service.
+      - For an V(hf://) address, Hugging Face's cache; by default E(HF_HUB_CACHE) or the usual folder.
+    type: path
+  url:
+    description: A running Ollama to ask about the model, in place of the store and the registry.
+    type: str
+  insecure:
+    description: The model's registry speaks plain HTTP.
+    type: bool
+    default: false
+"""
+
+EXAMPLES = r"""
+- name: Size a GGUF file for four requests of 8192 tokens
+  ansible.builtin.debug:
+    msg: "{{ '/srv/models/chat.gguf' | gpufleet.llm.estimate_memory(context=8192, parallel=4) }}"
+
+- name: Check that a model fits a card of 24 GiB before it is downloaded
+  ansible.builtin.assert:
+    that: ('qwen3:14b' | gpufleet.llm.estimate_memory(context=32768, cache_type='q8_0')).total_mib <= 24564
+
+- name: Size a model for vLLM on two cards
+  ansible.builtin.debug:
+    msg: "{{ 'hf://Qwen/Qwen3-32B' | gpufleet.llm.estimate_memory(engine='vllm', cards=2, context=16384) }}"
+"""
+
+RETURN = r"""
+_value:
+  description: MiB on each card.
+  type: dict
+  contains:
+    total_mib:
+      description: Weights, KV cache, working memory and reserve together.
+      type: int
+    weights_mib:
+      description: The weights, with a vision projector and adapters.
+      type: int
+    kv_cache_mib:
+      description: The KV cache, and the state of recurrent layers.
+      type: int
+    working_mib:
+      description: The working memory that is counted on any device.
+      type: int
+    reserve_mib:
+      description: What is counted only on a GPU, which is C(driver_mib) and C(gpu_buffers_mib).
+      type: int
+    driver_mib:
+      description: The CUDA or HIP context.
+      type: int
+    gpu_buffers_mib:
+      description: Compute buffers that Ollama wants on a GPU, and leaves out of its figure on the CPU.
+      type: int
+    context:
+      description: The context that the engine would really use.
+      type: int
+    parallel:
+      description: The requests that it would really serve at once.
+      type: int
+    cache_type:
+      description: The type that its cache would really have.
+      type: str
+    architecture:
+      description: The model's architecture.
+      type: str
+"""
+
+import json
+import os
+import urllib.request
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from ..module_utils._engines.ollama import manifest_path
+from ..module_utils._model.errors import GpufleetError
+from ..module_utils._model.schema import Choice, Flag, Integer, Text, describe, key, read
+from ..module_utils._model.shape import ModelShape
+from ..module_utils._node.model_files import about, read_json, shape_of_data, shape_of_path
+from ..module_utils._node.model_hosts import TIMEOUT_S, whole_answers
+from ..module_utils._node.shapes import shape_in_hub, shape_in_ollama
+from ..module_utils._plan.headers.values import json_mapping
+from ..module_utils._plan.memory import estimate
+from ..module_utils._plan.memory_hub import heads_divide
+from ..module_utils._plan.memory_use import CACHE_TYPES
+
+_OLLAMA_STORES = ("~/.ollama/models", "/usr/share/ollama/.ollama/models")
+
+
+@dataclass(frozen=True)
+class _Options:
+    context: int | None = key(Integer(1, 10**8))
+    parallel: int = key(Integer(1, 10**5), default=1)
+    cache_type: str = key(Choice(*CACHE_TYPES), default="f16")
+    flash_attention: bool | None = key(Flag())
+    engine: str = key(Choice("ollama", "vllm", "sglang"), default="ollama")
+    cards: int = key(Integer(1, 1024), default=1)
+    store: str | None = key(Text())
+    url: str | None = key(Text(r"https?://[^\s@]+", "an address such as http://127.0.0.1:11434"))
+    insecure: bool = key(Flag(), default=False)
+
+
+def _shown(url: str, name: str) -> ModelShape:
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    body = json.dumps({"model": name}).encode()
+    with about(f"{name} at {url}"), whole_answers():
+        return shape_of_data(read_json(lambda path: opener.open(url.rstrip("/") + path, body, TIMEOUT_S), "/api/show"))
+
+
+def _shape(model: Any, options: _Options) -> ModelShape:
+    text = str(model).lstrip("\ufeff").strip() if isinstance(model, (str, Path)) else ""
+    if isinstance(model, Mapping) or text.startswith("{"):
+        with about("the model"):
+            return shape_of_data(json_mapping(text.encode(errors="replace"), "it") if text else model)
+    if not text or "\0" in text:
+        raise GpufleetError(f"expected a path, a model's name or a mapping, got {describe(model)}.")
+    if options.url:
+        return _shown(options.url, text)
+    path = os.path.expanduser(text)
+    is_name = manifest_path(text) and not text.lower().endswith((".gguf", ".json", ".safetensors"))
+    if not text.startswith("hf://") and (os.path.exists(path) or not is_name):
+        return shape_of_path(Path(path))
+    if text.startswith("hf://") or options.engine != "ollama":
+        cache = options.store or os.environ.get("HF_HUB_CACHE")
+        cache = cache or f"{os.environ.get('HF_HOME', '~/.cache/huggingface')}/hub"
+        return shape_in_hub(f"hf://{text.removeprefix('hf://')}", Path(os.path.expanduser(cache)), {})
+    usual = map(os.path.expanduser, (os.environ.get("OLLAMA_MODELS", ""), *_OLLAMA_STORES))
+    stores = [os.path.expanduser(options.store)] if options.store else [it for it in usual if os.access(it, os.R_OK)]
+    return shape_in_ollama(text, [Path(it) for it in stores], {}, insecure=options.insecure)
+
+
+def estimate_memory(
+    model: Any, context: Any = None, parallel: Any = None, cache_type: Any = None, **more: Any
+) -> dict[str, Any]:
+    options = read(_Options, {"context": context, "parallel": parallel, "cache_type": cache_type, **more})
+    shape = _shape(model, options)
+    if options.engine != "ollama" and not heads_divide(shape, options.cards):
+        raise GpufleetError(
+            f"cards: {options.engine} cannot share {shape.heads} heads and {shape.kv_heads} key-value heads "
+            f"among {options.cards} cards. Take a number that divides them."
+        )
+    flash = options.flash_attention
+    found = estimate(
+        shape,
+        options.context,
+        options.parallel,
+        options.cache_type,
+        engine=options.engine,
+        flash_attention=True if flash is None and options.cache_type.startswith("q") else flash,
+        cards=options.cards,
+    )
+    sums = {"total_mib": found.total_mib, "reserve_mib": found.reserve_mib}
+    return {**sums, **asdict(found), "architecture": shape.architecture}
+
+
+class FilterModule:
+    def filters(self) -> dict[str, Callable[..., Any]]:
+        return {"estimate_memory": estimate_memory}

@@ -1,0 +1,120 @@
+from dataclasses import replace
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from ansible_collections.gpufleet.llm.plugins.filter.estimate_memory import estimate_memory
+from ansible_collections.gpufleet.llm.plugins.module_utils._model.errors import GpufleetError
+from ansible_collections.gpufleet.llm.plugins.module_utils._model.schema import read
+from ansible_collections.gpufleet.llm.plugins.module_utils._model.server import Sku
+from ansible_collections.gpufleet.llm.plugins.module_utils._plan.headers.hub_config import shape_of_config
+from ansible_collections.gpufleet.llm.plugins.module_utils._plan.memory import estimate, sku_need_mib, splits_over
+
+from . import configs
+
+SHAPES = {name.lower(): shape_of_config(it) for name, it in vars(configs).items() if name.isupper()}
+LLAMA = SHAPES["llama_8b"]
+
+
+def sku(*models, **keys):
+    return read(Sku, {"models": list(models or ["llama_8b"]), **keys})
+
+
+def need(*models, cards=1, **keys):
+    return sku_need_mib(sku(*models, **keys), {}, SHAPES, cards)
+
+
+@pytest.mark.parametrize(
+    ("name", "engine", "mib"),
+    [
+        ("llama_8b", "ollama", 4096),  # 32 layers, 8 heads of 2 x 128
+        ("llama_8b", "vllm", 4096),
+        ("mixtral", "vllm", 4096),
+        ("qwen_7b", "vllm", 1792),  # its window is switched off
+        ("mistral_7b", "vllm", 1536),  # the window and one batch
+        ("mistral_7b", "ollama", 4096),  # llama.cpp keeps everything
+        ("gemma3_4b", "ollama", 640 + 174),  # 5 full layers, and 29 of 1024 + 512 tokens
+        ("deepseek_v3", "vllm", 2196),  # 61 layers of 512 + 64
+        ("qwen3_next", "vllm", 768 + 72),  # 12 attention layers, and 36 states of 2 MiB
+    ],
+)
+def test_the_cache_follows_the_kind_of_attention(name, engine, mib):
+    assert estimate(SHAPES[name], 32768, engine=engine).kv_cache_mib == mib
+
+
+def test_ollama_cuts_the_context_to_the_trained_one():
+    assert estimate(LLAMA, 10**7) == estimate(LLAMA, 131072)
+
+
+def test_a_quantised_cache_needs_flash_attention():
+    env = {"OLLAMA_KV_CACHE_TYPE": "Q8_0"}
+    assert need(env=env) == need() > need(env={**env, "OLLAMA_FLASH_ATTENTION": "1"})
+    assert estimate_memory(configs.LLAMA_8B, 8192, cache_type="q8_0")["kv_cache_mib"] == 544
+
+
+@given(st.sampled_from(sorted(SHAPES)), st.sampled_from(["ollama", "vllm", "sglang"]), st.integers(1, 10**5))
+def test_more_load_never_takes_less_and_more_cards_never_take_more(name, engine, context):
+    def total(context, parallel=1, cards=1):
+        return need(name, engine=engine, context=context, parallel=parallel, cards=cards)
+
+    assert total(context, cards=2) <= total(context) <= min(total(context * 2), total(context, 2))
+
+
+def test_warm_models_add_up_and_the_largest_must_fit_alone():
+    both = ("qwen_7b", "llama_8b")
+    assert need(*both, context=4096) == need("llama_8b", context=4096)
+    assert need(*both, context=4096, warm=both) == sum(need(name, context=4096) for name in both)
+
+
+def test_a_missing_shape_gives_no_figure():
+    assert need("llama_8b", "other") is None
+    assert need({"name": "llama_8b", "from": "/srv/other.gguf"}) is None
+
+
+def test_env_overrides_the_sku_and_a_models_own_context_overrides_both():
+    env = {"OLLAMA_CONTEXT_LENGTH": "16384", "OLLAMA_NUM_PARALLEL": "2"}
+    assert sku_need_mib(sku(context=512), env, SHAPES) == estimate(LLAMA, 16384, 2).total_mib
+    own = {"llama_8b": replace(LLAMA, own_context=1024)}
+    assert sku_need_mib(sku(), env, own) == estimate(LLAMA, 1024, 2).total_mib
+
+
+def test_with_no_context_ollama_takes_a_longer_one_from_more_memory():
+    assert need() == need(context=4096)
+    assert sku_need_mib(sku(), {}, SHAPES, card_mib=24564) == need(context=32768)
+    assert need("mixtral") == need("mixtral", context=32768)
+
+
+def test_vllm_reads_its_flags_and_takes_only_a_share_of_the_card():
+    assert need(engine="vllm", args=["--max-model-len=8K"]) == need(engine="vllm", context=8192)
+    assert need(engine="vllm", args=["--kv-cache-dtype", "fp8"]) == need(engine="vllm", context=65536)
+    found = estimate(LLAMA, engine="vllm")
+    assert need(engine="vllm") * 0.92 >= found.total_mib - found.reserve_mib
+
+
+def test_tensor_parallel_needs_the_heads_to_divide_and_a_pipeline_does_not():
+    assert [n for n in range(1, 9) if splits_over(sku("qwen_7b", engine="vllm"), SHAPES, n)] == [1, 2, 4]
+    assert [n for n in range(1, 9) if splits_over(sku(engine="vllm", args=["-pp", "3"]), SHAPES, n)] == [3]
+    assert splits_over(sku("qwen_7b"), SHAPES, 3)
+
+
+def test_a_latent_cache_is_whole_on_every_card():
+    assert estimate(SHAPES["deepseek_v3"], 32768, engine="vllm", cards=8).kv_cache_mib == 2196
+
+
+@pytest.mark.parametrize(
+    ("model", "options", "message"),
+    [
+        (configs.LLAMA_8B, {"contxt": 1}, 'Did you mean "context"'),
+        (configs.LLAMA_8B, {"context": 0}, "context: expected a whole number"),
+        (configs.LLAMA_8B, {"cache_type": "q8"}, 'Did you mean "q8_0"'),
+        (configs.LLAMA_8B, {"engine": "vllm", "cards": 3}, "cannot share 32 heads"),
+        ({"model_type": "resnet"}, {}, "no num_hidden_layers"),
+        ("missing.gguf", {}, "no such file"),
+        (__file__, {}, "not a GGUF file"),
+        (None, {}, "expected a path"),
+    ],
+)
+def test_bad_input_is_named(model, options, message):
+    with pytest.raises(GpufleetError, match=message):
+        estimate_memory(model, **options)
