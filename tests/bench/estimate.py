@@ -24,6 +24,8 @@ DIMENSIONS = ("layers", "width", "heads", "kv_heads", "head", "inner", "vocabula
 EXPERTS = {"expert_count": 16, "expert_used_count": 8, "expert_feed_forward_length": 768}
 LATENT = {"attention.kv_lora_rank": 512, "attention.key_length_mla": 192, "attention.value_length_mla": 128}
 LATENT |= {"rope.dimension_count": 64, "leading_dense_block_count": 4, "rope.scaling.factor": 1.0}
+GPT_OSS = {"expert_count": 4, "expert_used_count": 4, "attention.sliding_window": 128}
+GPT_OSS |= {"rope.scaling.factor": 32.0, "rope.scaling.original_context_length": 4096}
 BLANK = {
     "qwen2": ((24, 896, 14, 2, 64, 4864, 151936, True), {}),
     "llama": ((4, 4096, 32, 8, 128, 14336, 32000, False), {}),
@@ -31,6 +33,7 @@ BLANK = {
     "qwen3": ((8, 1024, 16, 8, 128, 3072, 151936, True), {}),
     "gemma3": ((18, 640, 4, 1, 256, 2048, 262144, True), {"attention.sliding_window": 512}),
     "qwen3moe": ((4, 2048, 32, 4, 128, 768, 32000, False), EXPERTS),
+    "gptoss": ((4, 2880, 64, 8, 64, 2880, 32000, False), GPT_OSS),
     "deepseek2": ((4, 2048, 16, 1, 192, 10944, 32000, False), LATENT),
 }
 SETTINGS = (

@@ -43,6 +43,8 @@ def _safetensors(path):
 def _gpt2(config, tensors):
     sizes = {"block_count": config["n_layer"], "context_length": config["n_ctx"], "embedding_length": config["n_embd"]}
     sizes |= {"feed_forward_length": 4 * config["n_embd"], "attention.head_count": config["n_head"]}
+    # Without this key Ollama counts one head's cache, while llama.cpp allocates all twelve.
+    sizes["attention.head_count_kv"] = config["n_head"]
     kept = ((name, it.T if ".c_" in name else it) for name, it in tensors if not name.endswith(".attn.bias"))
     return "gpt2", {**sizes, "attention.layer_norm_epsilon": config["layer_norm_epsilon"]}, kept
 

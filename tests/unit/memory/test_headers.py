@@ -153,3 +153,7 @@ def test_a_projector_beside_a_model_adds_its_weights(tmp_path):
     written(tmp_path / "model.gguf")
     written(tmp_path / "mmproj-f16.gguf")
     assert shape_of_path(tmp_path).projector_bytes == 3 * 12800
+
+
+def test_a_header_with_no_key_value_heads_has_one_for_each_query_head():
+    assert shape_of_data(METADATA).kv_heads == 2
