@@ -12,12 +12,15 @@ from .paths import LabError
 _PACKAGES = {
     "cc": "gcc libc6-dev",
     "debootstrap": "debootstrap debian-archive-keyring",
+    "dpkg-deb": "dpkg",
+    "gpg": "gpg gpg-agent",
     "mkfs.ext4": "e2fsprogs",
     "qemu-img": "qemu-utils",
     "qemu-system-x86_64": "qemu-system-x86",
     "ssh": "openssh-client",
     "ssh-keygen": "openssh-client",
     "sudo": "sudo",
+    "zstd": "zstd",
 }
 
 

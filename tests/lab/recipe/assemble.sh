@@ -1,15 +1,21 @@
 #!/bin/sh
 # Turn the Debian archive into a disk, a kernel and an initrd in FOLDER. Runs as root, on the host.
-# usage: assemble.sh ARCHIVE FOLDER TOOLS
+# usage: assemble.sh ARCHIVE FOLDER TOOLS bare|equipped
 set -eu
-archive=$1 folder=$2 tools=$3
+archive=$1 folder=$2 tools=$3 kind=$4
 recipe=$(dirname "$0")
 root=$folder/root
 umask 022
 mkdir "$root"
 trap 'rm -rf --one-file-system "$root"' EXIT
 tar -C "$root" --numeric-owner --xattrs --xattrs-include='*' -xf "$archive"
-inside() { chroot "$root" env LC_ALL=C "$@"; }
+inside() { chroot "$root" env DEBIAN_FRONTEND=noninteractive LC_ALL=C "$@"; }
+
+inside apt-get update
+. "$recipe/$kind.sh"
+inside apt-get clean
+inside python3 -m compileall -q /usr/lib/python3.11 /usr/lib/python3/dist-packages
+rm -f "$root/usr/sbin/policy-rc.d" "$root/etc/apt/apt.conf.d/90host" "$root"/var/lib/apt/lists/*_*
 
 echo guest >"$root/etc/hostname"
 echo '127.0.0.1 localhost guest' >"$root/etc/hosts"
@@ -47,13 +53,7 @@ printf 'Defaults env_file=/etc/environment\nops ALL=(ALL) NOPASSWD: ALL\n' >"$ro
 install -m 755 "$recipe/lab-cards.sh" "$root/usr/local/sbin/lab-cards"
 install -m 644 "$recipe/lab-cards.service" "$root/etc/systemd/system/"
 
-# The binary looks for its libraries in ../lib.
-install -m 755 "$tools/bin/ollama" "$root/usr/local/bin/"
-cp -RL "$tools/lib/ollama" "$tools/lib/libstdc++.so.6" "$tools/lib/libgcc_s.so.1" "$root/usr/local/lib/"
-
 inside systemctl -q enable systemd-networkd lab-cards
-inside systemctl -q disable docker-registry podman.service podman.socket podman-auto-update.service \
-    podman-auto-update.timer podman-restart.service
 # Nothing may wake up in the middle of a test.
 inside systemctl -q mask apt-daily.timer apt-daily-upgrade.timer dpkg-db-backup.timer e2scrub_all.timer \
     e2scrub_reap.service fstrim.timer getty.target systemd-networkd-wait-online.service

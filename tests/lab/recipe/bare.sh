@@ -1,0 +1,17 @@
+# The part of assemble.sh for the bare guest. It installs nothing: Debian's packages wait in a repository on the disk.
+# An emulated apt takes a minute over the whole archive's index, and as long to unpack xz; hence few, uncompressed.
+inside apt-get install -y --download-only --no-install-recommends \
+    apparmor ca-certificates docker.io iptables python3-docker zstd
+mkdir -p "$root/srv/debian"
+inside sh -eu <<'END'
+cd /srv/debian
+for package in /var/cache/apt/archives/*.deb; do
+    name=$(dpkg-deb --field "$package" Package).deb
+    dpkg-deb --raw-extract "$package" tree
+    dpkg-deb -Znone --build tree "$name" >/dev/null
+    rm -r tree
+    dpkg-deb --field "$name"
+    printf 'Filename: ./%s\nSize: %s\nSHA256: %s\n\n' "$name" "$(stat -c %s "$name")" "$(sha256sum <"$name" | cut -c -64)"
+done >Packages
+END
+echo 'deb [trusted=yes] file:/srv/debian ./' >"$root/etc/apt/sources.list"
