@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import glob
 import os
 import re
 import shutil
@@ -14,15 +15,23 @@ from ..._model.errors import GpufleetError
 from ..._model.server import Server
 from ..commands import SYSTEM_PATH, run
 
+INSTALLED = "/opt/gpufleet"  # setup puts each version in <program>/<version> there
+
 
 @cache
-def _version_of(program: str, *arguments: str) -> str | None:
+def version_of(program: str, *arguments: str) -> str | None:
     # Ollama also prints the version of any server that answers, so point it where none can.
     said = run(
         program, *arguments, check=False, env={"OLLAMA_HOST": "127.0.0.1:0", "HOME": os.environ.get("HOME", "/")}
     )
     versions = re.findall(r"\b\d+\.\d+\.\d+[\w.+-]*", said)
     return versions[-1].partition("+")[0] if versions else None
+
+
+def _side_by_side(program: str) -> list[str]:
+    """The folders of the versions that setup has installed, the newest first."""
+    folders = glob.glob(f"{INSTALLED}/{program}/[0-9]*/bin")
+    return sorted(folders, key=lambda folder: [int(part) for part in re.findall("[0-9]+", folder)], reverse=True)
 
 
 def find_program(server: Server, engine_path: Sequence[str]) -> str:
@@ -34,22 +43,26 @@ def find_program(server: Server, engine_path: Sequence[str]) -> str:
     else:
         folders = [
             *engine_path,
+            # Before the PATH, whose link moves on with the next version.
+            *([f"{INSTALLED}/{engine.program}/{server.version}/bin"] if server.version else []),
             *f"{os.environ.get('PATH', '')}:{SYSTEM_PATH}".split(":"),
             os.path.dirname(sys.executable),
+            *_side_by_side(engine.program),
         ]
         paths = (shutil.which(engine.program, path=folder) for folder in folders if os.path.isabs(folder))
         found = list(dict.fromkeys(filter(None, paths)))
     if not found:
         raise GpufleetError(
             f"{engine.program} is not installed on this node. Install it, or give its path as executable."
+            + (" The role gpufleet.llm.ollama installs it." if engine.name == "ollama" else "")
         )
     if server.version is None:
         return found[0]
     for program in found:
-        if _version_of(program, *engine.version_arguments) == server.version.partition("+")[0]:
+        if version_of(program, *engine.version_arguments) == server.version.partition("+")[0]:
             return program
     have = ", ".join(
-        f"{program} is {_version_of(program, *engine.version_arguments) or 'of unknown version'}" for program in found
+        f"{program} is {version_of(program, *engine.version_arguments) or 'of unknown version'}" for program in found
     )
     raise GpufleetError(
         f"version: {engine.name} {server.version} is wanted, but {have}. "

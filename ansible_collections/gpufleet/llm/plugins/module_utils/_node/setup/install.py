@@ -1,0 +1,116 @@
+"""Bringing packages onto the node, with their repositories and keys."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
+
+from ..._model.errors import GpufleetError
+from ..._setup.apt_sources import parse_sources, with_components
+from ..._setup.options import Common
+from ..._setup.packages import Packages, key_path, source_file
+from ..._setup.signing_keys import trusted_part
+from ..._setup.system import Host, numbers
+from ..files import read_text, write_atomic
+from .download import fetch
+from .job import Job
+from .managers import Dnf, manager_for
+
+_APT = Path("/etc/apt")
+_COMPONENTS = _APT / "sources.list.d/gpufleet-components.list"
+
+
+class Installer:
+    def __init__(self, job: Job, host: Host, common: Common) -> None:
+        self.job, self.system, self.common = job, host.system, common
+        self.manager = manager_for(host.system)
+        self.installed = dict(host.packages)
+
+    def ensure(self, packages: Packages) -> bool:
+        """Install what is missing, and say whether anything was. It removes nothing."""
+        missing = [name for name in packages.names if name not in self.installed]
+        if missing and self._prepare(packages, missing, f"install {' '.join(missing)}") is not None:
+            self.manager.install(missing, (), replacing=False)
+            self.installed = self.manager.installed()
+        return bool(missing)
+
+    def replace(self, packages: Packages, branch: int, old: Collection[str]) -> None:
+        """Put a branch of a driver in the place of the packages `old`, in one transaction."""
+        held = self.manager.held() & set(old)
+        if self.job.check:
+            self._prepare(packages, packages.names, f"install {' '.join(packages.names)} (branch {branch})")
+            return
+        if held:
+            self.manager.hold(held, False)
+        try:
+            change = f"install {' '.join(packages.names)} (branch {branch})"
+            offered = self._prepare(packages, packages.names, change, branch, old) or {}
+            stale = [name for name in old if numbers(offered.get(name, ""))[:1] != (branch,)]
+            self.manager.install(packages.names, [it for it in stale if it not in packages.names], replacing=True)
+        except BaseException:
+            if kept := held & self.manager.installed().keys():
+                self.manager.hold(kept, True)
+            raise
+        self.installed = self.manager.installed()
+
+    def hold(self, names: Collection[str], held: bool) -> None:
+        present = self.manager.held()
+        wrong = sorted(name for name in names if (name in present) != held)
+        if wrong and self.job.will(f"{'hold' if held else 'release'} {' '.join(wrong)}"):
+            self.manager.hold(wrong, held)
+
+    def _prepare(
+        self, packages: Packages, names: Sequence[str], change: str, branch: int = 0, others: Collection[str] = ()
+    ) -> dict[str, str] | None:
+        """Add the sources, and return what they offer; None in check mode. A failure takes them out again."""
+        files, start = self._files(packages), len(self.job.changes)
+        before = {path: read_text(Path(path)) for path in files}
+        try:
+            for path, text in files.items():
+                self.job.write(path, text)
+            if not self.job.will(change):
+                return None
+            trouble = self.manager.refresh()
+            if packages.stream and isinstance(self.manager, Dnf):
+                self.manager.select(packages.stream)
+            offered = self.manager.candidates([*names, *others])
+            _require(names, offered, branch, trouble)
+        except GpufleetError:
+            for path, old in before.items():
+                Path(path).unlink(missing_ok=True) if old is None else write_atomic(Path(path), old, 0o644)
+            del self.job.changes[start:]
+            raise
+        self.job.warnings += [trouble] if trouble else []
+        return offered
+
+    def _files(self, packages: Packages) -> dict[str, str]:
+        files = {str(_APT / f"preferences.d/gpufleet-{name}"): text for name, text in packages.preferences.items()}
+        paths = (_APT / "sources.list", *_APT.glob("sources.list.d/*.list"), *_APT.glob("sources.list.d/*.sources"))
+        texts = {str(path): read_text(path) or "" for path in paths}
+        theirs = parse_sources({path: text for path, text in texts.items() if "/gpufleet-" not in path})
+        if lines := with_components(parse_sources(texts), self.system.codename, packages.components):
+            files[str(_COMPONENTS)] = texts.get(str(_COMPONENTS), "") + lines
+        for repository in packages.repositories:
+            # apt stops working altogether when one repository is listed with two keys.
+            if any(source.url == repository.url for source in theirs):
+                continue
+            path, key = key_path(self.system, repository), ""
+            if not self.job.check:
+                trusted = (repository.fingerprint, *self.common.trusted_keys)
+                key = trusted_part(fetch(repository.key_url), trusted, repository.key_url)
+            if key or not os.path.exists(path):
+                files[path] = key
+            files.update([source_file(self.system, repository)])
+        return files
+
+
+def _require(names: Sequence[str], offered: Mapping[str, str], branch: int, trouble: str) -> None:
+    if absent := [name for name in names if name not in offered]:
+        way_out = "Check the node's package sources and the mirrors."
+        if any(name.startswith(("linux-headers-", "linux-modules-", "kernel-")) for name in absent):
+            way_out = "Archives drop old kernels: upgrade the kernel, reboot, and run setup again."
+        raise GpufleetError(f"No repository of this node has {', '.join(absent)}. {trouble or way_out}")
+    branches = {name: numbers(offered[name])[:1] for name in names if "nvidia" in name} if branch else {}
+    if astray := [f"{name} {offered[name]}" for name, found in branches.items() if found != (branch,)]:
+        raise GpufleetError(f"The repositories offer {', '.join(astray)}, not branch {branch}. {trouble}".strip())

@@ -1,0 +1,177 @@
+"""The role nvidia."""
+
+from __future__ import annotations
+
+import os
+import re
+from pathlib import Path
+
+from ..._model.errors import GpufleetError
+from ..._setup.docker import Settings, merged
+from ..._setup.nvidia import (
+    BLACKLIST,
+    BLACKLIST_PATH,
+    DOCKER_RUNTIME,
+    UBUNTU_PERSISTENCE,
+    Driver,
+    DriverPlan,
+    DriverState,
+    age_warning,
+    is_choice,
+    plan_driver,
+    reboot_reason,
+)
+from ..._setup.nvidia_packages import Choice, driver_parts, toolkit_packages
+from ..._setup.options import Nvidia, Options
+from ..._setup.system import Host
+from ..commands import run, which
+from ..files import make_folder, read_text
+from ..probes.commands import run_together
+from ..probes.pci import normal_address
+from ..probes.sysfs import proc_path
+from ..units import UNIT_FOLDER
+from .daemon import UNIT, DaemonChange, docker
+from .host import module_files, refresh_initramfs
+from .install import Installer
+from .job import Job, is_active
+
+_FABRIC = "nvidia-fabricmanager.service"
+_PERSISTENCE = "nvidia-persistenced.service"
+# The toolkit keeps the second one fresh itself, from 1.18 on.
+_CDI_SPECS = (Path("/etc/cdi/nvidia.yaml"), Path("/run/cdi/nvidia.yaml"))
+
+
+def _trouble(host: Host) -> str | None:
+    """Why the driver does not serve every card."""
+    smi = which("nvidia-smi")
+    if not smi:
+        return "nvidia-smi is not installed"
+    (said,) = run_together([[smi, "--query-gpu=pci.bus_id", "--format=csv,noheader"]], 120)
+    listed = set(map(normal_address, said.text.splitlines()))
+    absent = [str(card) for card in host.cards_of("nvidia") if card.address not in listed]
+    return (
+        f"nvidia-smi does not list {', '.join(absent)}; it says: {said.text.strip()[:300] or 'nothing'}"
+        if absent
+        else None
+    )
+
+
+def _read_state(host: Host) -> DriverState:
+    banner = (read_text(Path(proc_path("driver/nvidia/version"))) or "").partition("\n")[0]
+    running = re.search(r"\s([0-9]{3}\.[0-9.]+)\s", banner)
+    module = next(module_files(host.kernel, "nvidia", "nvidia-current", "nvidia-current-open"), None)
+    about = run("modinfo", str(module), check=False) if module else ""
+    built = re.search(r"(?m)^version:\s+([0-9]\S*)", about)
+    return DriverState(
+        loaded=running and Driver(running[1], "open" if "Open Kernel Module" in banner else "proprietary"),
+        on_disk=built and Driver(built[1], "open" if "MIT/GPL" in about else "proprietary"),
+        has_tools=bool(which("nvidia-smi")),
+        works=bool(running) and _trouble(host) is None,  # nvidia-smi would load the module, also in check mode
+        ours=os.path.exists(BLACKLIST_PATH),
+        from_runfile=bool(which("nvidia-uninstall")),
+    )
+
+
+def _install(job: Job, host: Host, installer: Installer, state: DriverState, plan: DriverPlan, choice: Choice) -> None:
+    if is_choice(state.on_disk, choice) and state.has_tools:
+        installer.ensure(plan.packages)
+        return
+    job.disruptive |= state.works
+    installer.replace(plan.packages, choice.branch, driver_parts(installer.installed))
+    if job.check:
+        return
+    if not _read_state(host).on_disk and which("dkms"):  # the packages were there before this kernel's headers
+        run("dkms", "autoinstall", "-k", host.kernel, timeout=3600, check=False)
+    if not is_choice(built := _read_state(host).on_disk, choice):
+        raise GpufleetError(
+            f"The packages of {choice.branch} ({choice.modules}) are installed, but the kernel {host.kernel} has "
+            f"{f'the module {built}' if built else 'no module'}. See `dkms status`, and make.log under /var/lib/dkms."
+        )
+
+
+def _keep_nouveau_out(job: Job, host: Host) -> None:
+    """Last, because the file also says that the driver is ours."""
+    in_the_way = any(card.driver not in (None, "nvidia") for card in host.cards_of("nvidia"))
+    if job.write(BLACKLIST_PATH, BLACKLIST) and in_the_way and job.will("rebuild the initramfs"):
+        try:
+            refresh_initramfs()
+        except BaseException:
+            os.unlink(BLACKLIST_PATH)  # so that the next run tries again
+            raise
+
+
+def _services(job: Job, host: Host, plan: DriverPlan, options: Nvidia) -> None:
+    if options.persistence:
+        drop_in = UNIT_FOLDER / f"{_PERSISTENCE}.d/gpufleet.conf"
+        if host.system.family == "ubuntu" and job.write(drop_in, UBUNTU_PERSISTENCE) and not job.check:
+            run("systemctl", "daemon-reload")
+            run("systemctl", "stop", _PERSISTENCE)
+        job.keep_running(_PERSISTENCE)
+    if plan.fabric:
+        job.keep_running(_FABRIC)
+
+
+def _with_runtime(now: Settings) -> Settings:
+    runtimes = now.get("runtimes")
+    return now if isinstance(runtimes, dict) and "nvidia" in runtimes else merged(now, DOCKER_RUNTIME)
+
+
+def _write_cdi(job: Job, driver: Driver | None) -> None:
+    """A spec names the driver's libraries with their version."""
+    specs = {path: text for path in _CDI_SPECS if (text := read_text(path)) is not None}
+    stale = [path for path, text in specs.items() if not driver or driver.version not in text]
+    for path in stale if specs else _CDI_SPECS[:1]:
+        if job.will(f"write {path}"):
+            make_folder(path.parent)
+            run("nvidia-ctk", "cdi", "generate", f"--output={path}")
+
+
+def _verify(host: Host, plan: DriverPlan, toolkit: bool) -> None:
+    if trouble := _trouble(host):
+        raise GpufleetError(f"NVIDIA's driver is installed, but {trouble}. See `dmesg | grep NVRM`.")
+    if plan.fabric and not is_active(_FABRIC):
+        raise GpufleetError(
+            f"CUDA cannot start on an NVSwitch machine without {_FABRIC}, which does not run. Install the one of "
+            "the driver's exact version, or set nvidia_fabric_manager: false."
+        )
+    if toolkit and "nvidia.com/gpu=" not in run("nvidia-ctk", "cdi", "list"):
+        raise GpufleetError(f"`nvidia-ctk cdi list` shows no card. Remove {_CDI_SPECS[0]}, and run setup again.")
+    if (
+        toolkit
+        and which("dockerd")
+        and is_active(UNIT)
+        and '"nvidia"' not in docker("info", "--format", "{{json .Runtimes}}")
+    ):
+        raise GpufleetError("Docker has no runtime nvidia, though daemon.json names it. Restart Docker.")
+
+
+def set_up_nvidia(job: Job, host: Host, options: Options) -> None:
+    wanted, common = options.nvidia, options.gpufleet
+    state = _read_state(host)
+    plan = plan_driver(host, state, wanted, common)
+    runtime = DaemonChange(job, common, _with_runtime) if wanted.container_toolkit and which("dockerd") else None
+    installer = Installer(job, host, common)
+
+    if plan.choice:
+        _install(job, host, installer, state, plan, plan.choice)
+        installer.hold(driver_parts(installer.installed), wanted.hold)
+        _keep_nouveau_out(job, host)
+        state = state if job.check or not job.changes else _read_state(host)
+    if reason := reboot_reason(host, state, plan.choice):
+        job.reboot.append(reason)
+    elif not state.loaded and job.will("load NVIDIA's modules"):
+        run("modprobe", "--all", "nvidia", "nvidia-uvm")
+        state = _read_state(host)
+    if plan.choice:
+        _services(job, host, plan, wanted)
+    if (driver := plan.choice or state.loaded) and (warning := age_warning(host, driver.branch)):
+        job.warnings.append(warning)
+
+    if wanted.container_toolkit and not which("nvidia-container-runtime"):
+        installer.ensure(toolkit_packages(host.system, wanted))
+    if runtime:
+        runtime.apply()
+    if wanted.container_toolkit and not job.reboot and (state.works or job.check):
+        _write_cdi(job, state.loaded)
+    if not job.check and not job.reboot:
+        _verify(host, plan, wanted.container_toolkit)

@@ -1,0 +1,48 @@
+"""Reading the user's apt sources, so that ours neither repeat nor contradict them."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+
+class Source(NamedTuple):
+    url: str
+    suite: str
+    components: tuple[str, ...]
+    signed_by: str
+
+
+def parse_sources(files: Mapping[str, str]) -> list[Source]:
+    return [it for path, text in files.items() for it in (_stanzas if path.endswith(".sources") else _lines)(text)]
+
+
+def _lines(text: str) -> Iterator[Source]:
+    for options, url, suite, rest in re.findall(
+        r"(?m)^[ \t]*deb[ \t]+(?:\[(.*?)\])?[ \t]*(\S+)[ \t]+(\S+)([^#\n]*)", text
+    ):
+        key = re.search(r"signed-by=(\S+)", options)
+        yield Source(url.rstrip("/"), suite, tuple(rest.split()), key[1] if key else "")
+
+
+def _stanzas(text: str) -> Iterator[Source]:
+    for stanza in re.split(r"\n\s*\n", text):
+        said = {name.lower(): value.split() for name, value in re.findall(r"(?m)^([\w-]+):(.*)$", stanza)}
+        if "deb" in said.get("types", ()) and said.get("enabled") != ["no"]:
+            components, key = tuple(said.get("components", ())), ",".join(said.get("signed-by", ()))
+            for url in said.get("uris", ()):
+                yield from (Source(url.rstrip("/"), suite, components, key) for suite in said.get("suites", ()))
+
+
+def with_components(sources: Sequence[Source], codename: str, wanted: Sequence[str]) -> str:
+    """Lines that add the missing components to Debian's own sources, with their mirror and their key."""
+    lines = []
+    for source in sources:
+        debian = re.search(r"/debian(?:-security)?(?:\.list)?$", source.url) and "main" in source.components
+        if debian and source.suite in (codename, f"{codename}-updates", f"{codename}-security", "stable", "oldstable"):
+            there = {name for other in sources if other[:2] == source[:2] for name in other.components}
+            # apt refuses two entries for one archive that differ in their key.
+            options = f"[signed-by={source.signed_by}] " if source.signed_by else ""
+            lines += [f"deb {options}{source.url} {source.suite} {name}\n" for name in wanted if name not in there]
+    return "".join(dict.fromkeys(lines))

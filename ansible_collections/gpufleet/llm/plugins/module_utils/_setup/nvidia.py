@@ -1,0 +1,169 @@
+"""Which NVIDIA driver a node gets, if any."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from .._doctor.releases import oldest_driver, parse_version
+from .._engines.ollama import DEFAULT_VERSION
+from .._model.errors import GpufleetError
+from .generations import NVLINK_5_CARDS, NvidiaGeneration, nvidia_generation, pass_over
+from .nvidia_packages import OFFERS, Choice, driver_packages
+from .options import Common, Nvidia
+from .packages import Packages, for_dkms
+from .system import Card, Host, numbers
+
+BLACKLIST_PATH = "/etc/modprobe.d/gpufleet-nvidia.conf"
+BLACKLIST = "blacklist nouveau\nblacklist nova_core\noptions nouveau modeset=0\n"
+# Ubuntu's unit starts the daemon with persistence off, and stops it when no unit wants it.
+UBUNTU_PERSISTENCE = (
+    "[Unit]\nStopWhenUnneeded=false\n\n[Service]\nExecStart=\n"
+    "ExecStart=/usr/bin/nvidia-persistenced --user nvidia-persistenced --verbose\n"
+)
+DOCKER_RUNTIME = {"runtimes": {"nvidia": {"path": "nvidia-container-runtime", "args": []}}}
+_UNKNOWN = NvidiaGeneration("of an unknown generation", ("open", "proprietary"))
+
+
+class Driver(NamedTuple):
+    version: str
+    modules: str
+
+    @property
+    def branch(self) -> int:
+        return numbers(self.version)[0]
+
+    def __str__(self) -> str:
+        return f"{self.version} ({self.modules})"
+
+
+@dataclass(frozen=True)
+class DriverState:
+    loaded: Driver | None = None
+    on_disk: Driver | None = None  # for the running kernel
+    has_tools: bool = False
+    works: bool = False
+    ours: bool = False
+    from_runfile: bool = False
+
+
+@dataclass(frozen=True)
+class DriverPlan:
+    choice: Choice | None  # None leaves the node's driver alone
+    packages: Packages
+    fabric: bool
+
+
+def _generations(cards: Sequence[Card], trust_unknown: bool) -> dict[Card, NvidiaGeneration]:
+    found = {}
+    for card in cards:
+        generation = nvidia_generation(card)
+        if generation is None and not trust_unknown:
+            raise GpufleetError(
+                f"{card} (device {card.device:04x}) is of a generation that gpufleet does not know. "
+                f"Give the branch that NVIDIA lists for it as nvidia_branch. {pass_over(card)}"
+            )
+        if generation and not generation.modules:
+            raise GpufleetError(
+                f"{card} is not supported: it is {generation.name}, and the engines need Maxwell or newer. "
+                + pass_over(card)
+            )
+        found[card] = generation or _UNKNOWN
+    return found
+
+
+def _misfit(cards: dict[Card, NvidiaGeneration], branch: int, modules: str) -> str | None:
+    for card, it in cards.items():
+        if modules not in it.modules:
+            return f"{card} is {it.name}, which needs the {it.modules[0]} modules"
+        if branch < it.first_branch:
+            return f"{card} is {it.name}, which needs branch {it.first_branch} or later"
+        if branch > it.last_branch:
+            return f"{card} is {it.name}, whose last branch is {it.last_branch}"
+    return None
+
+
+def choose_driver(host: Host, options: Nvidia, fabric: bool = False) -> Choice:
+    cards = _generations(host.cards_of("nvidia"), trust_unknown=options.branch is not None)
+    modules = options.modules
+    if modules == "auto":
+        modules = "open" if all("open" in it.modules for it in cards.values()) else "proprietary"
+        if picky := [card for card, it in cards.items() if modules not in it.modules]:
+            old = next(card for card, it in cards.items() if "open" not in it.modules)
+            raise GpufleetError(
+                f"No driver runs both {picky[0]}, which needs the open modules, and {old}, which needs the "
+                f"proprietary ones. {pass_over(old)}"
+            )
+    reasons = []
+    for offer in OFFERS[host.system.codename]:
+        if options.source not in ("auto", offer.source):
+            continue
+        branch = options.branch or offer.default
+        if not offer.first <= branch <= offer.last:
+            reason: str | None = f"they are branch {offer.first}{'' if offer.first == offer.last else ' and later'}"
+        elif fabric and (host.system.family, offer.source) == ("debian", "distribution"):
+            reason = "they have no fabric manager"
+        else:
+            reason = _misfit(cards, branch, modules)
+        if reason is None:
+            return Choice(offer.source, branch, modules)
+        reasons.append(f"Not {branch} ({modules}) from the {offer.source}'s packages: {reason}.")
+    why = " ".join(reasons) or f"Setup does not take it from the {options.source} there."
+    raise GpufleetError(
+        f"No NVIDIA driver fits on {host.system.name}. {why} Change nvidia_branch, nvidia_modules or nvidia_source, "
+        "or install a driver yourself: one that works is left alone."
+    )
+
+
+def plan_driver(host: Host, state: DriverState, options: Nvidia, common: Common) -> DriverPlan:
+    cards = _generations(host.cards_of("nvidia"), trust_unknown=True)
+    if not cards:
+        raise GpufleetError("This node has no NVIDIA card on its PCI bus. The role node applies only what is needed.")
+    fabric = options.fabric_manager
+    if fabric is None:
+        fabric = host.nvswitch or sum(card.device in NVLINK_5_CARDS for card in cards) > 1
+    present = state.on_disk or state.loaded
+    sound = present and (state.works or (state.has_tools and not _misfit(cards, present.branch, present.modules)))
+    if present and sound:
+        if options.branch in (None, present.branch) and options.modules in ("auto", present.modules) and not state.ours:
+            return DriverPlan(None, Packages(), fabric)
+        if options.branch is None:  # a new default never moves a node
+            options = replace(options, branch=present.branch)
+        if options.modules == "auto" and options.branch == present.branch:
+            options = replace(options, modules=present.modules)
+    if state.from_runfile:
+        raise GpufleetError(
+            "The NVIDIA driver on this node came from a .run file, and packages cannot replace it. "
+            "Run `nvidia-uninstall`, then setup again."
+        )
+    choice = choose_driver(host, options, fabric)
+    # A module that has loaded shows that Secure Boot trusts the key.
+    trusted = replace(host, module_key_enrolled=host.module_key_enrolled or (state.ours and bool(state.loaded)))
+    build, driver = for_dkms(trusted, common, "NVIDIA's module"), driver_packages(host, choice, options.url, fabric)
+    packages = replace(driver, names=build.names + driver.names, repositories=build.repositories + driver.repositories)
+    return DriverPlan(choice, packages, fabric)
+
+
+def is_choice(driver: Driver | None, choice: Choice) -> bool:
+    return driver is not None and (driver.branch, driver.modules) == (choice.branch, choice.modules)
+
+
+def reboot_reason(host: Host, state: DriverState, choice: Choice | None) -> str | None:
+    """Why the driver that is on disk, or is about to be, cannot simply be loaded."""
+    for card in host.cards_of("nvidia"):
+        if card.driver not in (None, "nvidia"):
+            return f"{card.driver} holds {card}"
+    if state.loaded and choice and not is_choice(state.loaded, choice):
+        return f"NVIDIA's module {state.loaded} is loaded in place of {choice.branch} ({choice.modules})"
+    if state.loaded and state.on_disk and state.loaded != state.on_disk and not state.works:
+        return f"NVIDIA's module {state.loaded} is loaded in place of {state.on_disk}"
+    return None
+
+
+def age_warning(host: Host, branch: int) -> str | None:
+    names = {it.name for card in host.cards_of("nvidia") if (it := nvidia_generation(card))}
+    least = oldest_driver(parse_version(DEFAULT_VERSION) or (), 6.0 if names & {"Maxwell", "Pascal"} else None)
+    if branch >= least:
+        return None
+    return f"Ollama {DEFAULT_VERSION} needs NVIDIA's driver {least} or later, not {branch}. Pin one of the two."

@@ -1,0 +1,106 @@
+"""NVIDIA's driver, by the names that each system's packages have.
+
+From NVIDIA's driver installation guide ("Compute-only System"), its fabric manager and container toolkit guides,
+and the package indexes of Ubuntu and Debian.
+"""
+
+from __future__ import annotations
+
+import re
+from typing import NamedTuple
+
+from .generations import NVLINK_5_CARDS
+from .options import Nvidia
+from .packages import Packages, Repository
+from .system import Host, System, numbers
+
+
+class Offer(NamedTuple):
+    source: str
+    default: int
+    first: int
+    last: int = 999
+
+
+class Choice(NamedTuple):
+    source: str
+    branch: int
+    modules: str
+
+
+# In order of preference. Debian's own driver comes second: it is older than what current engines ask for.
+OFFERS = {
+    "jammy": (Offer("distribution", 580, 535),),
+    "noble": (Offer("distribution", 580, 535),),
+    "bookworm": (Offer("vendor", 580, 570), Offer("distribution", 535, 535, 535)),
+    "trixie": (Offer("vendor", 595, 590), Offer("distribution", 550, 550, 550)),
+    "el9": (Offer("vendor", 580, 570),),
+}
+# The repository's folder, and the fingerprint whose end names the key's file.
+_CUDA = {
+    "bookworm": ("debian12", "3bf863cc", "EB693B3035CD5710E231E123A4B469963BF863CC"),
+    "trixie": ("debian13", "8793F200", "02182E60104FCDC26EAE1B8597A5D4CB8793F200"),
+    "el9": ("rhel9", "D42D0685", "610C7B14E068A878070DA4E99CD0A493D42D0685"),
+}
+_TOOLKIT_KEY = "C95B321B61E88C1809C4F759DDCAE044F796ECB0"
+_PATTERNS = "*nvidia* libcuda* libnv* libxnvctrl* cuda-drivers*"
+_DRIVER_PART = re.compile(r".*nvidia.*|libcuda.*|libnv.*|cuda-drivers.*")
+
+
+def driver_parts(installed: dict[str, str]) -> dict[str, int]:
+    """The packages that carry the driver's version, each with its branch."""
+    versions = {name: numbers(version) for name, version in installed.items() if _DRIVER_PART.fullmatch(name)}
+    return {name: version[0] for name, version in versions.items() if version and 300 <= version[0] <= 999}
+
+
+def _cuda_repository(system: System, url: str) -> Repository:
+    folder, key, fingerprint = _CUDA[system.codename]
+    url = f"{url.rstrip('/')}/{folder}/{'sbsa' if system.arch == 'aarch64' else system.arch}"
+    return Repository("nvidia", url, f"{url}/{key}.pub", fingerprint)
+
+
+def driver_packages(host: Host, choice: Choice, url: str, fabric: bool) -> Packages:
+    system, branch, is_open = host.system, choice.branch, choice.modules == "open"
+    nvlink_5 = ("nvlsm", "infiniband-diags") if any(card.device in NVLINK_5_CARDS for card in host.cards) else ()
+
+    def with_fabric(manager: str, *names: str) -> tuple[str, ...]:
+        return (*names, manager, *nvlink_5) if fabric else names
+
+    if system.family == "ubuntu":
+        headless = f"nvidia-headless-{branch}-server{'-open' if is_open else ''}"
+        return Packages(with_fabric(f"nvidia-fabricmanager-{branch}", headless, f"nvidia-utils-{branch}-server"))
+    if choice.source == "distribution":
+        module = "nvidia-open-kernel-dkms" if is_open else "nvidia-kernel-dkms"
+        return Packages(
+            (module, "nvidia-smi", "libcuda1", "nvidia-persistenced"),
+            components=("contrib", "non-free", "non-free-firmware"),
+            preferences=_pin(branch),
+        )
+    repositories = (_cuda_repository(system, url),)
+    if system.family == "el":
+        manager = "nvidia-fabricmanager" if branch >= 580 else "nvidia-fabric-manager"
+        module = "kmod-nvidia-open-dkms" if is_open else "kmod-nvidia-latest-dkms"
+        stream = f"nvidia-driver:{branch}-{'open' if is_open else 'dkms'}"
+        return Packages(with_fabric(manager, module, "nvidia-driver-cuda"), repositories, stream=stream)
+    manager = "nvidia-fabricmanager" if branch >= 580 else f"nvidia-fabricmanager-{branch}"
+    module = "nvidia-kernel-open-dkms" if is_open else "nvidia-kernel-dkms"
+    names = with_fabric(manager, module, "nvidia-driver-cuda", "nvidia-persistenced")
+    return Packages(names, repositories, ("contrib",), _pin(branch))
+
+
+def _pin(branch: int) -> dict[str, str]:
+    # The names carry no branch, so apt would take the newest. Above 1000 it also moves down.
+    return {"nvidia": f"Package: {_PATTERNS}\nPin: version {branch}.*\nPin-Priority: 1001\n"}
+
+
+def toolkit_packages(system: System, options: Nvidia) -> Packages:
+    url = options.toolkit_url.rstrip("/")
+    folder = f"rpm/{system.arch}" if system.family == "el" else f"deb/{system.deb_arch}"
+    repository = Repository(
+        "nvidia-container-toolkit",
+        f"{url}/stable/{folder}",
+        f"{url}/gpgkey",
+        _TOOLKIT_KEY,
+        dnf_options="repo_gpgcheck=1\ngpgcheck=0",  # NVIDIA signs the index, which holds the packages' checksums
+    )
+    return Packages(("nvidia-container-toolkit",), (repository,))

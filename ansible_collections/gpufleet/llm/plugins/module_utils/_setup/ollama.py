@@ -1,0 +1,56 @@
+"""Which archives make an Ollama release. Names are from Ollama's scripts/install.sh and its release workflow."""
+
+from __future__ import annotations
+
+import re
+from typing import NamedTuple
+
+from .._model.errors import GpufleetError
+from .options import Ollama
+from .rocm import compute_cards
+from .system import Host, numbers
+
+SUMS = "sha256sum.txt"
+_ZSTD_SINCE = (0, 14, 0)
+
+
+class Archive(NamedTuple):
+    part: str  # base or rocm
+    place: str
+    checksum: str | None
+
+    @property
+    def name(self) -> str:
+        return self.place.partition("?")[0].rpartition("/")[2]
+
+    def beside(self, name: str) -> str:
+        return f"{self.place.partition('?')[0].rpartition('/')[0]}/{name}"
+
+
+def archives(host: Host, options: Ollama) -> tuple[Archive, ...]:
+    version = options.version.lstrip("v")
+    stem, suffix = f"ollama-linux-{host.system.deb_arch}", "tar.zst" if numbers(version) >= _ZSTD_SINCE else "tgz"
+    place = options.archive or f"{options.url.rstrip('/')}/v{version}/{stem}.{suffix}"
+    base = Archive("base", place, _digits(options.checksum))
+    has_bundle = host.system.arch == "x86_64"
+    if options.rocm and not has_bundle and not options.rocm_archive:
+        raise GpufleetError(f"Ollama has no ROCm bundle for {host.system.arch}. Unset ollama_rocm.")
+    if not (bool(compute_cards(host)) and has_bundle if options.rocm is None else options.rocm):
+        return (base,)
+    bundle = options.rocm_archive or base.beside(f"{stem}-rocm.{suffix}")
+    return base, Archive("rocm", bundle, _digits(options.rocm_checksum))
+
+
+def _digits(checksum: str | None) -> str | None:
+    return checksum and checksum.lower().rpartition(":")[2]
+
+
+def checksum_in(sums: str, archive: Archive) -> str:
+    found = re.search(rf"(?im)\b([0-9a-f]{{64}}) [ *](?:.*/)?{re.escape(archive.name)}\s*$", sums)
+    if not found:
+        raise GpufleetError(f"{archive.beside(SUMS)} does not list {archive.name}. {give_checksum(archive)}")
+    return found[1].lower()
+
+
+def give_checksum(archive: Archive) -> str:
+    return f"Give its SHA-256 as ollama_{'rocm_' if archive.part == 'rocm' else ''}checksum."

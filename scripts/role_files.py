@@ -1,0 +1,58 @@
+"""Write the setup roles' defaults and argument specs from the options that the core declares."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from ansible_collections.gpufleet.llm.plugins.module_utils._ansible.setup import variables_of
+
+ROLES = Path(__file__).resolve().parents[1] / "ansible_collections/gpufleet/llm/roles"
+SUMMARIES = {
+    "node": "Find a node's cards, and apply the roles that it needs",
+    "nvidia": "Set up NVIDIA's driver and container toolkit",
+    "rocm": "Set up AMD's driver and, when asked, ROCm",
+    "docker": "Set up Docker and its Python SDK",
+    "ollama": "Install a checksummed Ollama beside any other",
+}
+_EMPTY: dict[str, Any] = {"list": [], "dict": {}}
+
+
+class _Dumper(yaml.SafeDumper):
+    """In the style that ansible-lint asks for."""
+
+    def increase_indent(self, flow: bool = False, indentless: bool = False) -> None:
+        super().increase_indent(flow, False)
+
+    def ignore_aliases(self, data: Any) -> bool:
+        return True
+
+
+def _yaml(data: object) -> str:
+    return "---\n# Written by scripts/role_files.py.\n" + yaml.dump(data, Dumper=_Dumper, sort_keys=False, width=150)
+
+
+def role_files() -> dict[Path, str]:
+    files = {}
+    for role, summary in SUMMARIES.items():
+        own = variables_of(role)
+        defaults = {name: option.get("default", _EMPTY.get(option["type"])) for name, option in own.items()}
+        spec = {"short_description": summary, "options": {**own, **variables_of("gpufleet")}}
+        about = {"author": "The gpufleet developers", "description": summary, "license": "GPL-3.0-or-later"}
+        files[ROLES / role / "defaults/main.yml"] = _yaml({name: it for name, it in defaults.items() if it is not None})
+        files[ROLES / role / "meta/argument_specs.yml"] = _yaml({"argument_specs": {"main": spec}})
+        files[ROLES / role / "meta/main.yml"] = _yaml(
+            {"galaxy_info": {**about, "min_ansible_version": "2.19"}, "dependencies": []}
+        )
+        files[ROLES / role / "README.md"] = (
+            f"# gpufleet.llm.{role}\n\n{summary}. It needs root.\n"
+            f"`ansible-doc -t role gpufleet.llm.{role}` lists the variables, and `docs/setup.md` explains them.\n"
+        )
+    return files
+
+
+if __name__ == "__main__":
+    for path, text in role_files().items():
+        path.write_text(text)
