@@ -64,6 +64,7 @@ class _SharedArgs(TypedDict, total=False):
     devices: Input[Sequence[DeviceArgs | Mapping[str, Any]]] | Literal["none"]
     host_paths: Input[Sequence[str | HostPathArgs | Mapping[str, Any]]]
     env: Input[Mapping[str, Any]]
+    resources: Input[Mapping[str, Input[float | str]]]
     secret_env: Input[Mapping[str, Input[str]]]
 
 

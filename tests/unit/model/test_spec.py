@@ -9,7 +9,8 @@ from ansible_collections.gpufleet.llm.plugins.module_utils._model.errors import 
 from ansible_collections.gpufleet.llm.plugins.module_utils._model.fleet import Instance
 from ansible_collections.gpufleet.llm.plugins.module_utils._model.schema import keys_of, plain, read
 from ansible_collections.gpufleet.llm.plugins.module_utils._model.server import Server, Sku, spec_hash
-from ansible_collections.gpufleet.llm.plugins.module_utils._plan.demands import demands_of, read_fleet
+from ansible_collections.gpufleet.llm.plugins.module_utils._plan.asking import ask
+from ansible_collections.gpufleet.llm.plugins.module_utils._plan.reading import read_fleet
 
 
 def spec(sku=None, **instance):
@@ -17,7 +18,7 @@ def spec(sku=None, **instance):
 
 
 def server(sku=None, **instance):
-    return demands_of(read_fleet(spec(sku, **instance)))[0].server
+    return ask(read_fleet(spec(sku, **instance)), []).demands[0].server
 
 
 def faults(written):
@@ -85,7 +86,7 @@ def test_every_fault_is_reported_at_once_with_its_path_and_the_nearest_spelling(
         (spec(bind="everywhere"), "instances.chat.bind"),
         (spec(spread="shelf"), "instances.chat.spread"),
         ({**spec(), "name": "../x"}, "name"),
-        ({**spec(), "facility": {"budgets": [{"cap_w": 1}]}}, "facility.budgets"),
+        ({**spec(), "facility": {"budgets": [{"where": {"rak": "r1"}}]}}, "facility.budgets[0].where.rak"),
     ],
 )
 def test_one_mistake_is_one_fault(written, path):
@@ -130,6 +131,6 @@ ANYTHING = st.recursive(
 @given(st.dictionaries(WORDS, ANYTHING, max_size=4), st.dictionaries(WORDS, ANYTHING, max_size=4))
 def test_any_data_is_either_refused_or_reads_back_equal(sku, instance):
     with contextlib.suppress(SpecError):
-        for demand in demands_of(read_fleet({**spec(sku), "instances": {"chat": {"sku": "s", **instance}}}))[:1]:
+        for demand in ask(read_fleet({**spec(sku), "instances": {"chat": {"sku": "s", **instance}}}), []).demands[:1]:
             stored = plain(demand.server, secrets=True)
             assert spec_hash(read(Server, stored, lenient=True), "prod") == spec_hash(demand.server, "prod")

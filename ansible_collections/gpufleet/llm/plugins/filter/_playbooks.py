@@ -9,9 +9,9 @@ from typing import Any
 from ..module_utils._model.errors import SpecError
 from ..module_utils._model.requests import Model
 from ..module_utils._model.schema import plain
-from ..module_utils._plan.demands import read_fleet
 from ..module_utils._plan.orders import Orders
-from ..module_utils._plan.plan import make_plan, read_nodes
+from ..module_utils._plan.plan import make_plan
+from ..module_utils._plan.reading import read_fleet, read_nodes
 from ..module_utils._plan.trips import trips_of
 from ..plugin_utils._tables import Row, in_order, table, tunnels, url_from_here
 
@@ -61,7 +61,7 @@ def rollout(spec: Any, everyone: Sequence[str], facts: Sequence[Row], check_mode
         "problems": [
             *(
                 f"{name} cannot be placed: {why}"
-                + (" The server that runs now is left as it is." if name in plan.running else "")
+                + (" The server that runs now is left as it is." if name in plan.current and plan.current[name].holder.status == "running" else "")
                 for name, why in plan.unplaced.items()
             ),
             *plan.refused.values(),

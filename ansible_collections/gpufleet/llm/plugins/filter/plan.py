@@ -52,13 +52,14 @@ from typing import Any
 from ansible.errors import AnsibleFilterError
 
 from ..module_utils._model.errors import GpufleetError
-from ..module_utils._plan.demands import read_fleet
-from ..module_utils._plan.plan import make_plan, plan_data, read_nodes
+from ..module_utils._plan.outcome import plan_data
+from ..module_utils._plan.plan import make_plan
+from ..module_utils._plan.reading import read_fleet, read_nodes
 
 
 def plan(spec: Any, nodes: Any, now: float | None = None) -> dict[str, Any]:
     try:
-        return plan_data(make_plan(read_fleet(spec), read_nodes(nodes)))
+        return plan_data(make_plan(read_fleet(spec), read_nodes(nodes), now))
     except GpufleetError as error:
         raise AnsibleFilterError(str(error)) from None
 

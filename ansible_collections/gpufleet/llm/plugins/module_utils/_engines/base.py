@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
+from .._doctor.releases import parse_version
+from .._model.cards import Gpu
 from .._model.errors import GpufleetError
 from .._model.requests import Model
 from .._model.server import Server
@@ -29,11 +31,24 @@ class Engine:
     version_arguments: tuple[str, ...] = ("--version",)
     port: int  # its usual one, which it keeps inside a container
     store_folder: str  # under the state folder's models/
+    oldest_capability: tuple[int, ...]  # of an NVIDIA card, in any of its releases
     reserved: Mapping[str, str] = {}  # variables that a key of the spec sets, and that key
 
     def stored_name(self, model: Model) -> str:
         """Equal for two models that would take the same place in a store."""
         return model.name
+
+    def build_of(self, server: Server) -> tuple[object, ...]:
+        """Equal for servers that can use the same cards."""
+        return (self.name,)
+
+    def cannot_use(self, server: Server, card: Gpu) -> str | None:
+        """Why this version of the engine cannot run on the card. What is unknown is no reason."""
+        capability = parse_version(card.compute_capability) if card.maker == "nvidia" else None
+        if capability and capability < self.oldest_capability:
+            oldest = ".".join(map(str, self.oldest_capability))
+            return f"{self.name} needs compute capability {oldest}, and it has {card.compute_capability}"
+        return None
 
     def default_image(self, server: Server, vendor: str | None) -> str:
         raise NotImplementedError

@@ -54,6 +54,7 @@ def flag_value(args: Sequence[str], flags: Sequence[str]) -> str | None:
 class HubEngine(Engine):
     store_folder = "huggingface"
     reserved: Mapping[str, str] = {"HF_HUB_CACHE": "models_dir"}
+    oldest_capability = (7, 0)
     usable_share: float  # of a slice, for weights and KV cache
     # Each flag with its other spellings.
     context_flags: tuple[str, ...]

@@ -5,7 +5,9 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from .._doctor.gfx import amd_environment
+from .._doctor import gfx
+from .._doctor.releases import OLDEST_COMPUTE_CAPABILITY, oldest_driver, parse_version
+from .._model.cards import Gpu
 from .._model.requests import Model
 from .._model.server import Server
 from .._model.stamp import Stamp, host_port
@@ -40,15 +42,41 @@ def wants_vulkan(server: Server) -> bool:
     return server.env.get("OLLAMA_VULKAN", "0").lower() not in ("0", "f", "false")
 
 
+def _is_custom(server: Server) -> bool:
+    """The tables describe the official builds, and Vulkan reaches cards that CUDA and ROCm do not."""
+    return bool(server.image or server.executable or wants_vulkan(server))
+
+
 class Ollama(Engine):
     name = "ollama"
     program = "ollama"
     port = 11434
     store_folder = "ollama"
+    oldest_capability = (int(OLDEST_COMPUTE_CAPABILITY), 0)
     reserved = {"OLLAMA_HOST": "bind and port", "OLLAMA_MODELS": "models_dir"}  # noqa: RUF012
 
     def stored_name(self, model: Model) -> str:
         return (manifest_path(model.name) or model.name).lower()
+
+    def build_of(self, server: Server) -> tuple[object, ...]:
+        return self.name, server.version, _is_custom(server), gfx.OVERRIDE in server.env
+
+    def cannot_use(self, server: Server, card: Gpu) -> str | None:
+        if _is_custom(server):
+            return None
+        release = parse_version(server.version)
+        if problem := super().cannot_use(server, card):
+            return problem
+        if release is None:
+            return None
+        driver, capability = parse_version(card.driver_version), parse_version(card.compute_capability)
+        floor = oldest_driver(release, capability[0] + capability[1] / 10 if capability else None)
+        if card.maker == "nvidia" and driver and driver[0] < floor:
+            return f"Ollama {server.version} needs driver {floor} or newer, and it has {card.driver_version}"
+        target = gfx.target_in(card.gfx) if card.maker in ("amd", None) and gfx.OVERRIDE not in server.env else None
+        if target and gfx.is_known(target) and not gfx.runs_as(target, gfx.supported_targets(release)):
+            return f"Ollama {server.version} has no code for {target}"
+        return None
 
     def default_image(self, server: Server, vendor: str | None) -> str:
         # The ROCm image lacks the Vulkan libraries.
@@ -67,7 +95,7 @@ class Ollama(Engine):
             "OLLAMA_NOPRUNE": "1",
             "OLLAMA_NO_CLOUD": "1",
         }
-        env.update(amd_environment(stamp.cards, server.version))
+        env.update(gfx.amd_environment(stamp.cards, server.version))
         if allowance := allowance_mib(stamp):
             # Ollama has no cap, and sizes both of these by the whole card.
             env["OLLAMA_MAX_LOADED_MODELS"] = str(max(len(server.warm_models), 1))

@@ -44,6 +44,7 @@ def name_matches(wanted: str, reported: str) -> bool:
     return bool(telling) and ("".join(telling) in runs or all(word in runs for word in telling))
 
 
+@lru_cache(maxsize=4096)
 def vendor_of(text: str) -> str | None:
     """The vendor that a vendor name, device type or card name speaks of."""
     return next((_VENDORS[word] for word in _words(text) if word in _VENDORS), None)

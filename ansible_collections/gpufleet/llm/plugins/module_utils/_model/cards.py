@@ -62,6 +62,7 @@ class Gpu:
     integrated: bool | None = key(Flag(), "Whether it is part of the processor.")
     pci_address: str | None = key(Text(), "Such as 0000:01:00.0.")
     numa_node: int | None = key(Integer(), "The NUMA node that it is attached to.")
+    island: str | None = key(Text(), "Equal for cards that NVLink or Infinity Fabric joins.")
     device_nodes: tuple[str, ...] = key(ListOf(Text()), "The nodes under /dev that are this card's alone.", ())
     mig: tuple[MigDevice, ...] | None = key(ListOf(Record(MigDevice)), "Its MIG devices; null unless MIG mode is on.")
     processes: tuple[GpuProcess, ...] | None = key(ListOf(Record(GpuProcess), 65536), "What holds its memory.")

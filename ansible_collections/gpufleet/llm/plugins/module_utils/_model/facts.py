@@ -7,7 +7,8 @@ from dataclasses import dataclass
 
 from .cards import Binding, Gpu
 from .kinds import AbsolutePath, Labels, Size, Verbatim
-from .schema import MOST_ITEMS, REQUIRED, Choice, Flag, Integer, ListOf, Number, Record, Text, key
+from .schema import MOST_ITEMS, REQUIRED, Choice, Flag, Integer, ListOf, MapOf, Number, Record, Text, key
+from .shape import ModelShape
 
 BINDINGS = ListOf(Record(Binding, lenient=True))
 
@@ -24,6 +25,7 @@ class Holder:
     sku: str | None = key(Text(), "Its SKU's name.")
     cpus: float = key(Number(), "Cores that it reserves.", 0)
     memory_mib: int = key(Size(), "Memory that it reserves.", 0)
+    watts: float | None = key(Number(), "The power that its spec declares.")
     devices: tuple[Binding, ...] = key(BINDINGS, "Its cards.", ())
     port: int | None = key(Integer(), "Its port.")
     pending: tuple[Binding, ...] = key(BINDINGS, "Cards that a change in flight has claimed besides.", ())
@@ -43,10 +45,16 @@ class Node:
     labels: Mapping[str, str] = key(Labels(), "Where it stands, and what it is for.", {})
     cpus: float | None = key(Number(), "Its cores.")
     memory_mib: int | None = key(Size(), "Its memory.")
+    disk_mib: int | None = key(Size(), "The size of the file system that holds its models and volumes.")
     read_at: float | None = key(Number(), "When it was read, in epoch seconds.")
+    cpu_power_w: float | None = key(Number(), "What its processors draw.")
     gpus: tuple[Gpu, ...] = key(ListOf(Record(Gpu, lenient=True)), "Its cards.", ())
     instances: tuple[Holder, ...] = key(ListOf(Record(Holder, lenient=True), MOST_ITEMS), "What runs on it.", ())
     listening: tuple[int, ...] = key(ListOf(Integer(), 65536), "TCP ports that something listens on.", ())
+    models: Mapping[str, ModelShape] = key(
+        MapOf(Record(ModelShape, lenient=True)), "What the memory estimate needs of the models that were asked for.", {}
+    )
+    unread_models: Mapping[str, str] = key(MapOf(Text()), "Why the others could not be read.", {})
 
 
 @dataclass(frozen=True)

@@ -6,20 +6,27 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from .kinds import NAME, Labels
-from .schema import Faults, Flag, Integer, InvalidError, Kind, ListOf, MapOf, Number, Record, Text, key
+from .facility import Facility
+from .kinds import NAME, Labels, SizeOrShare
+from .pools import Pool
+from .quantities import Percent
+from .schema import Choice, Faults, Flag, Integer, MapOf, Record, Text, key
 from .server import Settings, Sku
 
 MOST_REPLICAS = 10_000
 MOST_SERVERS = 200_000
 
 
-class Unsupported(Kind):
-    """A limit that nothing enforces must not pass for one that holds."""
+class CountOrShare(Integer):
+    ansible_type = "raw"
+    expected = "a share such as 25%, or a whole number"
 
     def read(self, value: Any, path: str, faults: Faults) -> Any:
-        if value:
-            raise InvalidError("this release does not enforce power budgets, holds or pools. Remove the key.")
+        is_share = isinstance(value, str) and value.strip().endswith("%")
+        return SizeOrShare().read(value, path, faults) if is_share else super().read(value, path, faults)
+
+
+REPLICAS_AT_ONCE = CountOrShare(1, MOST_REPLICAS)
 
 
 @dataclass(frozen=True)
@@ -31,21 +38,9 @@ class Instance(Settings):
     selector: Mapping[str, str] = key(Labels(), "Labels that its node must have.", {})
     spread: str | None = key(Text(), "The level to even replicas over, such as node or rack.")
     priority: int = key(Integer(-(10**9), 10**9), "Higher places first.", 0)
-    pool: None = key(Unsupported())
-    tier: None = key(Unsupported())
-
-
-@dataclass(frozen=True)
-class Facility:
-    levels: tuple[str, ...] = key(ListOf(Text()), "Label names, largest first.", ("site", "room", "row", "rack", "pdu"))
-    labels: Mapping[str, Mapping[str, str]] = key(MapOf(Labels()), "Labels by node, laid over the node's own.", {})
-    gpu_w: float = key(Number(), "Watts of a card that reports no power limit.", 350)
-    cpu_core_w: float = key(Number(), "Watts of a core.", 5)
-    budgets: None = key(Unsupported())
-    holds: None = key(Unsupported())
-    margin: None = key(Unsupported())
-    node_w: None = key(Unsupported())
-    fresh_s: None = key(Unsupported())
+    pool: str | None = key(NAME, "The pool that limits and prices it.")
+    tier: str = key(Choice("paid", "free"), "Its tier in that pool.", "paid")
+    max_unavailable: int | Percent | None = key(REPLICAS_AT_ONCE, "Replicas that change at once; default the fleet's.")
 
 
 @dataclass(frozen=True)
@@ -56,7 +51,9 @@ class Fleet:
     skus: Mapping[str, Sku] = key(MapOf(Record(Sku), NAME), "SKUs by name.", {})
     instances: Mapping[str, Instance] = key(MapOf(Record(Instance, shorthand="sku"), NAME), "Instances by name.", {})
     facility: Facility = key(Record(Facility), "Where the nodes stand.", Facility())
-    pools: None = key(Unsupported())
+    pools: Mapping[str, Pool] = key(MapOf(Record(Pool), NAME), "Pools by name.", {})
+    price_list: str | None = key(Text(), "The currency or price list to cost the plan by, where prices have several.")
+    max_unavailable: int | Percent = key(REPLICAS_AT_ONCE, "How many replicas of an instance change at once.", 1)
 
 
 def replica_name(instance: str, number: int) -> str:

@@ -9,12 +9,13 @@ from typing import Any
 
 from .card_names import vendor_of
 from .quantities import Percent, parse_size
-from .schema import LONGEST_TEXT, Faults, InvalidError, Kind, MapOf, Text, child, describe
+from .schema import LONGEST_TEXT, Faults, InvalidError, Kind, MapOf, Number, Text, attempt, child, describe
 
 NAME = Text(
     r"[A-Za-z0-9][A-Za-z0-9_.-]{0,62}",
     "a name of at most 63 letters, digits, dots, dashes and underscores, starting with a letter or digit",
 )
+SIZED = ("memory", "disk")  # the resources that are counted in MiB
 
 
 class Size(Kind):
@@ -33,6 +34,45 @@ class SizeOrShare(Size):
         if not 0 < float(share[1]) <= 100:
             raise InvalidError(f"expected a share above 0% and at most 100%, got {describe(value)}.")
         return Percent(float(share[1]))
+
+
+class Watts(Number):
+    expected = "watts, such as 450 or 6kW,"
+
+    def read(self, value: Any, path: str, faults: Faults) -> Any:
+        written = (
+            re.fullmatch(r"([0-9]{1,12}(?:\.[0-9]{1,9})?)\s*([kK]?)[wW]", value.strip())
+            if isinstance(value, str)
+            else None
+        )
+        return super().read(
+            round(float(written[1]) * (1000 if written[2] else 1), 6) if written else value, path, faults
+        )
+
+
+class _OwnAmount(Number):
+    """Of a resource that the user names. A size counts in GiB."""
+
+    def read(self, value: Any, path: str, faults: Faults) -> Any:
+        mib = parse_size(value) if isinstance(value, str) and value.strip()[-1:].isalpha() else None
+        return super().read(value if mib is None else mib / 1024, path, faults)
+
+
+def amount_kind(resource: str) -> Kind:
+    return Size() if resource in SIZED else Number() if resource in ("cpus", "gpus") else _OwnAmount()
+
+
+class Amounts(Kind):
+    ansible_type = "dict"
+
+    def read(self, value: Any, path: str, faults: Faults) -> Any:
+        if not isinstance(value, Mapping) or len(value) > 64:
+            raise InvalidError(f"expected a mapping of at most 64 resources to amounts, got {describe(value)}.")
+        for name, own_key in (("cpus", "cpus"), ("memory", "memory"), ("gpus", "devices")):
+            if name in value:
+                faults.append((child(path, name), f"has a key of its own. Use {own_key}."))
+        amounts = {str(name): attempt(amount_kind(name), it, child(path, name), faults) for name, it in value.items()}
+        return {name: amount for name, amount in amounts.items() if amount is not None}
 
 
 class Vendor(Text):

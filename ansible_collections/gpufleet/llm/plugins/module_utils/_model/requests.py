@@ -16,8 +16,17 @@ from .schema import REQUIRED, Choice, Faults, Flag, Integer, InvalidError, ListO
 
 SLICED = ("shared", "hami")
 MOST_CARDS = 64
+AUTO: Any = "auto"  # a count, until the planner has sized the request
 HUB_SOURCE = r"hf://(?P<repo>\w[\w.-]*/\w[\w.-]*)(?:/(?P<file>[^@\s]+))?(?:@(?P<revision>\w[\w./-]*))?"
 _ACCOUNT = Text(r"[A-Za-z0-9_][A-Za-z0-9_.-]*", "a name or a numeric id")
+
+
+class Count(Integer):
+    ansible_type = "raw"
+    expected = "auto or a whole number"
+
+    def read(self, value: Any, path: str, faults: Faults) -> Any:
+        return AUTO if isinstance(value, str) and value.strip().lower() == AUTO else super().read(value, path, faults)
 
 
 @dataclass(frozen=True)
@@ -25,16 +34,24 @@ class DeviceRequest:
     model: tuple[str, ...] = key(ListOf(Text(r".*\w.*", "a card's name")), "Acceptable card names; default any.", ())
     vendor: str | None = key(Vendor(), "Only cards of this vendor.")
     id: str | None = key(CARD_ID, "One particular card.")
-    count: int = key(Integer(0, MOST_CARDS), "How many such cards.", 1)
+    count: int = key(
+        Count(0, MOST_CARDS), "How many cards, all of one model; auto is the fewest that hold the models.", 1
+    )
     sharing: str = key(SHARING, "How each is held.", "exclusive")
-    memory: int | Percent | None = key(SizeOrShare(), "A slice's size; for a whole card, the least it must have.")
+    memory: int | Percent | None = key(
+        SizeOrShare(), "A slice's size, by default estimated; for a whole card, the least it must have."
+    )
+
+    @property
+    def is_estimated(self) -> bool:
+        return self.count == AUTO or (self.sharing in SLICED and self.memory is None)
 
     def faults(self) -> Iterator[tuple[str, str]]:
-        if self.sharing in SLICED and not self.memory:
+        if self.sharing in SLICED and self.memory == 0:
             yield "memory", f"a {self.sharing} slice needs a size above zero, such as 12GiB or 25%."
         if self.sharing not in SLICED and isinstance(self.memory, Percent):
             yield "memory", "a share of a card needs sharing: shared or hami."
-        if self.id and self.count > 1:
+        if self.id and self.count not in (0, 1):
             yield "count", "an id names one card. Write one entry for each id."
 
     def __str__(self) -> str:
@@ -59,7 +76,7 @@ class Devices(ListOf):
         if isinstance(value, str) and value.strip().lower() == "none":
             return ()
         requests = super().read(value, path, faults)
-        if sum(request.count for request in requests) > MOST_CARDS:
+        if sum(request.count for request in requests if request.count != AUTO) > MOST_CARDS:
             raise InvalidError(f"asks for more than the limit of {MOST_CARDS} cards.")
         return tuple(request for request in requests if request.count) if requests else None
 

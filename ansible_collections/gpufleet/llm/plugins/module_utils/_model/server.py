@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
-from .kinds import NAME, AbsolutePath, Bind, Environment, Network, Size, Vendor, Verbatim
-from .requests import Credential, DeviceRequest, Devices, HostPath, Model, PortRange, Ports, Volume
+from .kinds import NAME, AbsolutePath, Amounts, Bind, Environment, Network, Size, Vendor, Verbatim, Watts
+from .requests import AUTO, Credential, DeviceRequest, Devices, HostPath, Model, PortRange, Ports, Volume
 from .schema import (
     REQUIRED,
     Choice,
@@ -74,6 +74,7 @@ class Overridable:
     )
     env: Mapping[str, str] = key(Environment(), "The server's environment.", {})
     secret_env: Mapping[str, str] = key(Environment(), "More environment, which is never shown.", {}, secret=True)
+    resources: Mapping[str, float] = key(Amounts(), "What it takes of its pool's disk and other resources.", {})
 
 
 @dataclass(frozen=True)
@@ -97,7 +98,7 @@ class Sku(Overridable):
     parallel: int | None = key(Integer(1, 10**5), "Requests served at once.")
     cpus: float = key(Number(0, 65536), "Cores to reserve; Docker and systemd also enforce it.", 0)
     memory: int = key(Size(), "Memory to reserve; Docker and systemd also enforce it.", 0)
-    watts: float | None = key(Number(), "Its power draw; default estimated.")
+    watts: float | None = key(Watts(), "Its power draw; default estimated.")
     volumes: tuple[Volume, ...] = key(
         ListOf(Record(Volume, shorthand="path")),
         "Storage that outlives the server, as {path, name, sub_folder, owner, group, size}.",
@@ -158,6 +159,18 @@ class Server(Settings, Sku):
         """The faults that show only once SKU and instance are put together."""
         if self.require_gpu and not self.devices:
             yield "require_gpu", "there are no devices, so the server would run on the CPU. Add devices, or drop this."
+        for at, request in enumerate(self.requests):
+            if request.is_estimated and not self.models and self.state != "absent":
+                if request.count == AUTO:
+                    yield (
+                        f"devices[{at}].count",
+                        "auto takes the fewest cards that hold the models, and there are none.",
+                    )
+                else:
+                    size = "a size above zero, such as 12GiB or 25%, or models to estimate one from"
+                    yield f"devices[{at}].memory", f"a {request.sharing} slice needs {size}."
+            elif request.count == AUTO and len(self.requests) > 1:
+                yield f"devices[{at}].count", "auto needs this to be the only entry of devices."
         if self.purge and self.state != "absent":
             yield "purge", "deletes data, so it needs state: absent."
         for name in self.secret_env:
@@ -177,6 +190,7 @@ def combine(name: str, sku_name: str | None, sku: Sku, settings: Settings) -> Se
         host_paths=settings.host_paths or sku.host_paths,
         env={**{k: v for k, v in sku.env.items() if k not in settings.secret_env}, **settings.env},
         secret_env={**{k: v for k, v in sku.secret_env.items() if k not in settings.env}, **settings.secret_env},
+        resources={**sku.resources, **settings.resources},
         require_gpu=None if settings.devices == () else sku.require_gpu,
     )
     return Server(name=name, sku=sku_name, **values)
@@ -194,6 +208,7 @@ WITHOUT_RESTART = frozenset(
         "devices",
         "port",
         "watts",
+        "resources",
         "image_archive",
         "ready_timeout",
     )

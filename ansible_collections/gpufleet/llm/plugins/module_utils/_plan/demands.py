@@ -1,16 +1,25 @@
-"""From a spec as written to the servers that it asks for, with every fault reported at once."""
+"""A server that is asked for, and the faults that its spec can have."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
-from typing import Any
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import NamedTuple
 
 from .._engines.registry import engine_for
-from .._model.errors import SpecError
-from .._model.fleet import MOST_SERVERS, Fleet, Instance, replica_name
-from .._model.schema import Faults, Record, attempt, child, keys_of, suggest
-from .._model.server import Server, Settings, Sku, combine
+from .._model.fleet import Instance
+from .._model.quantities import format_size
+from .._model.schema import Faults, child, evolve, keys_of
+from .._model.server import Server, Settings, Sku
+from .slots import Slot
+
+
+class Reach(NamedTuple):
+    """The nodes that a demand may go to."""
+
+    node: str | None = None
+    labels: tuple[tuple[str, str], ...] = ()
 
 
 @dataclass(frozen=True)
@@ -19,16 +28,36 @@ class Demand:
 
     server: Server
     rules: Instance = Instance()
+    reach: Reach = Reach()
     planned_cards: tuple[str, ...] = ()
+    amounts: tuple[tuple[str, Decimal], ...] = ()  # what its pool counts
+    least_mib: int = 0  # what its models need on each whole card
+    fallbacks: tuple[Demand, ...] = ()  # the same server on more cards, to try in turn
 
     @property
     def name(self) -> str:
         return self.server.name
 
     @property
-    def reach(self) -> tuple[object, ...]:
-        """Equal for demands that may go to the same nodes."""
-        return self.rules.node, *self.rules.selector.items()
+    def variants(self) -> tuple[Demand, ...]:
+        return self, *self.fallbacks
+
+    @property
+    def wish_key(self) -> tuple[object, ...]:
+        """Equal for demands that the same cards serve."""
+        server = self.server
+        return server.requests, self.reach, self.least_mib, engine_for(server).build_of(server)
+
+    def unfit(self, slot: Slot) -> str | None:
+        """Why a slot is of no use to it, whatever its requests say."""
+        if self.least_mib > (slot.memory_mib or 0):
+            size = format_size(slot.memory_mib) if slot.memory_mib else "memory of unknown size"
+            return f"the models need {format_size(self.least_mib)} of it, and it has {size}"
+        return engine_for(self.server).cannot_use(self.server, slot.card)
+
+    def named(self, name: str) -> Demand:
+        fallbacks = tuple(it.named(name) for it in self.fallbacks)
+        return evolve(self, server=evolve(self.server, name=name), fallbacks=fallbacks)
 
 
 def server_faults(server: Server) -> Iterator[tuple[str, str]]:
@@ -56,41 +85,6 @@ def is_instances_own(path: str, instance: Settings) -> bool:
     return top in keys_of(Settings) and (top not in keys_of(Sku) or bool(getattr(instance, top)))
 
 
-def _first_server(fleet: Fleet, name: str, instance: Instance) -> Server:
-    return combine(replica_name(name, 1), instance.sku, fleet.skus.get(instance.sku or "", Sku()), instance)
-
-
-def _instance_faults(fleet: Fleet, name: str, written_skus: Iterable[str]) -> Iterator[tuple[str, str]]:
-    instance, path = fleet.instances[name], f"instances.{name}"
-    levels = (*fleet.facility.levels, "node")
-    if instance.spread and instance.spread not in levels:
-        yield f"{path}.spread", f'"{instance.spread}" is no level. {suggest(instance.spread, levels, "levels")}'
-    if instance.sku in fleet.skus:
-        for fault, problem in server_faults(_first_server(fleet, name, instance)):
-            yield child(path if is_instances_own(fault, instance) else f"skus.{instance.sku}", fault), problem
-    elif instance.state == "absent":
-        return
-    elif instance.sku is None:
-        yield f"{path}.sku", "is required."
-    elif instance.sku not in written_skus:
-        yield f"{path}.sku", f'there is no SKU "{instance.sku}". {suggest(instance.sku, written_skus, "SKUs")}'
-
-
-def _fleet_faults(fleet: Fleet, written: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
-    if not fleet.name:
-        yield "name", "is required: it is the owner written on everything that this fleet creates."
-    if sum(instance.replicas for instance in fleet.instances.values()) > MOST_SERVERS:
-        yield "instances", f"asks for more than the limit of {MOST_SERVERS} servers."
-        return
-    skus = written.get("skus")
-    written_skus = dict.fromkeys(map(str, skus)) if isinstance(skus, Mapping) else {}
-    for name in fleet.instances:
-        yield from _instance_faults(fleet, name, written_skus)
-    servers = (_first_server(fleet, name, instance) for name, instance in fleet.instances.items())
-    for server, problem in source_conflicts(servers):
-        yield f"skus.{server.sku}.models", problem
-
-
 def unechoed(faults: Faults, more: Iterable[tuple[str, str]]) -> Faults:
     """Both lists, without the later faults that only follow from a key which could not be read."""
     unread = {path for path, _ in faults}
@@ -102,25 +96,3 @@ def unechoed(faults: Faults, more: Iterable[tuple[str, str]]) -> Faults:
         return path in unread or bool(needs and (parent in stems or child(parent, needs) in stems))
 
     return faults + [(path, problem) for path, problem in more if not follows(path)]
-
-
-def read_fleet(spec: Any) -> Fleet:
-    if not isinstance(spec, Mapping):
-        raise SpecError([("gpufleet", "expected a mapping with name, skus and instances.")])
-    faults: Faults = []
-    fleet: Fleet = attempt(Record(Fleet), spec, "", faults)
-    faults = unechoed(faults, _fleet_faults(fleet, spec))
-    if faults:
-        raise SpecError(faults)
-    return fleet
-
-
-def demands_of(fleet: Fleet) -> list[Demand]:
-    """Every replica that should exist."""
-    demands = []
-    for name, instance in fleet.instances.items():
-        if instance.state != "absent":
-            first = _first_server(fleet, name, instance)
-            numbers = range(1, instance.replicas + 1)
-            demands += [Demand(replace(first, name=replica_name(name, number)), instance) for number in numbers]
-    return demands

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from .._model.cards import Binding
 from .._model.requests import DeviceRequest
-from .matching import cheapest_assignment
+from .closeness import assign, close_choices, distance
 from .slots import Claim, Slot, binding_for, has_room, same_terms
 
 # Each step down this ladder outweighs any preference among the cards of one step.
@@ -25,6 +25,7 @@ class DeviceDiff:
 class Match:
     bindings: tuple[Binding, ...]
     unmet: tuple[int, ...]  # for each card that is lacking, the index of its request
+    unlike: bool = False  # there are enough, but of different models
 
 
 def diff_devices(bound: Sequence[Binding], wanted: Sequence[Binding]) -> DeviceDiff:
@@ -36,30 +37,53 @@ def diff_devices(bound: Sequence[Binding], wanted: Sequence[Binding]) -> DeviceD
     )
 
 
+def _offers(
+    request: DeviceRequest, slots: Sequence[Slot], claims: Mapping[str, Sequence[Claim]], held: Mapping[str, Binding]
+) -> dict[int, tuple[int, Binding]]:
+    offers = {}
+    for rank, slot in enumerate(slots):
+        binding = binding_for(request, slot)
+        if binding is None:
+            continue
+        old = held.get(slot.id)
+        if old and same_terms(old, binding):
+            # What runs stays, even where others have since crowded its card.
+            offers[rank] = _KEPT + rank, binding
+        elif has_room(binding, slot.memory_mib, claims.get(slot.id, ())):
+            offers[rank] = (_RESIZED if old else _NEW) + rank, binding
+    return offers
+
+
 def match_cards(
     requests: Sequence[DeviceRequest],
     slots: Sequence[Slot],
     claims: Mapping[str, Sequence[Claim]],
     bound: Sequence[Binding] = (),
+    *,
+    may_mix: bool = True,
 ) -> Match:
-    """Serve as many requests as possible, keeping as many bindings as possible. `slots` come best first."""
+    """Serve as many requests as possible, keeping as many bindings as possible. `slots` come best first.
+
+    Without `may_mix`, a request gets no new card unless all its cards are of one model.
+    """
     held = {binding.id: binding for binding in bound}
-    rows: list[tuple[int, dict[int, Binding], dict[int, int]]] = []
-    for index, request in enumerate(requests):
-        offers, costs = {}, {}
-        for rank, slot in enumerate(slots):
-            binding = binding_for(request, slot)
-            if binding is None:
-                continue
-            old = held.get(slot.id)
-            if old and same_terms(old, binding):
-                # What runs stays, even where others have since crowded its card.
-                offers[rank], costs[rank] = binding, _KEPT + rank
-            elif has_room(binding, slot.memory_mib, claims.get(slot.id, ())):
-                offers[rank], costs[rank] = binding, (_RESIZED if old else _NEW) + rank
-        rows.extend([(index, offers, costs)] * request.count)
-    chosen = list(zip(rows, cheapest_assignment([costs for _, _, costs in rows])))
-    return Match(
-        bindings=tuple(offers[rank] for (_, offers, _), rank in chosen if rank is not None),
-        unmet=tuple(index for (index, _, _), rank in chosen if rank is None),
-    )
+    offers = [_offers(request, slots, claims, held) for request in requests]
+    rows = [(it.count, {rank: cost for rank, (cost, _) in its.items()}) for it, its in zip(requests, offers)]
+    indexes = [index for index, request in enumerate(requests) for _ in range(request.count)]
+    cards = [slot.card for slot in slots]
+
+    def badness(ranks: Sequence[int]) -> tuple[int, int, int]:
+        steps, rest = divmod(sum(offers[index][rank][0] for index, rank in zip(indexes, ranks)), _RESIZED)
+        return steps, distance([cards[rank] for rank in ranks]), rest
+
+    anyhow = assign(rows)
+    unmet = tuple(index for index, rank in zip(indexes, anyhow) if rank is None)
+    chosen = [(index, rank) for index, rank in zip(indexes, anyhow) if rank is not None]
+    if len(indexes) > 1 and not unmet:
+        choices = close_choices(rows, cards)
+        if may_mix or all(slots[rank].id in held for _, rank in chosen):
+            choices.append(tuple(rank for _, rank in chosen))
+        if not choices:
+            return Match((), (next(at for at, it in enumerate(requests) if it.count > 1),), unlike=True)
+        chosen = list(zip(indexes, min(choices, key=badness)))
+    return Match(tuple(offers[index][rank][1] for index, rank in chosen), unmet)

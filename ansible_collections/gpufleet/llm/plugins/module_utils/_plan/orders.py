@@ -12,14 +12,13 @@ from .._model.errors import SpecError
 from .._model.facts import Holder, Node
 from .._model.fleet import split_replica
 from .._model.kinds import NAME
-from .._model.schema import MOST_ITEMS, REQUIRED, Faults, Flag, ListOf, MapOf, Record, Text, attempt, child, key
+from .._model.schema import MOST_ITEMS, REQUIRED, Faults, Flag, ListOf, MapOf, Record, Text, attempt, child, evolve, key
 from .._model.server import Server
 from .demands import Demand, server_faults, source_conflicts, unechoed
-from .devices import diff_devices
 from .handover import Change, Group, order_changes
-from .placement import place
 from .room import Seat, seat_of
-from .steps import Step, protected, restart_reasons, steps_for
+from .seating import seat_on_node
+from .steps import Step, protected, renews, steps_for
 
 
 @dataclass(frozen=True)
@@ -67,9 +66,26 @@ def read_orders(data: Any) -> Orders:
     return orders
 
 
+def _demands(servers: Sequence[Server], node: Node, refused: dict[str, str]) -> list[Demand]:
+    """Adds to `refused` those whose size cannot be estimated."""
+    demands = []
+    for server in servers:
+        if any(request.is_estimated for request in server.requests):
+            from .sizing import sized  # large, and most servers have no use for it
+
+            try:
+                demands.append(sized(Demand(server), [node]))
+            except SpecError as error:
+                refused[server.name] = str(error)
+        else:
+            demands.append(Demand(server))
+    return demands
+
+
 def decide(owner: str, servers: Sequence[Server], planned_cards: Mapping[str, tuple[str, ...]], node: Node) -> Decision:
     here = {holder.name: holder for holder in node.instances if holder.owner == owner}
-    intents, refused = {}, {}
+    intents = {}
+    refused: dict[str, str] = {}
     for server in (server for server in servers if server.state == "absent"):
         old = here.get(server.name)
         if old and old.protect:
@@ -77,14 +93,14 @@ def decide(owner: str, servers: Sequence[Server], planned_cards: Mapping[str, tu
         elif old:
             intents[server.name] = Intent(server, old, None, (Step("remove", server.name, node.name),), False)
 
-    demands = [Demand(it, planned_cards=planned_cards.get(it.name, ())) for it in servers if it.state != "absent"]
-    placement = place(owner, demands, [node], {(node.name, name) for name in intents})
-    refused.update(placement.unplaced)
-    for server in (demand.server for demand in demands if demand.name in placement.seats):
-        old, seat = here.get(server.name), placement.seats[server.name]
-        diff = diff_devices(old.devices if old else (), seat.devices)
-        renews = old is None or bool(diff.detach or diff.attach or restart_reasons(owner, server, old, seat))
-        intents[server.name] = Intent(server, old, seat, tuple(steps_for(owner, server, old, seat)), renews)
+    demands = _demands([it for it in servers if it.state != "absent"], node, refused)
+    demands = [evolve(it, planned_cards=planned_cards.get(it.name, ())) for it in demands]
+    seating = seat_on_node(owner, demands, node, {(node.name, name) for name in intents})
+    refused.update(sorted(seating.unplaced.items()))
+    for name, seat in seating.seats.items():
+        old, server = here.get(name), seating.chosen[name].server
+        is_new = old is None or renews(owner, server, old, seat)
+        intents[name] = Intent(server, old, seat, tuple(steps_for(owner, server, old, seat)), is_new)
 
     changes = [
         Change(name, seat_of(node, it.old) if it.old else None, it.seat) for name, it in intents.items() if it.steps

@@ -1,204 +1,238 @@
-"""Choosing a node, cards and a port for every server. The controller plans with this, and the node rechecks with it."""
+"""Choosing a node, cards and a port for every server of a fleet."""
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+import itertools
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from .._model.facts import Holder, Node
-from .._model.fleet import Facility, split_replica
-from .._model.requests import SLICED
-from .._model.schema import suggest
-from .contention import Contention
-from .demands import Demand
-from .refusals import Refusal, barred, summarise
-from .room import Room, Seat, replaced_by
-
-
-@dataclass(frozen=True)
-class Copy:
-    """A server that exists."""
-
-    node: Node
-    holder: Holder
+from .._model.facility import Hold
+from .._model.facts import Node
+from .._model.fleet import Fleet, split_replica
+from .._model.schema import evolve, suggest
+from .demands import Demand, Reach
+from .domains import holds_by_node
+from .explaining import Explainer, on_hold
+from .limits import Limits
+from .packing import Packer
+from .refusals import Refusal, barred
+from .room import Seat, replaced_by
+from .seating import Copy, Seating, copies_of
+from .steps import protected
 
 
 @dataclass(frozen=True)
 class Placement:
     seats: Mapping[str, Seat]
+    chosen: Mapping[str, Demand]
     unplaced: Mapping[str, str]
     current: Mapping[str, Copy]
+    phases: Mapping[str, int]  # above zero for a server that needs what an earlier phase's moves or removals free
 
 
-def copies_of(owner: str, nodes: Iterable[Node]) -> list[Copy]:
-    return [Copy(node, held) for node in nodes if node.reachable for held in node.instances if held.owner == owner]
+@dataclass(frozen=True)
+class _Situation:
+    fleet: Fleet
+    demands: Sequence[Demand]
+    nodes: Sequence[Node]
+    now: float | None
+    holds: Mapping[str, Hold]
+    copies: Sequence[Copy]
+    current: Mapping[str, Copy]  # of each server, the copy that counts
+    leaving: Collection[tuple[str, str]]
+    refused: Collection[Demand]  # by their pools; they stay as they are
+
+
+def _by_priority(demands: Sequence[Demand]) -> Iterator[list[Demand]]:
+    ordered = sorted(demands, key=lambda demand: -demand.rules.priority)
+    return (list(level) for _, level in itertools.groupby(ordered, key=lambda demand: demand.rules.priority))
+
+
+def _shut_out(demand: Demand, node: Node, holds: Mapping[str, Hold]) -> Refusal | None:
+    """Why it may not even stay on a node."""
+    hold = holds.get(node.name)
+    return barred(demand, node) or (on_hold(node.name, hold) if hold and hold.drain else None)
 
 
 class _Attempt:
     """One pass over the demands. Those in `displaced` cannot stay, so what they hold is not free yet."""
 
-    def __init__(
-        self,
-        owner: str,
-        nodes: Sequence[Node],
-        facility: Facility,
-        current: Mapping[str, Copy],
-        displaced: Mapping[str, Refusal],
-        leaving: Collection[tuple[str, str]],
-    ) -> None:
-        self.nodes, self.facility, self.current, self.displaced = nodes, facility, current, displaced
-        self.staying = {name: copy for name, copy in current.items() if name not in displaced}
-        self.rooms = {node.name: Room(node, owner) for node in nodes if node.reachable}
-        self.seats: dict[str, Seat] = {}
-        self.unplaced: dict[str, str] = {}
-        self.cannot_stay: dict[str, Refusal] = {}
-        self.replicas: dict[str, Counter[tuple[str | None, ...]]] = defaultdict(Counter)
-        self.refused: dict[tuple[object, ...], dict[str, Refusal]] = defaultdict(dict)
-        self.contention = Contention(self.rooms)
-        replanned = {(copy.node.name, name) for name, copy in self.staying.items()}
-        for room in self.rooms.values():
-            for holder in room.node.instances:
-                where = (room.node.name, holder.name)
-                if holder.owner != owner or (where not in replanned and where not in leaving):
-                    room.hold(holder)
-
-    def run(self, demands: Sequence[Demand]) -> None:
-        # First everything keeps what still serves it, so that no change can take it away.
-        self.contention.weigh(demands)
-        retained = {}
-        for demand in demands:
-            if copy := self.staying.get(demand.name):
-                room = self.rooms[copy.node.name]
-                retained[demand.name] = room.retained(demand, copy.holder, self.contention.on(room))
-                room.take(demand.name, retained[demand.name])
-                self._count(demand, copy.node)
-        self.contention.weigh(
-            demand
-            for demand in demands
-            if demand.name not in retained
-            or len(retained[demand.name].devices) < sum(request.count for request in demand.server.requests)
+    def __init__(self, situation: _Situation, displaced: Mapping[str, Refusal]) -> None:
+        self.situation, self.displaced = situation, displaced
+        fleet, current = situation.fleet, situation.current
+        self.limits = None
+        if fleet.facility.budgets or fleet.pools:
+            everything = (*situation.demands, *situation.refused)
+            running = {it.name: (it, current[it.name]) for it in everything if it.name in current}
+            self.limits = Limits(fleet, situation.nodes, situation.now, running)
+        staying = {it.name: current[it.name] for it in situation.demands if it.name in current}
+        staying = {name: copy for name, copy in staying.items() if name not in displaced}
+        self.seating = Seating(
+            fleet.name,
+            situation.demands,
+            situation.nodes,
+            staying,
+            situation.leaving,
+            limits=self.limits,
+            may_mix=False,
         )
-        for demand in sorted(demands, key=self._urgency):
-            if demand.name in retained:
-                self._stay(demand, retained[demand.name])
-            else:
-                self._seat_anew(demand)
+        self.phase = 0
+        self.phases: dict[str, int] = {}
+        self.packer: Packer | None = None
+        self.waiting: list[Demand] = []
+        self.not_vacated = [copy for copy in situation.copies if staying.get(copy.holder.name) is not copy]
+        self._hidden: dict[Reach, list[str]] = {}
 
-    def _urgency(self, demand: Demand) -> tuple[object, ...]:
-        """By priority; then what exists; then what has the fewest choices; then the largest."""
-        server, rules = demand.server, demand.rules
-        return (
-            -rules.priority,
-            demand.name not in self.staying,
-            rules.node is None,
-            self.contention.fewest_choices(demand),
-            not rules.selector,
-            all(request.sharing in SLICED for request in server.requests),
-            -sum(request.count for request in server.requests),
-            -sum(request.memory for request in server.requests if isinstance(request.memory, int)),
-            -server.memory,
-            -server.cpus,
-            split_replica(demand.name),
-        )
+    def run(self) -> None:
+        seating = self.seating
+        unseated = [demand for demand in seating.retain(self.situation.demands) if not self._is_hopeless(demand)]
+        for level in _by_priority(unseated):
+            self._seat(level)
+            if seating.cannot_stay:
+                return
+            self._retry()
+        self._commit()
+        if self.waiting:
+            seating.unplaced.update(
+                Explainer(self._packer(), self.situation.holds, self.displaced).explain(self.waiting)
+            )
 
-    def _domain(self, demand: Demand, node: Node) -> tuple[str | None, ...]:
-        level, levels = demand.rules.spread, self.facility.levels
-        if level is None:
-            return ()
-        if level == "node":
-            return (node.name,)
-        return tuple(node.labels.get(name) for name in levels[: levels.index(level) + 1])
-
-    def _count(self, demand: Demand, node: Node) -> None:
-        self.replicas[split_replica(demand.name)[0]][self._domain(demand, node)] += 1
-
-    def _stay(self, demand: Demand, retained: Seat) -> None:
-        copy = self.staying[demand.name]
-        room = self.rooms[copy.node.name]
-        room.release(demand.name, retained)
-        fit = room.fit(demand, copy.holder, self.contention.on(room))
-        if isinstance(fit, Refusal):
-            self.cannot_stay[demand.name] = fit
-            room.take(demand.name, retained)
-        else:
-            self.seats[demand.name] = fit
-            room.take(demand.name, fit)
+    def _is_hopeless(self, demand: Demand) -> bool:
+        if problem := None if demand.name in self.seating.staying else self._unknowable(demand):
+            self.seating.unplaced[demand.name] = problem
+        return bool(problem)
 
     def _unknowable(self, demand: Demand) -> str | None:
         """Why no node can be chosen at all."""
-        pinned = demand.rules.node
-        if pinned and all(node.name != pinned for node in self.nodes):
-            return f'there is no node "{pinned}". {suggest(pinned, (node.name for node in self.nodes), "nodes")}'
-        if demand.name in self.current and not pinned:
-            return None
-        hidden = [node.name for node in self.nodes if not node.reachable and not barred(demand, node)]
-        if hidden:
+        situation, pinned, old = self.situation, demand.rules.node, self.situation.current.get(demand.name)
+        if demand.reach not in self._hidden:
+            unread = (node for node in situation.nodes if not node.reachable)
+            self._hidden[demand.reach] = [it.name for it in unread if not _shut_out(demand, it, situation.holds)]
+        hidden = self._hidden[demand.reach]
+        if pinned and pinned not in self.seating.rooms and not hidden:
+            names = [node.name for node in situation.nodes]
+            if pinned in names:
+                return f"its node {pinned} is drained or lacks its labels, and could not be read."
+            return f'there is no node "{pinned}". {suggest(pinned, names, "nodes")}'
+        if old and old.holder.protect and len(self.seating.rooms) > 1:
+            cause = self.displaced[demand.name].detail
+            return f"it would have to leave {old.node.name} ({cause}), but {protected(demand.name)}"
+        if hidden and (pinned or not old):
             return (
-                f"it may already run on {', '.join(hidden[:5])}, which could not be read. "
-                "Run again when every node answers, or pin it with `node`."
+                f"it may already run on {', '.join(hidden[:5])}, which could not be read. Run again when every node "
+                "answers, or pin it with `node`. For a node that is gone, add a hold with drain: true."
             )
         return None
 
-    def _seat_anew(self, demand: Demand) -> None:
-        if problem := self._unknowable(demand):
-            self.unplaced[demand.name] = problem
-            return
-        old = self.current.get(demand.name)
-        replicas = self.replicas[split_replica(demand.name)[0]]
-        server = demand.server
-        needs = (server.requests, server.cpus, server.memory, server.port, server.replaces)
-        refused, prices = self.refused[needs, demand.reach], self.contention.prices(demand)
-        rooms = [self.rooms[demand.rules.node]] if demand.rules.node else list(self.rooms.values())
-        refusals = []
-        for room in sorted(
-            rooms,
-            key=lambda room: (
-                not replaced_by(server, room.node),
-                room.node.name != demand.rules.prefer_node,
-                replicas[self._domain(demand, room.node)],
-                # A server with no cards keeps off the CPUs beside wanted ones.
-                prices[room.node.name] if server.requests else max(self.contention.on(room).values(), default=0),
-                room.free_cards(),
-            ),
-        ):
-            if old and old.node is room.node:
-                refusals.append(self.displaced[demand.name])
+    def _packer(self) -> Packer:
+        if self.packer is None:
+            it = self.situation
+            self.packer = Packer(self.seating, it.fleet.facility, it.demands, it.holds, it.current)
+        return self.packer
+
+    def _commit(self) -> None:
+        if self.packer:
+            self.waiting += self.packer.commit()
+            self.packer = None
+        if self.phase:
+            self.phases = {name: self.phases.get(name, self.phase) for name in self.seating.seats}
+
+    def _seat(self, level: Sequence[Demand]) -> None:
+        """Demands of one priority."""
+        seating = self.seating
+        exact = [it for it in level if it.name in seating.staying or it.server.replaces or self._may_return(it)]
+        if exact:
+            self._commit()
+        for demand in sorted(exact, key=seating.urgency):
+            self._seat_exactly(demand)
+        new = [it for it in level if it.name not in seating.seats and it.name not in seating.staying]
+        first = {demand.name: demand for demand in new}
+        while new:
+            left = self._packer().pack(new)
+            self.waiting += [first[it.name] for it in left if not it.fallbacks]
+            new = [evolve(it.fallbacks[0], fallbacks=it.fallbacks[1:]) for it in left if it.fallbacks]
+
+    def _may_return(self, demand: Demand) -> bool:
+        """It could not stay, but something has been freed since."""
+        old = self.situation.current.get(demand.name)
+        return bool(self.phase and old and not _shut_out(demand, old.node, self.situation.holds))
+
+    def _seat_exactly(self, demand: Demand) -> None:
+        seating, old = self.seating, self.situation.current.get(demand.name)
+        if demand.name in seating.staying:
+            seating.stay(demand)
+        elif old and self._may_return(demand):
+            seating.rooms[old.node.name].vacate(old.holder)
+            if seating.update(demand, old):
+                seating.rooms[old.node.name].hold(old.holder)
+            else:
+                self.not_vacated.remove(old)
+        elif not old:
+            for name, room in seating.rooms.items():
+                is_open = name not in self.situation.holds and not barred(demand, room.node)
+                if is_open and replaced_by(demand.server, room.node) and not seating.seat_on(demand, name):
+                    return
+
+    def _retry(self) -> None:
+        """Offer those that wait what moves and removals will have freed, in a later phase."""
+        while self.waiting and self._vacate():
+            waiting, self.waiting = self.waiting, []
+            for level in _by_priority(waiting):
+                self._seat(level)
+
+    def _vacate(self) -> bool:
+        seating, situation = self.seating, self.situation
+        waiting = {demand.name for demand in self.waiting}
+        if all(copy.holder.name in waiting or copy.holder.protect for copy in self.not_vacated):
+            return False
+        self._commit()
+        freed = False
+        for copy in list(self.not_vacated):
+            name, node = copy.holder.name, copy.node.name
+            if (node, name) in situation.leaving:  # its node's handover takes care of all but its power
+                freed = freed or bool(self.limits and self.limits.meter.draws[node].capped)
+            elif name in seating.seats and not copy.holder.protect:
+                seating.rooms[node].vacate(copy.holder)
+                freed = True
+            else:
                 continue
-            # A room only fills up, so needs that it has refused once it refuses again.
-            known = refused.get(room.node.name) or barred(demand, room.node)
-            fit = known or room.fit(demand, None, self.contention.on(room))
-            if isinstance(fit, Seat):
-                self.seats[demand.name] = fit
-                room.take(demand.name, fit)
-                self._count(demand, room.node)
-                return
-            refused[room.node.name] = fit
-            refusals.append(fit)
-        self.unplaced[demand.name] = summarise(refusals)
+            self.not_vacated.remove(copy)
+            if self.limits:
+                self.limits.vacate(copy, seating.chosen.get(name) if situation.current.get(name) is copy else None)
+        if freed:
+            self.phases = {name: self.phases.get(name, self.phase) for name in seating.seats}
+            self.phase += 1
+        return freed
 
 
 def place(
-    owner: str,
+    fleet: Fleet,
     demands: Sequence[Demand],
     nodes: Sequence[Node],
-    leaving: Collection[tuple[str, str]] = (),
-    facility: Facility | None = None,
+    leaving: Collection[tuple[str, str]],
+    refused: Sequence[Demand],
+    now: float | None,
 ) -> Placement:
-    """Seat every demand. `leaving` has the (node, name) of this owner's servers that are being removed."""
-    nodes = sorted(nodes, key=lambda node: node.name)
+    """Seat every demand. `nodes` are sorted. `leaving` has the (node, name) of the servers that are being removed."""
     demands = sorted(demands, key=lambda demand: split_replica(demand.name))
-    wanted = {demand.name: demand for demand in demands}
+    wanted, holds = {demand.name: demand for demand in (*demands, *refused)}, holds_by_node(fleet.facility, nodes)
+    copies = [
+        it
+        for it in copies_of(fleet.name, nodes)
+        if it.holder.name in wanted or (it.node.name, it.holder.name) in leaving
+    ]
+    bars = {id(it): _shut_out(wanted[it.holder.name], it.node, holds) for it in copies if it.holder.name in wanted}
     # Of two copies the one that the rules allow stays, and then the one verified last.
-    copies = sorted(
-        (copy for copy in copies_of(owner, nodes) if copy.holder.name in wanted),
-        key=lambda copy: (not barred(wanted[copy.holder.name], copy.node), copy.holder.verified_at or 0),
+    ranked = sorted(
+        (it for it in copies if id(it) in bars), key=lambda it: (not bars[id(it)], it.holder.verified_at or 0)
     )
-    current = {copy.holder.name: copy for copy in copies}
-    displaced = {name: bar for name, copy in current.items() if (bar := barred(wanted[name], copy.node))}
+    current = {copy.holder.name: copy for copy in ranked}
+    displaced = {name: bar for name, copy in current.items() if (bar := bars[id(copy)])}
+    situation = _Situation(fleet, demands, nodes, now, holds, copies, current, leaving, refused)
     while True:
-        attempt = _Attempt(owner, nodes, facility or Facility(), current, displaced, leaving)
-        attempt.run(demands)
-        if not attempt.cannot_stay:
-            return Placement(dict(sorted(attempt.seats.items())), dict(sorted(attempt.unplaced.items())), current)
-        displaced = {**displaced, **attempt.cannot_stay}
+        attempt = _Attempt(situation, displaced)
+        attempt.run()
+        seating = attempt.seating
+        if not seating.cannot_stay:
+            return Placement(seating.seats, seating.chosen, seating.unplaced, current, attempt.phases)
+        displaced = {**displaced, **seating.cannot_stay}

@@ -2,44 +2,44 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TypeVar
 
-from .._model.errors import SpecError
 from .._model.facts import Node
-from .._model.fleet import Facility, Fleet, split_replica
-from .._model.schema import MOST_ITEMS, ListOf, Record, plain, read_with
-from .._model.server import Server
-from .demands import demands_of
-from .handover import Change, idle_removals, order_changes
-from .placement import Copy, Placement, copies_of, place
+from .._model.fleet import Fleet, split_replica
+from .asking import ask
+from .demands import Demand
+from .handover import Change, idle_removals
+from .placement import Placement, place
+from .power import Meter
 from .room import Seat, seat_of
-from .slots import slots_of
-from .steps import Step, held_back, protected, steps_for
+from .seating import Copy, copies_of
+from .steps import Step, held_back, interrupts, protected, steps_for
+from .waves import Wave, Where, Work, make_waves
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
 class Plan:
     fleet: Fleet
     nodes: Mapping[str, Node]
-    servers: Mapping[str, Server]
+    now: float | None
     seats: Mapping[str, Seat]
+    demands: Mapping[str, Demand]  # what each seat is for
+    current: Mapping[str, Copy]
     unplaced: Mapping[str, str]
-    running: frozenset[str]
     refused: Mapping[str, str]  # removals that are not made
     undeclared: tuple[Copy, ...]
     steps: tuple[Step, ...]
-    waves: tuple[tuple[tuple[str, str], ...], ...]  # of (node, server)
+    waves: tuple[Wave, ...]
+    disruptive: frozenset[str]  # servers that restart or move
 
 
-def read_nodes(facts: Any) -> tuple[Node, ...]:
-    nodes: tuple[Node, ...] = read_with(ListOf(Record(Node, lenient=True), MOST_ITEMS), facts, "nodes")
-    repeated = [name for name, times in Counter(node.name for node in nodes).items() if times > 1]
-    if repeated:
-        raise SpecError([("nodes", f'"{name}" is listed twice.') for name in repeated])
-    return nodes
+def _where(copy: Copy) -> Where:
+    return copy.node.name, copy.holder.name
 
 
 def _is_removed(fleet: Fleet, name: str) -> bool:
@@ -48,132 +48,102 @@ def _is_removed(fleet: Fleet, name: str) -> bool:
     return fleet.prune or (number > 0 and instance in fleet.instances)
 
 
-def _waves(
-    nodes: Sequence[Node], changes: Mapping[str, list[Change]], last: set[tuple[str, str]]
-) -> list[list[tuple[str, str]]]:
-    """One running replica of an instance a wave; handovers in order; `last` when all else is verified."""
-    wave_of: dict[tuple[str, str], int] = {}
-    next_free: dict[str, int] = defaultdict(int)
-    ordered = []
-    for node in nodes:
-        here = {change.name: change for change in changes.get(node.name, ())}
-        for group in order_changes(node, list(here.values())) if here else ():
-            ordered.append((node.name, group, [name for name in group.members if here[name].old and here[name].new]))
-    # Stable, so on each node a group still follows those that it waits for.
-    ordered.sort(key=lambda item: (bool(item[1].after), () if item[1].after else split_replica(item[1].members[0])))
-    for node_name, group, disrupted in ordered:
-        if all((node_name, name) in last for name in group.members):
-            continue
-        instances = {split_replica(name)[0] for name in disrupted}
-        wave = max([0, *(wave_of[node_name, name] for name in group.after), *(next_free[it] for it in instances)])
-        wave_of.update({(node_name, name): wave for name in group.members})
-        next_free.update(dict.fromkeys(instances, wave + 1))
-    waves: dict[int, list[tuple[str, str]]] = defaultdict(list)
-    for where in sorted({*wave_of, *last}, key=lambda where: (split_replica(where[1]), where[0])):
-        waves[wave_of.get(where, len(wave_of))].append(where)
-    return [waves[number] for number in sorted(waves)]
-
-
-def _changes(
-    owner: str, servers: Mapping[str, Server], placement: Placement
-) -> tuple[list[Step], dict[str, list[Change]]]:
+def _changes(owner: str, placement: Placement) -> tuple[list[Step], dict[str, list[Change]], set[str]]:
     steps: list[Step] = []
     changes: dict[str, list[Change]] = defaultdict(list)
-    for name in sorted(placement.seats, key=split_replica):
-        seat, old = placement.seats[name], placement.current.get(name)
+    disruptive = set()
+    for name, seat in placement.seats.items():
+        server, old = placement.chosen[name].server, placement.current.get(name)
         if old and old.node.name != seat.node:
             own, old = [Step("move", name, seat.node, source=old.node.name)], None
+            disruptive.add(name)
         else:
-            own = steps_for(owner, servers[name], old.holder if old else None, seat)
+            own = steps_for(owner, server, old.holder if old else None, seat)
         if own:
             steps += own
             changes[seat.node].append(Change(name, seat_of(old.node, old.holder) if old else None, seat))
-    return steps, changes
+            if old and interrupts(owner, server, old.holder, seat):
+                disruptive.add(name)
+    return steps, changes, disruptive
+
+
+def _freeing_power(fleet: Fleet, nodes: Sequence[Node], placement: Placement, removed: Sequence[Copy]) -> set[Where]:
+    """The removals that share a budget with a server that had to wait for something to be freed."""
+    later = [placement.seats[name].node for name, phase in placement.phases.items() if phase]
+    if not later or not removed:
+        return set()
+    draws = Meter(fleet.facility, nodes, None).draws
+    tight = {domain for node in later for domain in draws[node].capped}
+    return {_where(copy) for copy in removed if not tight.isdisjoint(draws[copy.node.name].capped)}
 
 
 def _hold_back_pruning(
-    fleet: Fleet, nodes: Sequence[Node], changes: dict[str, list[Change]], failed: str
+    fleet: Fleet, nodes: Mapping[str, Node], changes: dict[str, list[Change]], needed: set[Where], failed: str
 ) -> dict[str, str]:
     """Takes out of `changes` the pruning that frees nothing that is needed, and says why for each."""
     held = {}
-    for node in nodes:
-        idle = idle_removals(node, changes[node.name]) if changes[node.name] else []
-        held.update({name: held_back(name, failed) for name in idle if split_replica(name)[0] not in fleet.instances})
-        changes[node.name] = [change for change in changes[node.name] if change.name not in held]
+    for node, here in changes.items():
+        idle = idle_removals(nodes[node], here) if any(change.new is None for change in here) else []
+        pruned = {it for it in idle if split_replica(it)[0] not in fleet.instances and (node, it) not in needed}
+        held.update({name: held_back(name, failed) for name in pruned})
+        changes[node] = [change for change in here if change.name not in pruned]
     return held
 
 
-def make_plan(fleet: Fleet, facts: Sequence[Node]) -> Plan:
-    labelled = (replace(node, labels={**node.labels, **fleet.facility.labels.get(node.name, {})}) for node in facts)
-    nodes = sorted(labelled, key=lambda node: node.name)
-    demands = demands_of(fleet)
-    servers = {demand.name: demand.server for demand in demands}
+def _in_order(by_name: Mapping[str, T]) -> dict[str, T]:
+    return {name: by_name[name] for name in sorted(by_name, key=split_replica)}
+
+
+def labelled(fleet: Fleet, facts: Sequence[Node]) -> dict[str, Node]:
+    """By name, with the operator's labels laid over their own."""
+    over = fleet.facility.labels
+    nodes = (replace(it, labels={**it.labels, **over[it.name]}) if it.name in over else it for it in facts)
+    return {node.name: node for node in sorted(nodes, key=lambda node: node.name)}
+
+
+def make_plan(fleet: Fleet, facts: Sequence[Node], now: float | None = None) -> Plan:
+    """`now` defaults to the time of the latest reading."""
+    by_name = labelled(fleet, facts)
+    nodes = list(by_name.values())
+    now = max((node.read_at for node in nodes if node.read_at), default=None) if now is None else now
+    asked = ask(fleet, nodes)
+    not_admitted = [demand for demand, _ in asked.refused]
+    wanted = {demand.name for demand in (*asked.demands, *not_admitted)}
     copies = sorted(copies_of(fleet.name, nodes), key=lambda copy: split_replica(copy.holder.name))
-    unwanted = [copy for copy in copies if copy.holder.name not in servers]
+    unwanted = [copy for copy in copies if copy.holder.name not in wanted]
     removed = [copy for copy in unwanted if _is_removed(fleet, copy.holder.name)]
-    leaving = {(copy.node.name, copy.holder.name) for copy in removed if not copy.holder.protect}
+    leaving = [copy for copy in removed if not copy.holder.protect]
 
-    placement = place(fleet.name, demands, nodes, leaving, fleet.facility)
-    seats, unplaced = dict(placement.seats), dict(placement.unplaced)
-    for name, old in placement.current.items():
-        if old.holder.protect and name in seats and seats[name].node != old.node.name:
-            unplaced[name] = f"it would have to leave {old.node.name}, but {protected(name)}"
-            del seats[name]
-    steps, changes = _changes(fleet.name, servers, replace(placement, seats=seats))
+    placement = place(fleet, asked.demands, nodes, set(map(_where, leaving)), not_admitted, now)
+    placement = replace(placement, seats=_in_order(placement.seats))
+    seats, current = placement.seats, placement.current
+    unplaced = _in_order({**placement.unplaced, **{demand.name: why for demand, why in asked.refused}})
+    steps, changes, disruptive = _changes(fleet.name, placement)
 
-    left_behind = [c for c in copies if c.holder.name in seats and c.node.name != seats[c.holder.name].node]
+    left_behind = [it for it in copies if it.holder.name in seats and it.node.name != seats[it.holder.name].node]
     refused = {copy.holder.name: protected(copy.holder.name) for copy in removed + left_behind if copy.holder.protect}
-    for copy in removed:
-        if not copy.holder.protect:
-            changes[copy.node.name].append(Change(copy.holder.name, seat_of(copy.node, copy.holder), None))
+    left_behind = [copy for copy in left_behind if not copy.holder.protect]
+    for copy in leaving:
+        changes[copy.node.name].append(Change(copy.holder.name, seat_of(copy.node, copy.holder), None))
+    freeing = _freeing_power(fleet, nodes, placement, leaving)
     if unplaced:
-        refused.update(_hold_back_pruning(fleet, nodes, changes, next(iter(unplaced))))
-    last = set()
-    for copy in removed + left_behind:
-        name, node = copy.holder.name, copy.node.name
-        if name in refused:
-            continue
-        last.add((node, name))
-        if name not in placement.current or placement.current[name].node is not copy.node:  # else it has a move step
-            steps.append(Step("remove", name, node))
+        refused.update(_hold_back_pruning(fleet, by_name, changes, freeing, next(iter(unplaced))))
+    gone = [copy for copy in leaving if copy.holder.name not in refused]
+    gone += [copy for copy in left_behind if current[copy.holder.name] is not copy]  # the others have a move step
+    steps += [Step("remove", copy.holder.name, copy.node.name) for copy in gone]
+    down = {name for name in disruptive if current[name].holder.status in ("dead", "stopped", "interrupted")}
+    work = Work(changes, disruptive, down, placement.phases, list(map(_where, left_behind)), freeing)
     return Plan(
         fleet=fleet,
-        nodes={node.name: node for node in nodes},
-        servers=servers,
+        nodes=by_name,
+        now=now,
         seats=seats,
+        demands=placement.chosen,
+        current=current,
         unplaced=unplaced,
-        running=frozenset(name for name, copy in placement.current.items() if copy.holder.status == "running"),
-        refused=refused,
+        refused=_in_order(refused),
         undeclared=tuple(copy for copy in unwanted if not _is_removed(fleet, copy.holder.name)),
         steps=tuple(steps),
-        waves=tuple(map(tuple, _waves(nodes, changes, last))),
+        waves=tuple(make_waves(fleet, by_name, work)),
+        disruptive=frozenset(disruptive),
     )
-
-
-def _watts(server: Server, seat: Seat, node: Node, facility: Facility) -> float:
-    if server.watts is not None:
-        return server.watts
-    bound = {binding.id for binding in seat.devices}
-    cards = {slot.card.id: slot.card for slot in slots_of(node.gpus) if slot.id in bound}
-    return seat.cpus * facility.cpu_core_w + sum(card.power_limit_w or facility.gpu_w for card in cards.values())
-
-
-def plan_data(plan: Plan) -> dict[str, Any]:
-    """The plan as the `plan` filter returns it."""
-    return {
-        "placed": {
-            name: {
-                "node": seat.node,
-                "cpus": seat.cpus,
-                "memory_mib": seat.memory_mib,
-                "watts": _watts(plan.servers[name], seat, plan.nodes[seat.node], plan.fleet.facility),
-                "devices": plain(seat.devices, full=True),
-            }
-            for name, seat in plan.seats.items()
-        },
-        "unplaced": dict(plan.unplaced),
-        "refused": dict(plan.refused),
-        "undeclared": [{"instance": copy.holder.name, "node": copy.node.name} for copy in plan.undeclared],
-        "steps": plain(plan.steps),
-        "waves": [list(dict.fromkeys(name for _, name in wave)) for wave in plan.waves],
-    }

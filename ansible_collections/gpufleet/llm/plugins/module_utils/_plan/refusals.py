@@ -10,7 +10,11 @@ from .._model.facts import Node
 from .._model.quantities import format_size
 from .._model.requests import SLICED, DeviceRequest
 from .demands import Demand
+from .devices import Match
 from .slots import Claim, Slot, binding_for, claimed_mib, has_room, is_named
+
+MOST_REASONS = 12
+_SINGULAR = {"have": "has", "are": "is"}
 
 
 @dataclass(frozen=True)
@@ -20,13 +24,14 @@ class Refusal:
     lack: str  # completes "3 nodes have ..."; equal among nodes that fail alike
     detail: str  # a sentence about this node
     distance: float  # how far it is from fitting, to find the nearest miss
+    verb: str = "have"  # or "are", or "would"
 
 
 def barred(demand: Demand, node: Node) -> Refusal | None:
     """Why the demand's own rules keep it off a node, whatever is free there."""
-    if demand.rules.node not in (None, node.name):
-        return Refusal("another name", f"{node.name} is not {demand.rules.node}", 10**6)
-    for label, value in demand.rules.selector.items():
+    if demand.reach.node not in (None, node.name):
+        return Refusal("another name", f"{node.name} is not {demand.reach.node}", 10**6)
+    for label, value in demand.reach.labels:
         if node.labels.get(label) != value:
             return Refusal(f"no label {label}={value}", f"{node.name} has no label {label}={value}", 10**5)
     return None
@@ -60,31 +65,42 @@ def _obstacle(request: DeviceRequest, slot: Slot, claims: Sequence[Claim]) -> st
 
 
 def refuse_cards(
-    node: str,
-    requests: Sequence[DeviceRequest],
-    unmet: Sequence[int],
-    slots: Sequence[Slot],
-    claims: Mapping[str, Sequence[Claim]],
+    node: str, demand: Demand, match: Match, slots: Sequence[Slot], claims: Mapping[str, Sequence[Claim]]
 ) -> Refusal:
+    requests, unmet = demand.server.requests, match.unmet
     request = requests[unmet[0]]
     named = [slot for slot in slots if is_named(request, slot)]
     if not named:
         has = ", ".join(slot.id for slot in slots) if request.id and slots else _inventory(slots)
         return Refusal(f"no {request}", f"{node} has {has}", 1000 + len(unmet))
-    obstacles = dict.fromkeys(filter(None, (_obstacle(request, slot, claims.get(slot.id, ())) for slot in named)))
+    detail = f"{node} has {_inventory(slots)}"
+    if match.unlike:
+        way_out = "to mix models, give each card an entry of its own in devices"
+        return Refusal(f"too few free cards of one model for {request.count} × {request}", f"{detail}; {way_out}", 1)
+    unfit = {slot.id: why for slot in named if (why := demand.unfit(slot))}
+    obstacles = [f"{slot} will not do: {why}" for slot, why in unfit.items()]
+    obstacles += filter(None, (_obstacle(request, it, claims.get(it.id, ())) for it in named if it.id not in unfit))
     wanted = sum(each.count for each in requests)
     lack = f"no free {request}" if wanted == 1 else f"too few free cards for {request.count} × {request}"
-    detail = f"{node} has {_inventory(slots)}"
-    if wanted > 1:
+    if len(unfit) == len(named):
+        lack = f"no {request} that it can run on"
+    elif wanted > 1:
         detail += f", which serve {wanted - len(unmet)} of the {wanted} wanted"
-    return Refusal(lack, "; ".join([detail, *list(obstacles)[:8]]), len(unmet))
+    return Refusal(lack, "; ".join([detail, *list(dict.fromkeys(obstacles))[:8]]), len(unmet) + len(unfit) / len(named))
 
 
-def summarise(refusals: Sequence[Refusal]) -> str:
-    """Counted by reason, with the nearest miss."""
+def summarise(refusals: Sequence[tuple[Refusal, int]]) -> str:
+    """Counted by reason, with the nearest miss. Each refusal comes with the number of nodes that it stands for."""
     if not refusals:
         return "there are no nodes."
-    counts = sorted(Counter(refusal.lack for refusal in refusals).items(), key=lambda pair: (-pair[1], pair[0]))
-    reasons = ", ".join(f"{count} {'has' if count == 1 else 'have'} {lack}" for lack, count in counts)
-    nearest = min(refusals, key=lambda refusal: refusal.distance)
-    return f"0 of {len(refusals)} nodes fit: {reasons}. Nearest: {nearest.detail}."
+    counts: Counter[tuple[str, str]] = Counter()
+    for refusal, nodes in refusals:
+        counts[refusal.lack, refusal.verb] += nodes
+    reasons = [
+        f"{count} {_SINGULAR.get(verb, verb) if count == 1 else verb} {lack}"
+        for (lack, verb), count in sorted(counts.items(), key=lambda pair: (-pair[1], pair[0]))
+    ]
+    if len(reasons) > MOST_REASONS:
+        reasons[MOST_REASONS:] = [f"and {len(reasons) - MOST_REASONS} more reasons"]
+    nearest = min((refusal for refusal, _ in refusals), key=lambda refusal: (refusal.distance, refusal.detail))
+    return f"0 of {sum(counts.values())} nodes fit: {', '.join(reasons)}. Nearest: {nearest.detail}."

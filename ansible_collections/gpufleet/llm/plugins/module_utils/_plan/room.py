@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import zlib
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from .._model.cards import Binding
+from .._model.cards import Binding, Gpu
 from .._model.facts import Holder, Node
 from .._model.quantities import format_size
-from .._model.requests import PortRange
-from .._model.server import DEFAULT_PORTS, Server
+from .._model.requests import SLICED, PortRange
+from .._model.server import DEFAULT_PORTS, Server, spec_hash
 from .demands import Demand
 from .devices import diff_devices, match_cards
 from .refusals import Refusal, refuse_cards
@@ -44,6 +44,7 @@ class Room:
     def __init__(self, node: Node, owner: str) -> None:
         self.node, self.owner = node, owner
         self.slots = slots_of(node.gpus)
+        self.slot_by_id = {slot.id: slot for slot in self.slots}
         self.cpus = 0.0
         self.memory_mib = 0
         self.claims: dict[str, list[Claim]] = defaultdict(list)
@@ -53,9 +54,20 @@ class Room:
     def hold(self, holder: Holder) -> None:
         """Count something that stays as it is."""
         name = holder.name if holder.owner in (None, self.owner) else f"{holder.owner}/{holder.name}"
-        self.take(name, seat_of(self.node, holder), foreign=holder.foreign)
-        pending = diff_devices(holder.devices, holder.pending).attach
-        self.take(name, Seat(self.node.name, 0, 0, pending, holder.pending_port))
+        for seat in self._held_by(holder):
+            self.take(name, seat, foreign=holder.foreign)
+
+    def vacate(self, holder: Holder) -> None:
+        """Stop counting one of the owner's servers."""
+        for seat in self._held_by(holder):
+            self.release(holder.name, seat)
+
+    def _held_by(self, holder: Holder) -> list[Seat]:
+        seats = [seat_of(self.node, holder)]
+        if holder.pending or holder.pending_port:
+            pending = diff_devices(holder.devices, holder.pending).attach
+            seats.append(Seat(self.node.name, 0, 0, pending, holder.pending_port))
+        return seats
 
     def take(self, name: str, seat: Seat, *, foreign: bool = False) -> None:
         self.cpus += seat.cpus
@@ -73,20 +85,43 @@ class Room:
         if seat.port and self.ports.get(seat.port) == name:
             del self.ports[seat.port]
 
-    def free_cards(self) -> int:
-        return sum(1 for slot in self.slots if not self.claims.get(slot.id))
+    def free_mib(self, slot: Slot, total_mib: int) -> int:
+        """What a new slice could have of it."""
+        claims = self.claims.get(slot.id)
+        if not claims:
+            return total_mib
+        return max(0, total_mib - claimed_mib(claims)) if all(it.binding.sharing in SLICED for it in claims) else 0
+
+    def is_whole(self, slot: Slot) -> bool:
+        claims = self.claims.get(slot.id)
+        return not claims or has_room(Binding(slot.id), slot.memory_mib, claims)
+
+    def cards_of(self, devices: Sequence[Binding]) -> tuple[Gpu, ...]:
+        return tuple(self.slot_by_id[it.id].card for it in devices if it.id in self.slot_by_id)
+
+    def as_bound_now(self, devices: Sequence[Binding]) -> tuple[Binding, ...]:
+        """In the order of the cards, and a whole one with the size that it now reports."""
+        held = {it.id: it for it in devices}
+        slots = self.slots if len(held) > 1 else [self.slot_by_id[name] for name in held]
+        return tuple(
+            it if it.sharing in SLICED or it.memory_mib == slot.memory_mib else replace(it, memory_mib=slot.memory_mib)
+            for slot in slots
+            if (it := held.get(slot.id))
+        )
 
     def retained(self, demand: Demand, old: Holder, contention: Mapping[str, float]) -> Seat:
         """The part of what a server holds that still serves it."""
         server = demand.server
         held = {binding.id for binding in old.devices}
-        slots = [slot for slot in self._best_first(demand, contention) if slot.id in held]
+        slots = [slot for slot in self._best_first(demand, old, contention) if slot.id in held]
         match = match_cards(server.requests, slots, {}, old.devices)
         port = old.port if old.port and (server.port is None or old.port in server.port) else None
         kept = diff_devices(old.devices, match.bindings).keep
         return Seat(self.node.name, min(old.cpus, server.cpus), min(old.memory_mib, server.memory), kept, port)
 
-    def fit(self, demand: Demand, old: Holder | None, contention: Mapping[str, float]) -> Seat | Refusal:
+    def fit(
+        self, demand: Demand, old: Holder | None, contention: Mapping[str, float], *, may_mix: bool
+    ) -> Seat | Refusal:
         server, node = demand.server, self.node
         taken_over = replaced_by(server, node)
         claims: Mapping[str, list[Claim]] = self.claims
@@ -95,10 +130,11 @@ class Room:
                 slot: [claim for claim in held if not (claim.foreign and claim.holder == taken_over.name)]
                 for slot, held in claims.items()
             }
-        match = match_cards(server.requests, self._best_first(demand, contention), claims, old.devices if old else ())
+        slots = self._best_first(demand, old, contention)
+        match = match_cards(server.requests, slots, claims, old.devices if old else (), may_mix=may_mix)
         if match.unmet:
-            return refuse_cards(node.name, server.requests, match.unmet, self.slots, claims)
-        port = self._port(server, old, taken_over)
+            return refuse_cards(node.name, demand, match, self.slots, claims)
+        port = self.port_for(server, old, taken_over)
         if isinstance(port, Refusal):
             return port
         order = {slot.id: at for at, slot in enumerate(self.slots)}
@@ -112,17 +148,22 @@ class Room:
         )
         return self._refuse_size(growth) or seat
 
-    def _best_first(self, demand: Demand, contention: Mapping[str, float]) -> list[Slot]:
+    def _best_first(self, demand: Demand, old: Holder | None, contention: Mapping[str, float]) -> list[Slot]:
         """The planned cards, then those already shared, then those that others want least, then the tightest fit."""
 
         def badness(slot: Slot) -> tuple[bool, bool, float, int]:
-            claims = self.claims.get(slot.id, ())
-            whole = has_room(Binding(slot.id), slot.memory_mib, claims)
             # Foreign use moves from one reading to the next, and must not change the choice.
-            free = (slot.memory_mib or 0) - claimed_mib(claim for claim in claims if not claim.foreign)
-            return slot.id not in demand.planned_cards, whole, round(contention.get(slot.id, 0), 6), free
+            ours = (claim for claim in self.claims.get(slot.id, ()) if not claim.foreign)
+            free = (slot.memory_mib or 0) - claimed_mib(ours)
+            return slot.id not in demand.planned_cards, self.is_whole(slot), contention.get(slot.id, 0), free
 
-        return sorted(self.slots, key=badness)
+        def is_proven(slot: Slot) -> bool:
+            """This very spec was verified on it, whatever the tables say."""
+            if old is None or all(binding.id != slot.id for binding in old.devices):
+                return False
+            return old.spec_hash == spec_hash(demand.server, self.owner)
+
+        return sorted((slot for slot in self.slots if not demand.unfit(slot) or is_proven(slot)), key=badness)
 
     def _refuse_size(self, seat: Seat) -> Refusal | None:
         node = self.node
@@ -136,7 +177,7 @@ class Room:
             return Refusal("too little free memory", detail, 1 - free / seat.memory_mib)
         return None
 
-    def _port(self, server: Server, old: Holder | None, taken_over: Holder | None) -> int | Refusal:
+    def port_for(self, server: Server, old: Holder | None = None, taken_over: Holder | None = None) -> int | Refusal:
         if old and old.port and (server.port is None or old.port in server.port):
             return old.port
         inherited = taken_over.port if taken_over and self.ports.get(taken_over.port or 0) == taken_over.name else None

@@ -57,6 +57,16 @@ def restart_reasons(owner: str, server: Server, old: Holder, seat: Seat) -> list
     return reasons
 
 
+def renews(owner: str, server: Server, old: Holder, seat: Seat) -> bool:
+    """Whether it needs a new generation."""
+    diff = diff_devices(old.devices, seat.devices)
+    return bool(diff.detach or diff.attach or restart_reasons(owner, server, old, seat))
+
+
+def interrupts(owner: str, server: Server, old: Holder, seat: Seat) -> bool:
+    return renews(owner, server, old, seat) or (server.state == "stopped" and old.status != "stopped")
+
+
 def steps_for(owner: str, server: Server, old: Holder | None, seat: Seat) -> list[Step]:
     if old is None:
         return [Step("create", server.name, seat.node)]

@@ -22,9 +22,8 @@ def _removal(fleet: Fleet, name: str) -> Server:
 def trips_of(plan: Plan, *, at_once: bool = False) -> list[dict[str, Orders]]:
     """`at_once` is for a dry run, in which a later wave would not find what an earlier one frees."""
     fleet, reachable = plan.fleet, [node.name for node in plan.nodes.values() if node.reachable]
-    waves = (
-        [[where for wave in plan.waves for where in wave]] if at_once else [list(wave) for wave in plan.waves] or [[]]
-    )
+    parts = [list(part) for wave in plan.waves for part in (wave.changes, wave.departures) if part]
+    waves = [[where for part in parts for where in part]] if at_once else parts or [[]]
     changing = {where for wave in waves for where in wave}
     # The node rechecks even those that the plan leaves alone.
     waves[0] += [(seat.node, name) for name, seat in plan.seats.items() if (seat.node, name) not in changing]
@@ -55,7 +54,7 @@ def _orders(plan: Plan, node: str, names: list[str], *, clean: bool) -> Orders:
     seated = {name: seat for name in names if (seat := plan.seats.get(name)) and seat.node == node}
     return Orders(
         owner=plan.fleet.name,
-        instances=tuple(plan.servers[name] if name in seated else _removal(plan.fleet, name) for name in names),
+        instances=tuple(plan.demands[name].server if name in seated else _removal(plan.fleet, name) for name in names),
         clean=clean,
         planned_cards={name: tuple(binding.id for binding in seat.devices) for name, seat in seated.items()},
     )
