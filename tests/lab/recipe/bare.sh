@@ -1,7 +1,12 @@
-# The part of assemble.sh for the bare guest. It installs nothing: Debian's packages wait in a repository on the disk.
+# The part of assemble.sh for the bare guest.
+# What any cloud image has, and what would take minutes to configure under emulation.
+inside apt-get install -y --no-install-recommends \
+    apparmor ca-certificates iptables python3-distutils python3-requests python3-websocket
+inside systemctl -q disable apparmor
+
+# What setup installs waits in a repository on the disk.
 # An emulated apt takes a minute over the whole archive's index, and as long to unpack xz; hence few, uncompressed.
-inside apt-get install -y --download-only --no-install-recommends \
-    apparmor ca-certificates docker.io iptables python3-docker zstd
+inside apt-get install -y --download-only --no-install-recommends docker.io python3-docker zstd
 mkdir -p "$root/srv/debian"
 inside sh -eu <<'END'
 cd /srv/debian

@@ -8,7 +8,7 @@ DOCUMENTATION = r"""
 module: gpu_settings
 short_description: Set the power limit, persistence and MIG layout of cards
 description:
-  - Sets them now, and through C(gpufleet-gpu-settings.service) at every boot. A setting that is left out stays as it is.
+  - Sets them now, and through C(gpufleet-gpu-settings.service) at every boot. What is left out stays as it is.
   - Refuses, before any change, a value outside a card's range, and a card that a process or a server uses.
     If the driver refuses a change, every card gets its earlier settings back.
 version_added: 0.1.0
@@ -17,7 +17,7 @@ extends_documentation_fragment:
   - gpufleet.llm.options
   - gpufleet.llm.setup.settings
 attributes:
-  check_mode: {description: 'Lists the changes. Only a real run learns whether the driver takes a layout.', support: full}
+  check_mode: {description: 'Lists the changes. Only a real run tries a layout on the driver.', support: full}
   diff_mode: {description: Shows each setting before and after., support: full}
 """
 

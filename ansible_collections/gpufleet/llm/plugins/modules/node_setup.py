@@ -65,6 +65,9 @@ disruptive:
 
 from ansible.module_utils.basic import AnsibleModule
 
+from ..module_utils._ansible import code_cache  # before the core
+
+# isort: split
 from ..module_utils._ansible.options import argument_spec
 from ..module_utils._ansible.setup import finish, setup_options
 from ..module_utils._node.setup.operations import set_up
@@ -72,7 +75,10 @@ from ..module_utils._node.setup.operations import set_up
 
 def main() -> None:
     module = AnsibleModule(argument_spec(setup_options()), supports_check_mode=True)
-    finish(module, set_up(module.params["role"], module.params, module.check_mode))
+    answer = set_up(module.params["role"], module.params, module.check_mode)
+    if module.params["role"] != "node" and not module.check_mode and not answer["errors"]:
+        code_cache.keep()
+    finish(module, answer)
 
 
 if __name__ == "__main__":

@@ -1,0 +1,12 @@
+# Two A100s and an NVSwitch. nouveau held a card, so the node has been rebooted.
+test "$(nvidia-smi -L | grep -c A100)" = 2
+grep 'Open Kernel Module .* 580\.' /run/lab-cards/proc/driver/nvidia/version
+busybox zcat "/boot/initrd.img-$(uname -r)" | busybox cpio -t | grep modprobe.d/gpufleet-nvidia.conf
+systemctl is-active nvidia-persistenced
+systemctl is-active nvidia-fabricmanager
+grep libcuda.so.580 /etc/cdi/nvidia.yaml
+
+# The repository has a newer branch, which no upgrade takes.
+test "$(apt-mark showhold | xargs)" = \
+    'libcuda1 nvidia-driver-cuda nvidia-fabricmanager nvidia-kernel-open-dkms nvidia-persistenced'
+apt-get --simulate dist-upgrade | grep '^0 upgraded'

@@ -1,0 +1,173 @@
+import pytest
+
+from ansible_collections.gpufleet.llm.plugins.module_utils._model.errors import GpufleetError
+from ansible_collections.gpufleet.llm.plugins.module_utils._setup.nvidia import (
+    Driver,
+    DriverState,
+    age_warning,
+    plan_driver,
+    reboot_reason,
+)
+from ansible_collections.gpufleet.llm.plugins.module_utils._setup.nvidia_packages import Choice, driver_parts
+from ansible_collections.gpufleet.llm.plugins.module_utils._setup.options import Common, Nvidia
+from ansible_collections.gpufleet.llm.plugins.module_utils._setup.packages import source_file
+
+from .machines import SYSTEMS, host, nvidia
+
+NONE = DriverState()
+OPEN_570, OPEN_580 = Driver("570.195.03", "open"), Driver("580.95.05", "open")
+WORKING = DriverState(OPEN_570, OPEN_570, has_tools=True, works=True)
+# (branch, the module's package) for cards from Turing on, and for those before.
+EXPECTED = {
+    "jammy": ((580, "nvidia-headless-580-server-open"), (580, "nvidia-headless-580-server")),
+    "noble": ((580, "nvidia-headless-580-server-open"), (580, "nvidia-headless-580-server")),
+    "bookworm": ((580, "nvidia-kernel-open-dkms"), (580, "nvidia-kernel-dkms")),
+    "trixie": ((595, "nvidia-kernel-open-dkms"), (550, "nvidia-kernel-dkms")),
+    "el9": ((580, "kmod-nvidia-open-dkms"), (580, "kmod-nvidia-latest-dkms")),
+}
+
+
+def plan(machine, state=NONE, **options):
+    return plan_driver(machine, state, Nvidia(**options), Common())
+
+
+@pytest.mark.parametrize("generation", ["Maxwell", "Pascal", "Volta", "Turing", "Ampere", "Ada", "Hopper", "Blackwell"])
+@pytest.mark.parametrize("system", SYSTEMS)
+def test_each_system_and_generation_gets_its_branch_modules_and_headers(system, generation):
+    old, machine = generation in ("Maxwell", "Pascal", "Volta"), host(system, nvidia(generation))
+    branch, module = EXPECTED[system][old]
+    chosen = plan(machine)
+    assert chosen.choice[1:] == (branch, "proprietary" if old else "open")
+    assert module in chosen.packages.names
+    assert f"{'kernel-devel' if system == 'el9' else 'linux-headers'}-{machine.kernel}" in chosen.packages.names
+    assert not any("fabric" in name for name in chosen.packages.names)
+
+
+@pytest.mark.parametrize(
+    ("system", "generations", "options", "said"),
+    [
+        *((system, ["Ada", "Kepler"], {}, "Tesla K80 at .* is not supported") for system in SYSTEMS),
+        ("noble", ["unknown"], {}, "10de:4000 .* does not know"),
+        ("noble", ["Pascal", "Blackwell"], {}, "No driver runs both RTX 5090 .* Tesla P40"),
+        ("noble", ["Volta"], {"branch": 595}, "V100 .* last branch is 580"),
+        ("noble", ["Volta"], {"modules": "open"}, "V100 .* needs the proprietary"),
+        ("noble", ["Blackwell"], {"branch": 535}, "5090 .* 570 or later"),
+        ("noble", ["Blackwell"], {"modules": "proprietary"}, "5090 .* needs the open"),
+        ("trixie", ["Blackwell"], {"source": "distribution"}, "5090 .* 570 or later"),
+        ("el9", ["Ada"], {"source": "distribution"}, "does not take it from the distribution"),
+        ("noble", [], {}, "no NVIDIA card"),
+    ],
+)
+def test_what_no_driver_runs_is_refused_by_name(system, generations, options, said):
+    with pytest.raises(GpufleetError, match=said):
+        plan(host(system, *map(nvidia, generations)), **options)
+
+
+def test_an_old_card_beside_a_newer_one_gives_both_the_proprietary_modules():
+    assert plan(host("noble", nvidia("Ada"), nvidia("Pascal"))).choice.modules == "proprietary"
+
+
+def test_a_pin_vouches_for_an_unknown_card():
+    assert plan(host("noble", nvidia("unknown")), branch=610).choice == ("distribution", 610, "open")
+
+
+@pytest.mark.parametrize(
+    ("system", "branch", "manager"),
+    [
+        ("noble", 580, "nvidia-fabricmanager-580"),
+        ("bookworm", 570, "nvidia-fabricmanager-570"),
+        ("bookworm", 580, "nvidia-fabricmanager"),
+        ("el9", 570, "nvidia-fabric-manager"),
+        ("el9", 580, "nvidia-fabricmanager"),
+    ],
+)
+def test_an_nvswitch_brings_the_branchs_fabric_manager(system, branch, manager):
+    assert manager in plan(host(system, nvidia("Hopper"), nvswitch=True), branch=branch).packages.names
+
+
+def test_an_hgx_b200_gets_the_subnet_manager_though_no_switch_is_on_its_bus():
+    assert "nvlsm" in plan(host("el9", nvidia("B200"), nvidia("B200", "0000:02:00.0"))).packages.names
+
+
+@pytest.mark.parametrize(
+    ("options", "choice"),
+    [
+        ({}, None),
+        ({"branch": 570}, None),
+        ({"branch": 580}, ("distribution", 580, "open")),
+        ({"modules": "proprietary"}, ("distribution", 570, "proprietary")),
+    ],
+)
+def test_a_working_driver_is_left_alone_unless_another_is_pinned(options, choice):
+    assert plan(host("noble", nvidia("Ada")), WORKING, **options).choice == choice
+
+
+def test_a_new_default_does_not_move_a_driver_that_setup_installed():
+    ours = DriverState(OPEN_570, OPEN_570, has_tools=True, works=True, ours=True)
+    assert plan(host("noble", nvidia("Ada")), ours).choice.branch == 570
+
+
+def test_a_driver_that_cannot_run_the_card_is_replaced():
+    old = Driver("535.247.01", "proprietary")
+    assert plan(host("noble", nvidia("Blackwell")), DriverState(old, old, has_tools=True)).choice[1:] == (580, "open")
+
+
+def test_a_runfiles_driver_is_never_covered_with_packages():
+    with pytest.raises(GpufleetError, match="nvidia-uninstall"):
+        plan(host("noble", nvidia("Ada")), DriverState(from_runfile=True))
+
+
+def test_secure_boot_stops_only_a_build_whose_key_is_not_enrolled():
+    machine = host("noble", nvidia("Ada"), secure_boot=True)
+    with pytest.raises(GpufleetError, match=r"Secure Boot is on.*MOK\.der"):
+        plan(machine)
+    assert plan(machine, WORKING).choice is None
+    assert plan_driver(machine, NONE, Nvidia(), Common(module_key_enrolled=True)).choice
+
+
+def test_later_kernels_get_their_headers():
+    installed = dict.fromkeys(["linux-image-generic-hwe-22.04", "linux-image-6.8.0-40-generic", "linux-base"], "1")
+    names = plan(host("jammy", nvidia("Ada"), packages=installed)).packages.names
+    assert [name for name in names if "linux" in name] == [
+        "linux-headers-5.15.0-130-generic",
+        "linux-headers-generic-hwe-22.04",
+    ]
+
+
+def test_a_mirror_serves_the_repository_and_its_key_for_the_nodes_architecture():
+    machine = host("el9", nvidia("Hopper"), arch="aarch64")
+    packages = plan(machine, url="https://mirror.example.org/cuda/").packages
+    assert packages.stream == "nvidia-driver:580-open"
+    assert packages.repositories[-1].key_url == "https://mirror.example.org/cuda/rhel9/sbsa/D42D0685.pub"
+    assert (
+        "baseurl=https://mirror.example.org/cuda/rhel9/sbsa\n"
+        in source_file(machine.system, packages.repositories[-1])[1]
+    )
+
+
+@pytest.mark.parametrize(
+    ("bound", "state", "needed"),
+    [
+        (None, DriverState(on_disk=OPEN_580), False),
+        ("nvidia", DriverState(OPEN_580, OPEN_580, works=True), False),
+        ("nouveau", DriverState(on_disk=OPEN_580), True),
+        ("nvidia", DriverState(OPEN_570, OPEN_580), True),
+        ("nvidia", DriverState(Driver("580.65.06", "open"), OPEN_580), True),
+    ],
+)
+def test_a_reboot_is_needed_only_when_another_module_has_the_card(bound, state, needed):
+    reason = reboot_reason(host("noble", nvidia("Ada", driver=bound)), state, Choice("distribution", 580, "open"))
+    assert bool(reason) == needed
+
+
+def test_only_what_carries_the_drivers_version_is_held():
+    installed = {"libcuda1": "580.95.05-1", "nvidia-driver": "3:570.1-1", "nvidia-container-toolkit": "1.17.8-1"}
+    assert driver_parts({**installed, "libnvme1": "1.3-1", "systemd": "252.3"}) == {
+        "libcuda1": 580,
+        "nvidia-driver": 570,
+    }
+
+
+def test_a_branch_too_old_for_the_default_ollama_is_warned_of():
+    assert "570 or later" in age_warning(host("trixie", nvidia("Pascal")), 550)
+    assert age_warning(host("trixie", nvidia("Ada")), 550) is None
