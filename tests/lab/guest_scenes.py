@@ -73,7 +73,9 @@ def _rocm(guest: Guest) -> None:
 
 
 def _nvidia(guest: Guest) -> None:
-    guest.run("systemctl stop 'nvidia-*'; rm -f /etc/modprobe.d/gpufleet-* /etc/cdi/* /etc/systemd/system/*/nvidia-*")
+    guest.run(
+        "systemctl stop 'nvidia-*'; cd /etc; rm -f modprobe.d/gpufleet-* gpufleet/* cdi/* systemd/system/*/nvidia-*"
+    )
     # Without Docker, which the scenario of node has, each reboot is a minute shorter.
     purge(guest, "nvidia-*", "libcuda1", "docker-ce*", "docker.io", "containerd")
     set_cards(guest, [A100, A100_UNDER_NOUVEAU, NVSWITCH])

@@ -23,12 +23,12 @@ def test_the_role_reboots_out_of_nouveau_into_a_held_driver(scenario):
 
 
 def test_a_working_driver_of_the_users_own_is_left_alone(site, scenario):
-    site.out("mv /etc/modprobe.d/gpufleet-nvidia.conf /srv/; apt-mark unhold libcuda1")
+    site.out("mv /etc/gpufleet/nvidia-drivers /srv/; apt-mark unhold libcuda1")
     try:
         result = site.role("nvidia")
         assert (result["failed"], result["changes"]) == (False, [])
     finally:
-        site.out("mv /srv/gpufleet-nvidia.conf /etc/modprobe.d/; apt-mark hold libcuda1")
+        site.out("mv /srv/nvidia-drivers /etc/gpufleet/; apt-mark hold libcuda1")
 
 
 def test_a_branch_that_the_repository_lacks_leaves_the_driver_and_its_holds(site, scenario):

@@ -153,3 +153,9 @@ def test_the_roles_declare_the_variables_that_the_core_reads():
     spec.loader.exec_module(script := importlib.util.module_from_spec(spec))
     stale = [str(path) for path, text in script.role_files().items() if path.read_text() != text]
     assert stale == [], "Run scripts/role_files.py."
+
+
+def test_nvidia_as_the_default_runtime_is_registered_with_it_and_the_users_own_entry_stays():
+    assert "nvidia" in docker.with_wanted({}, {"default-runtime": "nvidia"})["runtimes"]
+    theirs = {"runtimes": {"nvidia": {"path": "/opt/mine"}}}
+    assert docker.with_nvidia_runtime(theirs) == theirs

@@ -74,7 +74,7 @@ def test_a_later_request_keeps_an_earlier_ones_settings():
 
 def test_the_boot_script_turns_mig_on_again_and_destroys_nothing():
     script = settings.boot_script([(SPLIT, SPLIT.now)])
-    assert script.index("-mig 1") < script.index("-cgi 3g.40gb,1g.10gb")
+    assert script.index("-mig 1") < script.index("-cgi 3g.40gb,1g.10gb") < script.index("cdi generate")
     assert "-dgi" not in script
 
 

@@ -41,6 +41,8 @@ CAUSES = {
         (
             ("nvidia", "Install an NVIDIA driver of branch 570 or 580, which serve every supported card, and reboot."),
             ("amd", "Install a current AMD driver, and reboot."),
+            ("nvidia", "Setup replaces a driver that works only when nvidia_branch names another."),
+            ("amd", "Setup replaces a driver that works only with rocm_driver: dkms."),
         ),
         _DRIVER_ROLES,
     ),

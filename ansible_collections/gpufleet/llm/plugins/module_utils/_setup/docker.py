@@ -76,6 +76,20 @@ def merged(under: Settings, over: Settings) -> dict[str, Any]:
     return result
 
 
+def with_nvidia_runtime(settings: Settings) -> Settings:
+    """One that the user has registered stays as it is."""
+    runtimes = settings.get("runtimes")
+    if isinstance(runtimes, Mapping) and "nvidia" in runtimes:
+        return settings
+    return merged(settings, {"runtimes": {"nvidia": {"path": "nvidia-container-runtime", "args": []}}})
+
+
+def with_wanted(settings: Settings, wanted: Settings) -> Settings:
+    result = merged(settings, wanted)
+    # Docker does not start on a default that it does not know, and the role nvidia comes later.
+    return with_nvidia_runtime(result) if wanted.get("default-runtime") == "nvidia" else result
+
+
 def changed_keys(before: Settings, after: Settings, path: str = "") -> Iterator[str]:
     """Names alone, since the values may be passwords of proxies and log drivers."""
     for name in {**before, **after}:

@@ -22,7 +22,8 @@ UBUNTU_PERSISTENCE = (
     "[Unit]\nStopWhenUnneeded=false\n\n[Service]\nExecStart=\n"
     "ExecStart=/usr/bin/nvidia-persistenced --user nvidia-persistenced --verbose\n"
 )
-DOCKER_RUNTIME = {"runtimes": {"nvidia": {"path": "nvidia-container-runtime", "args": []}}}
+# The toolkit keeps the second one fresh itself, from 1.18 on.
+CDI_SPECS = ("/etc/cdi/nvidia.yaml", "/run/cdi/nvidia.yaml")
 _UNKNOWN = NvidiaGeneration("of an unknown generation", ("open", "proprietary"))
 
 

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from .._model.errors import GpufleetError
 from .._model.schema import Faults, Flag, InvalidError, Kind, ListOf, Number, Text, describe, key, suggest
+from .nvidia import CDI_SPECS
 
 Command = tuple[str, ...]
 BOOT_SCRIPT = "/etc/gpufleet/gpu-settings.sh"
@@ -29,6 +30,14 @@ ExecStart=/bin/sh {BOOT_SCRIPT}
 [Install]
 WantedBy=multi-user.target
 """
+# A CDI spec names every MIG device.
+RENEW_CDI = (
+    "sh",
+    "-c",
+    'for it; do [ ! -e "$it" ] || nvidia-ctk cdi generate --output="$it" || exit; done',
+    "sh",
+    *CDI_SPECS,
+)
 _MOST_SLICES = 7  # NVIDIA's MIG user guide
 
 
@@ -43,7 +52,9 @@ class PowerLimit(Kind):
 
 @dataclass(frozen=True)
 class Request:
-    cards: tuple[str, ...] = key(ListOf(Text()), "The cards, by UUID or PCI address; default all.", ())
+    cards: tuple[str, ...] = key(
+        ListOf(Text()), "The cards, by UUID or PCI address; default all but integrated ones.", ()
+    )
     power_limit: float | str | None = key(PowerLimit(), "Watts, or V(default) for the card's own.")
     persistence: bool | None = key(Flag(), "NVIDIA only. A power limit turns it on, since it would not last without.")
     mig: tuple[str, ...] | None = key(
@@ -161,7 +172,9 @@ def commands(card: CardState, change: Settings) -> Iterator[Command]:
 def boot_script(kept: Sequence[tuple[CardState, Settings]]) -> str:
     """After a boot no MIG device exists, and from Hopper on the mode is off too. One card's failure stops no other."""
     fresh = ((replace(card, now=Settings(), mig_pending=True), settings) for card, settings in kept)
-    lines = (f"{shlex.join(command)} || status=1\n" for card, settings in fresh for command in commands(card, settings))
+    steps = [command for card, settings in fresh for command in commands(card, settings)]
+    steps += [RENEW_CDI] if any(settings.mig for _, settings in kept) else []
+    lines = (f"{shlex.join(command)} || status=1\n" for command in steps)
     return f"# Written by gpufleet.llm.gpu_settings.\nstatus=0\n{''.join(lines)}exit $status\n"
 
 
@@ -173,4 +186,4 @@ def describe_change(card: CardState, change: Settings) -> Iterator[str]:
 
     for name, was, new in zip(("power limit", "persistence", "MIG"), card.now, change):
         if new is not None:
-            yield f"{card}: {name} {shown(was)} → {shown(new)}"
+            yield f"{name} {shown(was)} → {shown(new)}"

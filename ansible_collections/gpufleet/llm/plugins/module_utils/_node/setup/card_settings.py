@@ -22,7 +22,7 @@ def read_card(gpu: Mapping[str, Any], node: Mapping[str, Any]) -> CardState:
     """From the card's facts, and those of its node."""
     if gpu.get("problem") or gpu.get("vendor") not in ("nvidia", "amd") or not gpu.get("pci_address"):
         why = gpu.get("problem") or "only NVIDIA and AMD cards on the PCI bus have settings."
-        raise GpufleetError(f"{gpu['id']} ({gpu.get('model')}) cannot be set: {why}")
+        raise GpufleetError(f"{gpu['id']} ({gpu.get('model')}) cannot be set: {why} Name the others in cards.")
     parts = [gpu, *(gpu.get("mig") or ())]
     ids = {part["id"] for part in parts}
     servers = (it for it in node["instances"] if any(device["id"] in ids for device in it.get("devices") or ()))

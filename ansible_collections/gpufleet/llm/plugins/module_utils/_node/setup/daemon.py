@@ -70,7 +70,12 @@ class DaemonChange:
     """Refuses as it is made, so that a role can do that before its first change."""
 
     def __init__(
-        self, job: Job, common: Common, change: Callable[[Settings], Settings], drop_ins: Files | None = None
+        self,
+        job: Job,
+        common: Common,
+        change: Callable[[Settings], Settings],
+        drop_ins: Files | None = None,
+        restart_anyway: bool = False,
     ) -> None:
         self.job = job
         journal = json.loads(read_text(_JOURNAL) or "{}")
@@ -80,8 +85,10 @@ class DaemonChange:
         self.files = {path: content for path, content in (drop_ins or {}).items() if _read(path) != content}
         if self.keys:
             self.files[DAEMON_PATH] = (json.dumps(wanted, indent=2, ensure_ascii=False) + "\n").encode()
-        self.before = {path: _read(path) for path in self.files}
-        self.before.update({path: old and base64.b64decode(old) for path, old in journal.get("files", {}).items()})
+        self.before = {path: _read(path) for path in (*self.files, *([DAEMON_PATH] if restart_anyway else []))}
+        self.before.update(
+            {path: None if old is None else base64.b64decode(old) for path, old in journal.get("files", {}).items()}
+        )
         running = (
             docker("ps", "--quiet", check=False).split() if self.before and which("docker") and is_active(UNIT) else []
         )
@@ -90,7 +97,7 @@ class DaemonChange:
             job.disruptive = True
             if not common.restart_docker and not journal:
                 raise GpufleetError(
-                    f"Changing {', '.join(self.keys or self.files)} restarts Docker, and with it "
+                    f"Changing {', '.join(self.keys or self.before)} restarts Docker, and with it "
                     f"{len(running)} running container(s). Set gpufleet_restart_docker: true, or stop them first."
                 )
 
@@ -116,7 +123,7 @@ class DaemonChange:
             _put(self.files)
             _restart(self.containers)
         except (GpufleetError, OSError) as error:
-            _put({path: old if old is None else old or b"" for path, old in self.before.items()})
+            _put(self.before)
             try:
                 _restart(self.containers)
             except GpufleetError as again:

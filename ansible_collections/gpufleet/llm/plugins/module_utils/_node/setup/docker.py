@@ -7,7 +7,7 @@ import sys
 import sysconfig
 
 from ..._model.errors import GpufleetError
-from ..._setup.docker import PROXY_PATH, engine_packages, merged, proxy_drop_in, sdk_source
+from ..._setup.docker import PROXY_PATH, engine_packages, proxy_drop_in, sdk_source, with_wanted
 from ..._setup.options import Options
 from ..._setup.packages import Packages
 from ..._setup.system import Host
@@ -49,7 +49,7 @@ def set_up_docker(job: Job, host: Host, options: Options) -> None:
     sdk, with_pip = _sdk(host)
     proxy = proxy_drop_in(common)
     settings = DaemonChange(
-        job, common, lambda now: merged(now, wanted.daemon), {PROXY_PATH: proxy.encode() if proxy else None}
+        job, common, lambda now: with_wanted(now, wanted.daemon), {PROXY_PATH: proxy.encode() if proxy else None}
     )
 
     Installer(job, host, common).ensure(Packages(engine.names + sdk.names, engine.repositories))

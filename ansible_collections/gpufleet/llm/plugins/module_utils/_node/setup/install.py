@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 
 from ..._model.errors import GpufleetError
@@ -35,18 +35,19 @@ class Installer:
             self.installed = self.manager.installed()
         return bool(missing)
 
-    def replace(self, packages: Packages, branch: int, old: Collection[str]) -> None:
-        """Put a branch of a driver in the place of the packages `old`, in one transaction."""
-        held = self.manager.held() & set(old)
+    def replace(self, packages: Packages, branch: int, old: Collection[str], begin: Callable[[], None]) -> None:
+        """Put a branch of a driver in the place of the packages `old`, in one transaction that follows `begin`."""
+        change = f"install {' '.join(packages.names)} (branch {branch})"
         if self.job.check:
-            self._prepare(packages, packages.names, f"install {' '.join(packages.names)} (branch {branch})")
+            self._prepare(packages, packages.names, change)
             return
+        held = self.manager.held() & set(old)
         if held:
             self.manager.hold(held, False)
         try:
-            change = f"install {' '.join(packages.names)} (branch {branch})"
             offered = self._prepare(packages, packages.names, change, branch, old) or {}
             stale = [name for name in old if numbers(offered.get(name, ""))[:1] != (branch,)]
+            begin()
             self.manager.install(packages.names, [it for it in stale if it not in packages.names], replacing=True)
         except BaseException:
             if kept := held & self.manager.installed().keys():
@@ -78,7 +79,10 @@ class Installer:
             _require(names, offered, branch, trouble)
         except GpufleetError:
             for path, old in before.items():
-                Path(path).unlink(missing_ok=True) if old is None else write_atomic(Path(path), old, 0o644)
+                if old is None:
+                    Path(path).unlink(missing_ok=True)
+                else:
+                    write_atomic(Path(path), old, 0o644)
             del self.job.changes[start:]
             raise
         self.job.warnings += [trouble] if trouble else []
@@ -111,6 +115,7 @@ def _require(names: Sequence[str], offered: Mapping[str, str], branch: int, trou
         if any(name.startswith(("linux-headers-", "linux-modules-", "kernel-")) for name in absent):
             way_out = "Archives drop old kernels: upgrade the kernel, reboot, and run setup again."
         raise GpufleetError(f"No repository of this node has {', '.join(absent)}. {trouble or way_out}")
-    branches = {name: numbers(offered[name])[:1] for name in names if "nvidia" in name} if branch else {}
+    drivers = [name for name in names if branch and name.startswith(("nvidia-", "kmod-nvidia-"))]
+    branches = {name: numbers(offered[name])[:1] for name in drivers}
     if astray := [f"{name} {offered[name]}" for name, found in branches.items() if found != (branch,)]:
         raise GpufleetError(f"The repositories offer {', '.join(astray)}, not branch {branch}. {trouble}".strip())

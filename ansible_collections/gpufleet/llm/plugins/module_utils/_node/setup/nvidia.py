@@ -7,11 +7,11 @@ import re
 from pathlib import Path
 
 from ..._model.errors import GpufleetError
-from ..._setup.docker import Settings, merged
+from ..._setup.docker import with_nvidia_runtime
 from ..._setup.nvidia import (
     BLACKLIST,
     BLACKLIST_PATH,
-    DOCKER_RUNTIME,
+    CDI_SPECS,
     UBUNTU_PERSISTENCE,
     Driver,
     DriverPlan,
@@ -25,7 +25,7 @@ from ..._setup.nvidia_packages import Choice, driver_parts, toolkit_packages
 from ..._setup.options import Nvidia, Options
 from ..._setup.system import Host
 from ..commands import run, which
-from ..files import make_folder, read_text
+from ..files import make_folder, read_text, write_atomic
 from ..probes.commands import run_together
 from ..probes.pci import normal_address
 from ..probes.sysfs import proc_path
@@ -37,8 +37,8 @@ from .job import Job, is_active
 
 _FABRIC = "nvidia-fabricmanager.service"
 _PERSISTENCE = "nvidia-persistenced.service"
-# The toolkit keeps the second one fresh itself, from 1.18 on.
-_CDI_SPECS = (Path("/etc/cdi/nvidia.yaml"), Path("/run/cdi/nvidia.yaml"))
+# The branches and kinds that setup has installed here, a line each. Any other driver is the user's.
+_OURS = Path("/etc/gpufleet/nvidia-drivers")
 
 
 def _trouble(host: Host) -> str | None:
@@ -56,20 +56,32 @@ def _trouble(host: Host) -> str | None:
     )
 
 
+def _line(driver: Driver | Choice) -> str:
+    return f"{driver.branch} {driver.modules}\n"
+
+
 def _read_state(host: Host) -> DriverState:
     banner = (read_text(Path(proc_path("driver/nvidia/version"))) or "").partition("\n")[0]
     running = re.search(r"\s([0-9]{3}\.[0-9.]+)\s", banner)
     module = next(module_files(host.kernel, "nvidia", "nvidia-current", "nvidia-current-open"), None)
     about = run("modinfo", str(module), check=False) if module else ""
     built = re.search(r"(?m)^version:\s+([0-9]\S*)", about)
+    on_disk = built and Driver(built[1], "open" if "MIT/GPL" in about else "proprietary")
+    from_runfile = bool(which("nvidia-uninstall"))
     return DriverState(
         loaded=running and Driver(running[1], "open" if "Open Kernel Module" in banner else "proprietary"),
-        on_disk=built and Driver(built[1], "open" if "MIT/GPL" in about else "proprietary"),
+        on_disk=on_disk,
         has_tools=bool(which("nvidia-smi")),
         works=bool(running) and _trouble(host) is None,  # nvidia-smi would load the module, also in check mode
-        ours=os.path.exists(BLACKLIST_PATH),
-        from_runfile=bool(which("nvidia-uninstall")),
+        ours=bool(on_disk and _line(on_disk) in (read_text(_OURS) or "")) and not from_runfile,
+        from_runfile=from_runfile,
     )
+
+
+def _claim(choice: Choice) -> None:
+    """Before the packages, so that the run after one that is killed knows them for ours, and holds them."""
+    make_folder(_OURS.parent)
+    write_atomic(_OURS, (read_text(_OURS) or "").replace(_line(choice), "") + _line(choice), 0o644)
 
 
 def _install(job: Job, host: Host, installer: Installer, state: DriverState, plan: DriverPlan, choice: Choice) -> None:
@@ -77,7 +89,7 @@ def _install(job: Job, host: Host, installer: Installer, state: DriverState, pla
         installer.ensure(plan.packages)
         return
     job.disruptive |= state.works
-    installer.replace(plan.packages, choice.branch, driver_parts(installer.installed))
+    installer.replace(plan.packages, choice.branch, driver_parts(installer.installed), lambda: _claim(choice))
     if job.check:
         return
     if not _read_state(host).on_disk and which("dkms"):  # the packages were there before this kernel's headers
@@ -89,10 +101,14 @@ def _install(job: Job, host: Host, installer: Installer, state: DriverState, pla
         )
 
 
-def _keep_nouveau_out(job: Job, host: Host) -> None:
-    """Last, because the file also says that the driver is ours."""
+def _keep_nouveau_out(job: Job, host: Host, ours: bool) -> None:
     in_the_way = any(card.driver not in (None, "nvidia") for card in host.cards_of("nvidia"))
-    if job.write(BLACKLIST_PATH, BLACKLIST) and in_the_way and job.will("rebuild the initramfs"):
+    if (
+        (ours or in_the_way)
+        and job.write(BLACKLIST_PATH, BLACKLIST)
+        and in_the_way
+        and job.will("rebuild the initramfs")
+    ):
         try:
             refresh_initramfs()
         except BaseException:
@@ -111,16 +127,11 @@ def _services(job: Job, host: Host, plan: DriverPlan, options: Nvidia) -> None:
         job.keep_running(_FABRIC)
 
 
-def _with_runtime(now: Settings) -> Settings:
-    runtimes = now.get("runtimes")
-    return now if isinstance(runtimes, dict) and "nvidia" in runtimes else merged(now, DOCKER_RUNTIME)
-
-
 def _write_cdi(job: Job, driver: Driver | None) -> None:
     """A spec names the driver's libraries with their version."""
-    specs = {path: text for path in _CDI_SPECS if (text := read_text(path)) is not None}
+    specs = {path: text for path in map(Path, CDI_SPECS) if (text := read_text(path)) is not None}
     stale = [path for path, text in specs.items() if not driver or driver.version not in text]
-    for path in stale if specs else _CDI_SPECS[:1]:
+    for path in stale if specs else [Path(CDI_SPECS[0])]:
         if job.will(f"write {path}"):
             make_folder(path.parent)
             run("nvidia-ctk", "cdi", "generate", f"--output={path}")
@@ -135,7 +146,7 @@ def _verify(host: Host, plan: DriverPlan, toolkit: bool) -> None:
             "the driver's exact version, or set nvidia_fabric_manager: false."
         )
     if toolkit and "nvidia.com/gpu=" not in run("nvidia-ctk", "cdi", "list"):
-        raise GpufleetError(f"`nvidia-ctk cdi list` shows no card. Remove {_CDI_SPECS[0]}, and run setup again.")
+        raise GpufleetError(f"`nvidia-ctk cdi list` shows no card. Remove {CDI_SPECS[0]}, and run setup again.")
     if (
         toolkit
         and which("dockerd")
@@ -145,18 +156,14 @@ def _verify(host: Host, plan: DriverPlan, toolkit: bool) -> None:
         raise GpufleetError("Docker has no runtime nvidia, though daemon.json names it. Restart Docker.")
 
 
-def set_up_nvidia(job: Job, host: Host, options: Options) -> None:
-    wanted, common = options.nvidia, options.gpufleet
-    state = _read_state(host)
-    plan = plan_driver(host, state, wanted, common)
-    runtime = DaemonChange(job, common, _with_runtime) if wanted.container_toolkit and which("dockerd") else None
-    installer = Installer(job, host, common)
-
+def _driver(
+    job: Job, host: Host, installer: Installer, state: DriverState, plan: DriverPlan, wanted: Nvidia
+) -> DriverState:
     if plan.choice:
         _install(job, host, installer, state, plan, plan.choice)
         installer.hold(driver_parts(installer.installed), wanted.hold)
-        _keep_nouveau_out(job, host)
         state = state if job.check or not job.changes else _read_state(host)
+    _keep_nouveau_out(job, host, plan.choice is not None)
     if reason := reboot_reason(host, state, plan.choice):
         job.reboot.append(reason)
     elif not state.loaded and job.will("load NVIDIA's modules"):
@@ -166,8 +173,21 @@ def set_up_nvidia(job: Job, host: Host, options: Options) -> None:
         _services(job, host, plan, wanted)
     if (driver := plan.choice or state.loaded) and (warning := age_warning(host, driver.branch)):
         job.warnings.append(warning)
+    return state
 
-    if wanted.container_toolkit and not which("nvidia-container-runtime"):
+
+def set_up_nvidia(job: Job, host: Host, options: Options) -> None:
+    wanted, common = options.nvidia, options.gpufleet
+    state = _read_state(host)
+    plan = plan_driver(host, state, wanted, common)
+    add_toolkit = wanted.container_toolkit and not which("nvidia-container-runtime")
+    runtime = None
+    if wanted.container_toolkit and which("dockerd"):  # Docker looks for the toolkit only as it starts
+        runtime = DaemonChange(job, common, with_nvidia_runtime, restart_anyway=add_toolkit)
+    installer = Installer(job, host, common)
+
+    state = _driver(job, host, installer, state, plan, wanted)
+    if add_toolkit:
         installer.ensure(toolkit_packages(host.system, wanted))
     if runtime:
         runtime.apply()

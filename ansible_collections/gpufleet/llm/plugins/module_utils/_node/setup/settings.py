@@ -15,6 +15,7 @@ from ..._setup.settings import (
     BOOT_SCRIPT,
     BOOT_UNIT,
     BOOT_UNIT_NAME,
+    RENEW_CDI,
     CardState,
     Request,
     Settings,
@@ -67,22 +68,25 @@ def _apply(job: Job, card: CardState, change: Settings) -> None:
         if "-mig" in command and refreshed(card).mig_pending:  # as in a virtual machine, which cannot reset it
             job.reboot.append(f"{card} changes its MIG mode only at a reset")
             return
+    if change.mig is not None:
+        run(*RENEW_CDI)
     if lagging := list(describe_change(after := refreshed(card), differences(after, change))):
-        raise GpufleetError(f"The driver took the commands, but has not made the change: {'; '.join(lagging)}.")
+        raise GpufleetError(f"The driver took the commands for {card}, but has not set: {'; '.join(lagging)}.")
 
 
 def _set(job: Job, request: Request, node: Mapping[str, Any]) -> None:
     gpus, kept = {gpu["id"]: gpu for gpu in node["gpus"]}, _load()
     names = {name: card for card, gpu in gpus.items() for name in (card, gpu.get("pci_address")) if name}
+    chosen = [gpus[it] for it in select(request.cards, names)]
     changes = []
-    for card in (read_card(gpus[it], node) for it in select(request.cards, names)):
+    for card in (read_card(gpu, node) for gpu in chosen if request.cards or not gpu.get("integrated")):
         kept[card.id] = card, wanted_for(card, request, kept.get(card.id, (card, Settings()))[1])
         changes.append((card, differences(card, kept[card.id][1])))
         refuse_in_use(*changes[-1], request)
     begun = []
     try:
         for card, change in changes:
-            if change != Settings() and job.will("; ".join(describe_change(card, change))):
+            if change != Settings() and job.will(f"{card}: {', '.join(describe_change(card, change))}"):
                 begun.append(card)
                 _apply(job, card, change)
     except GpufleetError as error:
