@@ -1,4 +1,4 @@
-"""Write the setup roles' defaults and argument specs from the options that the core declares."""
+"""Write roles' defaults and argument specs from the options that the core declares."""
 
 from __future__ import annotations
 
@@ -7,7 +7,9 @@ from typing import Any
 
 import yaml
 
+from ansible_collections.gpufleet.llm.plugins.module_utils._ansible.options import Options, options_of
 from ansible_collections.gpufleet.llm.plugins.module_utils._ansible.setup import variables_of
+from ansible_collections.gpufleet.llm.plugins.module_utils._model.gateway import GatewaySettings
 
 ROLES = Path(__file__).resolve().parents[1] / "ansible_collections/gpufleet/llm/roles"
 SUMMARIES = {
@@ -16,6 +18,7 @@ SUMMARIES = {
     "rocm": "Set up AMD's driver and, when asked, ROCm",
     "docker": "Set up Docker and its Python SDK",
     "ollama": "Install a checksummed Ollama beside any other",
+    "gateway": "Put HAProxy in front of a fleet",
 }
 _EMPTY: dict[str, Any] = {"list": [], "dict": {}}
 
@@ -34,21 +37,34 @@ def _yaml(data: object) -> str:
     return "---\n# Written by scripts/role_files.py.\n" + yaml.dump(data, Dumper=_Dumper, sort_keys=False, width=150)
 
 
+def _variables(role: str) -> tuple[Options, Options]:
+    """The role's own, and those that it shares with others."""
+    if role != "gateway":
+        return variables_of(role), variables_of("gpufleet")
+    own = {f"gateway_{name}": option for name, option in options_of(GatewaySettings).items()}
+    del own["gateway_owner"]["required"]
+    own["gateway_owner"]["default"] = "{{ gpufleet.name }}"
+    own["gateway_certificate_key"]["no_log"] = False
+    hosts = {"description": "The fleet's hosts.", "type": "str", "default": "{{ gpufleet_hosts | default('all') }}"}
+    return {**own, "gateway_hosts": hosts}, {}
+
+
 def role_files() -> dict[Path, str]:
     files = {}
     for role, summary in SUMMARIES.items():
-        own = variables_of(role)
+        own, shared = _variables(role)
         defaults = {name: option.get("default", _EMPTY.get(option["type"])) for name, option in own.items()}
-        spec = {"short_description": summary, "options": {**own, **variables_of("gpufleet")}}
+        spec = {"short_description": summary, "options": {**own, **shared}}
         about = {"author": "The gpufleet developers", "description": summary, "license": "GPL-3.0-or-later"}
         files[ROLES / role / "defaults/main.yml"] = _yaml({name: it for name, it in defaults.items() if it is not None})
         files[ROLES / role / "meta/argument_specs.yml"] = _yaml({"argument_specs": {"main": spec}})
         files[ROLES / role / "meta/main.yml"] = _yaml(
             {"galaxy_info": {**about, "min_ansible_version": "2.19"}, "dependencies": []}
         )
+        page = "gateway" if role == "gateway" else "setup"
         files[ROLES / role / "README.md"] = (
             f"# gpufleet.llm.{role}\n\n{summary}. It needs root.\n"
-            f"`ansible-doc -t role gpufleet.llm.{role}` lists the variables, and `docs/setup.md` explains them.\n"
+            f"`ansible-doc -t role gpufleet.llm.{role}` lists the variables, and `docs/{page}.md` explains them.\n"
         )
     return files
 

@@ -8,7 +8,7 @@ import pytest
 from tests.lab.paths import REPOSITORY
 
 CORE = REPOSITORY / "ansible_collections/gpufleet/llm/plugins/module_utils"
-LAYERS = {"_model": 0, "_doctor": 1, "_engines": 1, "_plan": 1, "_setup": 1, "_node": 2, "_ansible": 3}
+LAYERS = {"_model": 0, "_cloud": 1, "_doctor": 1, "_engines": 1, "_plan": 1, "_setup": 1, "_node": 2, "_ansible": 3}
 IO_MODULES = {"os", "subprocess", "socket", "shutil", "tempfile", "time", "urllib", "http", "fcntl", "random"}
 LIBRARIES = {"_node": {"docker", "pynvml", "requests", "urllib3"}, "_ansible": {"ansible"}}
 

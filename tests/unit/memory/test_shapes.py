@@ -9,7 +9,7 @@ from ansible_collections.gpufleet.llm.plugins.module_utils._model.schema import 
 from ansible_collections.gpufleet.llm.plugins.module_utils._model.server import Sku
 from ansible_collections.gpufleet.llm.plugins.module_utils._model.shape import shape_key
 from ansible_collections.gpufleet.llm.plugins.module_utils._node.model_files import shape_of_path
-from ansible_collections.gpufleet.llm.plugins.module_utils._node.shapes import read_copied_shapes, read_shapes
+from ansible_collections.gpufleet.llm.plugins.module_utils._node.shapes import read_local_shapes, read_shapes
 from ansible_collections.gpufleet.llm.plugins.module_utils._node.state import State
 from tests.lab.model_hosts import ModelHost
 from tests.lab.models import tiny_gguf
@@ -93,7 +93,7 @@ def test_the_nodes_cache_spares_the_hub(on_node, host, tmp_path):
 
 def test_a_copied_model_is_read_on_the_controller(on_node, tmp_path, tiny):
     shutil.copy(tiny, tmp_path / "mine.gguf")
-    model = {"name": "m", "from": "mine.gguf", "copy": True}
+    model = {"name": "m", "from": str(tmp_path / "mine.gguf"), "copy": True}
     sku = read(Sku, {"models": [model, "other"]})
-    assert read_copied_shapes([sku], tmp_path.joinpath) == ({shape_key(sku.models[0]): shape_of_path(tiny)}, {})
+    assert read_local_shapes(sku.models[:1]) == ({shape_key(sku.models[0]): shape_of_path(tiny)}, {})
     assert "has not been copied" in on_node(model)

@@ -2,35 +2,25 @@
 - name: Deploy the fleet
   hosts: "{{ gpufleet_hosts | default('all') }}"
   gather_facts: false
+  vars:
+    __gpufleet_newline: "\n"
+    # Also the hosts that --limit leaves out: what runs there is unknown, not gone.
+    __gpufleet_everyone: "{{ query('ansible.builtin.inventory_hostnames', gpufleet_hosts | default('all')) }}"
+    __gpufleet_facts: "{{ ansible_play_hosts | map('extract', hostvars, ['ansible_facts', 'gpufleet_node']) }}"
   tasks:
-    - name: Check the spec
-      run_once: true # noqa: run-once[task]
-      ansible.builtin.fail:
-        msg: "{{ (['The spec has faults, and nothing was changed:'] + __gpufleet_faults) | join(__gpufleet_newline) }}"
-      vars:
-        __gpufleet_newline: "\n"
-        __gpufleet_faults: "{{ gpufleet | default(none) | gpufleet.llm._spec_faults(__gpufleet_owners) }}"
-        __gpufleet_owners: >-
-          {{ query('ansible.builtin.inventory_hostnames', gpufleet_hosts | default('all'))
-             | map('extract', hostvars, ['gpufleet', 'name']) | map('default', '') }}
-      when: __gpufleet_faults | length > 0
-
-    - name: Read the nodes
-      gpufleet.llm.gpu_facts:
+    - name: Check the spec and read the nodes
+      ansible.builtin.import_tasks: tasks/read.yml
 
     - name: Plan
       run_once: true # noqa: run-once[task]
       no_log: true # the orders hold secrets
       ansible.builtin.set_fact:
-        __gpufleet: "{{ gpufleet | gpufleet.llm._rollout(__gpufleet_everyone, __gpufleet_facts, ansible_check_mode) }}"
+        __gpufleet: >-
+          {{ gpufleet | gpufleet.llm._rollout(__gpufleet_everyone, __gpufleet_facts, hostvars, ansible_check_mode) }}
         __gpufleet_answers: []
         __gpufleet_errors: []
         __gpufleet_halted: false
         __gpufleet_began: "{{ ansible_play_hosts }}"
-      vars:
-        # Also the hosts that --limit leaves out: what runs there is unknown, not gone.
-        __gpufleet_everyone: "{{ query('ansible.builtin.inventory_hostnames', gpufleet_hosts | default('all')) }}"
-        __gpufleet_facts: "{{ ansible_play_hosts | map('extract', hostvars, ['ansible_facts', 'gpufleet_node']) }}"
 
     - name: Show the plan
       run_once: true # noqa: run-once[task]
@@ -54,6 +44,10 @@
       loop_control:
         loop_var: __gpufleet_wave
 
+    - name: Open the gateway again to what a failure left closed
+      ansible.builtin.include_tasks: tasks/reroute.yml
+      when: __gpufleet_halted and __gpufleet.routed and not ansible_check_mode
+
     - name: Show the servers
       run_once: true # noqa: run-once[task]
       ansible.builtin.debug:
@@ -65,7 +59,6 @@
       ansible.builtin.fail:
         msg: "{{ __gpufleet_problems | join(__gpufleet_newline) }}"
       vars:
-        __gpufleet_newline: "\n"
         __gpufleet_problems: >-
           {{ __gpufleet_errors + (__gpufleet.problems if inventory_hostname == ansible_play_hosts[0] else []) }}
       when: __gpufleet_problems | length > 0

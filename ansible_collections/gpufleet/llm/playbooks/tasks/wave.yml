@@ -4,6 +4,9 @@
     owner: "{{ __gpufleet_orders.owner }}"
     instances: "{{ __gpufleet_orders.instances | default([]) }}"
     planned_cards: "{{ __gpufleet_orders.planned_cards | default({}) }}"
+    planned_ports: "{{ __gpufleet_orders.planned_ports | default({}) }}"
+    surge: "{{ __gpufleet_orders.surge | default([]) }}"
+    routes: "{{ __gpufleet_orders.routes | default(omit) }}"
     clean: "{{ __gpufleet_orders.clean | default(false) }}"
   vars:
     __gpufleet_orders: "{{ __gpufleet.waves[__gpufleet_wave][inventory_hostname] }}"

@@ -16,6 +16,8 @@ class ActionModule(NormalAction):  # type: ignore[misc]
     def run(self, tmp: None = None, task_vars: dict[str, Any] | None = None) -> Any:
         args, variables = self._task.args, task_vars or {}
         args.setdefault("node_name", variables.get("inventory_hostname"))
+        if args["node_name"] == self._task.delegate_to:  # it reads another host, so with that host's variables
+            variables = variables["hostvars"][args["node_name"]]
         for name in keys_of(NodeSettings):
             if args.get(name) is None and f"gpufleet_{name}" in variables:
                 args[name] = self._templar.template(variables[f"gpufleet_{name}"])

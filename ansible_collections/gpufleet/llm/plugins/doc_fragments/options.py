@@ -26,4 +26,6 @@ class ModuleDocFragment:
     READS = _fragment({}, attributes=READS)
     INSTANCE = _fragment(options.instance_options())
     INSTANCES = _fragment(options.instances_options())
+    FACTS = _fragment(options.facts_options())
+    GATEWAY = _fragment(options.gateway_options())
     QUERY = _fragment(options.query_options())

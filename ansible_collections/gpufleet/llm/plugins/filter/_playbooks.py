@@ -2,32 +2,60 @@
 
 from __future__ import annotations
 
+import json
 import os
-from collections.abc import Callable, Mapping, Sequence
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
+from ansible.errors import AnsibleFilterError
+
 from ..module_utils._model.errors import SpecError
+from ..module_utils._model.facts import Node
+from ..module_utils._model.fleet import Fleet
+from ..module_utils._model.gateway import Gateway
 from ..module_utils._model.requests import Model
 from ..module_utils._model.schema import plain
-from ..module_utils._plan.orders import Orders
-from ..module_utils._plan.plan import make_plan
+from ..module_utils._node.local_shapes import with_local_shapes
+from ..module_utils._plan.plan import Plan, make_plan
 from ..module_utils._plan.reading import read_fleet, read_nodes
-from ..module_utils._plan.trips import trips_of
+from ..module_utils._plan.report import report_data
+from ..module_utils._plan.routing import Router, gateways_of
+from ..module_utils._plan.trips import Trip, questions, routing_trip, trips_of
+from ..plugin_utils._report_page import report_page
 from ..plugin_utils._tables import Row, in_order, table, tunnels, url_from_here
 
 
-def spec_faults(spec: Any, owners: Sequence[str]) -> list[str]:
-    """`owners` has each host's fleet name in the inventory; empty where it has none."""
+def check_spec(spec: Any, owners: Sequence[str]) -> dict[str, Any]:
+    """Holds secrets. `owners` has each host's fleet name in the inventory; empty where it has none."""
     fleets = sorted({str(owner) or "none" for owner in owners})
     if len(fleets) > 1:
-        return [
-            f"the hosts have different fleets ({', '.join(fleets)}). Name one's hosts with -e gpufleet_hosts=GROUP."
-        ]
+        way_out = "Name one's hosts with -e gpufleet_hosts=GROUP."
+        return {"faults": [f"the hosts have different fleets ({', '.join(fleets)}). {way_out}"]}
     try:
-        read_fleet(spec)
+        return {"faults": [], **questions(read_fleet(spec))}
     except SpecError as error:
-        return error.lines
-    return []
+        return {"faults": error.lines}
+
+
+def _nodes(everyone: Sequence[str], facts: Sequence[Row], hosts: Row) -> tuple[Node, ...]:
+    """What runs on a host that is down, or outside --limit, is unknown. Where it stands is in the inventory."""
+    read = {node["name"] for node in facts}
+    unread = [
+        {"name": name, "reachable": False, "labels": hosts[name].get("gpufleet_labels")}
+        for name in everyone
+        if name not in read
+    ]
+    return read_nodes([*facts, *unread])
+
+
+def _plan(fleet: Fleet, nodes: Sequence[Node]) -> Plan:
+    return make_plan(fleet, with_local_shapes(fleet, nodes), time.time())
+
+
+def _written(trip: Trip) -> dict[str, Any]:
+    return {node: plain(orders, secrets=True) for node, orders in trip.items()}
 
 
 def _upload(model: Model, folder: str) -> dict[str, str]:
@@ -38,7 +66,7 @@ def _upload(model: Model, folder: str) -> dict[str, str]:
     return {"src": source, "dest": folder}
 
 
-def _uploads(trips: Sequence[Mapping[str, Orders]], node: Row) -> list[dict[str, str]]:
+def _uploads(trips: Sequence[Trip], node: Row) -> list[dict[str, str]]:
     servers = [server for trip in trips if node["name"] in trip for server in trip[node["name"]].instances]
     models = {model for server in servers if server.state != "absent" for model in server.models if model.copy}
     return [
@@ -47,33 +75,73 @@ def _uploads(trips: Sequence[Mapping[str, Orders]], node: Row) -> list[dict[str,
     ]
 
 
-def rollout(spec: Any, everyone: Sequence[str], facts: Sequence[Row], check_mode: bool) -> dict[str, Any]:
+def rollout(spec: Any, everyone: Sequence[str], facts: Sequence[Row], hosts: Row, check_mode: bool) -> dict[str, Any]:
     """Holds secrets."""
-    read = {node["name"] for node in facts}
-    unread = [{"name": name, "reachable": False} for name in everyone if name not in read]
     try:
-        plan = make_plan(read_fleet(spec), read_nodes([*facts, *unread]))
+        plan = _plan(read_fleet(spec), _nodes(everyone, facts, hosts))
     except SpecError as error:
-        return {"lines": error.lines, "problems": error.lines, "notes": [], "waves": [], "uploads": {}}
-    trips = trips_of(plan, at_once=check_mode)
+        return {"lines": error.lines, "problems": error.lines, "notes": [], "waves": [], "uploads": {}, "routed": False}
+    trips, router = trips_of(plan, at_once=check_mode), Router(plan.fleet, plan.nodes)
+    for name, seat in plan.seats.items():
+        router.arrive(plan.demands[name].server, seat)
+    routing = [
+        f"set the routes of the gateway on {node}"
+        for node in router.gateways
+        if any(node in it and it[node].routes is not None for it in trips)
+    ]
+    lines = [*map(str, plan.steps), *routing, *(f"cannot place {name}" for name in plan.unplaced)]
     return {
-        "lines": [*map(str, plan.steps), *(f"cannot place {name}" for name in plan.unplaced)] or ["Nothing to change."],
+        "lines": lines or ["Nothing to change."],
+        "routed": bool(router.gateways),
         "problems": [
             *(
                 f"{name} cannot be placed: {why}"
-                + (" The server that runs now is left as it is." if name in plan.current and plan.current[name].holder.status == "running" else "")
+                + (
+                    " The server that runs now is left as it is."
+                    if name in plan.current and plan.current[name].holder.status == "running"
+                    else ""
+                )
                 for name, why in plan.unplaced.items()
             ),
             *plan.refused.values(),
         ],
         "notes": [
-            f"{copy.holder.name} on {copy.node.name} is no longer declared, and was kept. "
-            "To remove it, declare it with state: absent, or set prune: true."
-            for copy in plan.undeclared
+            *(
+                f"{copy.holder.name} on {copy.node.name} is no longer declared, and was kept. "
+                "To remove it, declare it with state: absent, or set prune: true."
+                for copy in plan.undeclared
+            ),
+            *router.notes(),
         ],
-        "waves": [{node: plain(orders, secrets=True) for node, orders in trip.items()} for trip in trips],
+        "waves": list(map(_written, trips)),
         "uploads": {node["name"]: _uploads(trips, node) for node in facts},
     }
+
+
+def routes(spec: Any, everyone: Sequence[str], facts: Sequence[Row], hosts: Row) -> dict[str, Any]:
+    """By node, the orders that point its gateway at the servers as they are. Holds secrets."""
+    return _written(routing_trip(read_fleet(spec), {it.name: it for it in _nodes(everyone, facts, hosts)}))
+
+
+def gateway_routes(spec: Any, everyone: Sequence[str], facts: Sequence[Row], hosts: Row, here: str) -> dict[str, Any]:
+    """The routes of a gateway that may not exist yet."""
+    try:
+        fleet, nodes = read_fleet(spec), {it.name: it for it in _nodes(everyone, facts, hosts)}
+    except SpecError as error:
+        return {"faults": error.lines}
+    if here not in gateways_of(fleet, nodes):
+        nodes[here] = replace(nodes[here], gateways=(Gateway(fleet.name),))
+    router = Router(fleet, nodes)
+    return {"faults": [], "routes": plain(router.routes(here), secrets=True), "notes": list(router.notes())}
+
+
+def report(spec: Any, everyone: Sequence[str], facts: Sequence[Row], hosts: Row, listed: Sequence[Row]) -> Row:
+    """With no spec it shows only what runs."""
+    try:
+        data = report_data(_plan(read_fleet(spec) if spec else Fleet(""), _nodes(everyone, facts, hosts)), listed)
+    except SpecError as error:
+        raise AnsibleFilterError(str(error)) from None
+    return {"json": json.dumps(data, indent=2) + "\n", "html": report_page(data)}
 
 
 def _change(server: Row) -> str:
@@ -133,7 +201,10 @@ def status_table(found: Sequence[Row], hosts: Row) -> list[str]:
 class FilterModule:
     def filters(self) -> dict[str, Callable[..., Any]]:
         return {
-            "_spec_faults": spec_faults,
+            "_check_spec": check_spec,
+            "_routes": routes,
+            "_gateway_routes": gateway_routes,
+            "_report": report,
             "_rollout": rollout,
             "_deploy_table": deploy_table,
             "_status_table": status_table,

@@ -9,8 +9,11 @@ short_description: Place a fleet's servers on nodes
 version_added: 0.1.0
 author: The gpufleet developers
 description:
-  - Fits every replica by cards, CPU, memory and port. What runs and still fits stays where it is.
-  - It is pure. The same spec and facts give the same plan, in whatever order they come. No secret is in the result.
+  - Fits every replica by cards, CPU, memory, port, failure domain, power budget and pool. What runs and still fits
+    stays where it is.
+  - The same spec and facts give the same plan, in whatever order they come. No secret is in the result.
+  - A size that is left to the estimate comes from the nodes' C(models) fact, or else from the model's file on the
+    controller.
 positional: nodes
 options:
   _input:
@@ -23,8 +26,16 @@ options:
     elements: dict
     required: true
   now:
-    description: The time in epoch seconds. No rule of this release depends on it.
+    description: The time in epoch seconds, by which sensor readings age. The default is the latest C(read_at).
     type: float
+  minutes:
+    description: Also work out C(cost.total), the bill for so many minutes.
+    type: float
+    version_added: 0.2.0
+  price_list:
+    description: The currency or price list to cost by, instead of the spec's C(price_list).
+    type: str
+    version_added: 0.2.0
 """
 
 EXAMPLES = r"""
@@ -44,22 +55,31 @@ _value:
     undeclared: {description: This fleet's servers that the spec no longer has., type: list, elements: dict}
     steps: {description: 'create, update, detach, attach, move and remove, with instance and node.', type: list}
     waves: {description: 'The servers that change, in rollout order.', type: list, elements: list}
+    power:
+      description: For each domain its where, nodes, reserved_w, measured_w, used_w and limit_w, after the plan.
+      type: list
+      elements: dict
+    cost: {description: 'per_hour, and the same for each of its instances.', type: dict}
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from ansible.errors import AnsibleFilterError
 
 from ..module_utils._model.errors import GpufleetError
+from ..module_utils._model.schema import Number, read_with
+from ..module_utils._node.local_shapes import with_local_shapes
 from ..module_utils._plan.outcome import plan_data
 from ..module_utils._plan.plan import make_plan
 from ..module_utils._plan.reading import read_fleet, read_nodes
 
 
-def plan(spec: Any, nodes: Any, now: float | None = None) -> dict[str, Any]:
+def plan(spec: Any, nodes: Any, now: Any = None, minutes: Any = None, price_list: Any = None) -> dict[str, Any]:
     try:
-        return plan_data(make_plan(read_fleet(spec), read_nodes(nodes), now))
+        now, minutes = (it and read_with(Number(), it, name) for name, it in (("now", now), ("minutes", minutes)))
+        fleet = read_fleet({**spec, "price_list": price_list} if price_list and isinstance(spec, Mapping) else spec)
+        return plan_data(make_plan(fleet, with_local_shapes(fleet, read_nodes(nodes)), now), minutes)
     except GpufleetError as error:
         raise AnsibleFilterError(str(error)) from None
 

@@ -16,6 +16,7 @@ author: The gpufleet developers
 extends_documentation_fragment:
   - gpufleet.llm.options
   - gpufleet.llm.options.reads
+  - gpufleet.llm.options.facts
 """
 
 EXAMPLES = r"""
@@ -43,21 +44,29 @@ ansible_facts:
         cpus: {description: Its cores., type: int}
         memory_mib: {description: Its memory., type: int}
         read_at: {description: 'When it was read, in epoch seconds.', type: int}
+        disk_mib: {description: The size of the file system of its state folder., type: int}
+        cpu_power_w: {description: 'What its processors draw, from RAPL or hwmon.', type: float}
         gpus: {description: Its cards., type: list, elements: dict}
         instances:
           description: Servers of every owner, and with C(foreign) true whatever else holds a card or a port.
           type: list
           elements: dict
         listening: {description: The TCP ports in use., type: list, elements: int}
+        addresses: {description: 'Its C(private), C(docker) and C(outside) addresses, where it has them.', type: dict}
+        network_id: {description: Equal for hosts that share a loopback interface., type: str}
+        gateways: {description: 'Each gateway with its owner, url, routes and drift.', type: list, elements: dict}
+        models: {description: The shapes of the models of O(estimate)., type: dict}
+        unread_models: {description: Why the others of them could not be read., type: dict}
         state_dir: {description: The folder of its ledger., type: str}
 """
 
 from ..module_utils._ansible.module import NodeModule
+from ..module_utils._ansible.options import facts_options
 
 
 def main() -> None:
-    module = NodeModule({})
-    answer = module.ask("facts", {})
+    module = NodeModule(facts_options())
+    answer = module.ask("facts", module.args)
     if "facts" in answer:
         answer["ansible_facts"] = {"gpufleet_node": answer.pop("facts")}
     module.finish(answer)

@@ -6,9 +6,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from .._model.facts import NodeSettings
+from .._model.gateway import GatewaySettings, Route
 from .._model.query import Query
 from .._model.schema import REQUIRED, Choice, ListOf, keys_of
-from .._model.server import Server
+from .._model.server import Server, Sku
 from .._plan.orders import Orders
 
 Options = dict[str, dict[str, Any]]
@@ -44,12 +45,30 @@ def node_options() -> Options:
     }
 
 
+def _routes_option(description: str) -> dict[str, Any]:
+    return {"description": description, "type": "list", "elements": "dict", "suboptions": options_of(Route)}
+
+
+def facts_options() -> Options:
+    about = "SKUs whose models' headers to read, for the memory estimate. This may reach a registry or a hub."
+    keys = options_of(Sku, "engine", "models", "models_dir", "env", "secret_env")
+    return {"estimate": {"description": about, "type": "list", "elements": "dict", "suboptions": keys}}
+
+
+def gateway_options() -> Options:
+    routes = _routes_option("The servers to route to. When not given they stay as they are, and deploy keeps them.")
+    options = {**options_of(GatewaySettings), "routes": routes}
+    options["certificate_key"]["no_log"] = False  # a path
+    return options
+
+
 def instance_options() -> Options:
     return {**options_of(Orders, "owner"), **options_of(Server)}
 
 
 def instances_options() -> Options:
-    options = options_of(Orders, "owner", "instances", "prune", "clean", "planned_cards")
+    options = options_of(Orders, "owner", "instances", "prune", "clean", "planned_cards", "planned_ports", "surge")
+    options["routes"] = _routes_option(keys_of(Orders)["routes"].doc)
     options["instances"].update(elements="dict", suboptions=options_of(Server))
     return options
 

@@ -67,7 +67,7 @@ def environment_file(env: Mapping[str, str]) -> str:
 
 
 def unit_name(stamp: Stamp) -> str:
-    return f"gpufleet-{stamp.owner}-{stamp.name}.service"
+    return f"gpufleet-{stamp.owner}-{stamp.name}{':b' if stamp.twin else ''}.service"
 
 
 def user_name(stamp: Stamp) -> str:

@@ -51,10 +51,11 @@ class Facility:
         if NODE in self.levels[:-1]:
             yield "levels", "node is always the last level."
         levels = self.all_levels
-        for name, entries in (("budgets", self.budgets), ("holds", self.holds)):
-            for at, entry in enumerate(entries):
-                for level in (level for level in entry.where if level not in levels):
-                    yield f"{name}[{at}].where.{level}", f"is no level. {suggest(level, levels, 'levels')}"
+        places = {f"budgets[{at}]": it.where for at, it in enumerate(self.budgets)}
+        places.update({f"holds[{at}]": it.where for at, it in enumerate(self.holds)})
+        for path, where in places.items():
+            for level in (level for level in where if level not in levels):
+                yield f"{path}.where.{level}", f"is no level. {suggest(level, levels, 'levels')}"
         first: dict[frozenset[tuple[str, str]], int] = {}
         for at, budget in enumerate(self.budgets):
             if (earlier := first.setdefault(frozenset(budget.where.items()), at)) != at:

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from .cards import Binding, Gpu
+from .gateway import Address, Gateway
 from .kinds import AbsolutePath, Labels, Size, Verbatim
 from .schema import MOST_ITEMS, REQUIRED, Choice, Flag, Integer, ListOf, MapOf, Number, Record, Text, key
 from .shape import ModelShape
@@ -28,6 +29,10 @@ class Holder:
     watts: float | None = key(Number(), "The power that its spec declares.")
     devices: tuple[Binding, ...] = key(BINDINGS, "Its cards.", ())
     port: int | None = key(Integer(), "Its port.")
+    address: str | None = key(Address(), "The address that it listens on.")
+    engine: str | None = key(Text(), "Its engine.")
+    models: tuple[str, ...] = key(ListOf(Text()), "Its models.", ())
+    backend: str | None = key(Text(), "gpu, partial, cpu or unknown, as last verified.")
     pending: tuple[Binding, ...] = key(BINDINGS, "Cards that a change in flight has claimed besides.", ())
     pending_port: int | None = key(Integer(), "The port that a change in flight has claimed.")
     status: str = key(Text(), "running, stopped, dead, changing, interrupted or unknown.", "running")
@@ -51,6 +56,9 @@ class Node:
     gpus: tuple[Gpu, ...] = key(ListOf(Record(Gpu, lenient=True)), "Its cards.", ())
     instances: tuple[Holder, ...] = key(ListOf(Record(Holder, lenient=True), MOST_ITEMS), "What runs on it.", ())
     listening: tuple[int, ...] = key(ListOf(Integer(), 65536), "TCP ports that something listens on.", ())
+    addresses: Mapping[str, str] = key(MapOf(Address()), "What bind: private and docker mean here, and `outside`.", {})
+    network_id: str | None = key(Text(), "Equal for hosts of an inventory that share a loopback interface.")
+    gateways: tuple[Gateway, ...] = key(ListOf(Record(Gateway, lenient=True)), "The gateways that run on it.", ())
     models: Mapping[str, ModelShape] = key(
         MapOf(Record(ModelShape, lenient=True)), "What the memory estimate needs of the models that were asked for.", {}
     )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 from .facility import Facility
@@ -41,6 +42,7 @@ class Instance(Settings):
     pool: str | None = key(NAME, "The pool that limits and prices it.")
     tier: str = key(Choice("paid", "free"), "Its tier in that pool.", "paid")
     max_unavailable: int | Percent | None = key(REPLICAS_AT_ONCE, "Replicas that change at once; default the fleet's.")
+    surge: bool = key(Flag(), "Behind a gateway, warm a changed server on another port before the old one stops.", True)
 
 
 @dataclass(frozen=True)
@@ -60,6 +62,7 @@ def replica_name(instance: str, number: int) -> str:
     return f"{instance}-{number}"
 
 
+@lru_cache(maxsize=MOST_SERVERS)
 def split_replica(name: str) -> tuple[str, int]:
     """(instance, number); the number is 0 for a name that is not a replica's."""
     instance, _, number = name.rpartition("-")

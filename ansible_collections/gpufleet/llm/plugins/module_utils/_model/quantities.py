@@ -32,6 +32,8 @@ def parse_size(value: object) -> int | None:
     """MiB, rounded up; None for what is no size. A bare number is MiB."""
     if isinstance(value, bool) or not isinstance(value, (str, int, float)):
         return None
+    if isinstance(value, int) and 0 <= value < 10**15:
+        return int(value)
     match = _SIZE.fullmatch(" ".join(str(value).split()))
     if not match:
         return None

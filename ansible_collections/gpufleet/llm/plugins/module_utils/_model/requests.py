@@ -18,6 +18,7 @@ SLICED = ("shared", "hami")
 MOST_CARDS = 64
 AUTO: Any = "auto"  # a count, until the planner has sized the request
 HUB_SOURCE = r"hf://(?P<repo>\w[\w.-]*/\w[\w.-]*)(?:/(?P<file>[^@\s]+))?(?:@(?P<revision>\w[\w./-]*))?"
+MODEL_NAME = Text(r"\w[\w.:/-]{0,349}", "a model's name")
 _ACCOUNT = Text(r"[A-Za-z0-9_][A-Za-z0-9_.-]*", "a name or a numeric id")
 
 
@@ -83,7 +84,7 @@ class Devices(ListOf):
 
 @dataclass(frozen=True)
 class Model:
-    name: str = key(Text(r"\w[\w.:/-]{0,349}", "a model's name"), "The name that it is served under.", REQUIRED)
+    name: str = key(MODEL_NAME, "The name that it is served under.", REQUIRED)
     source: str | None = key(Verbatim(), "A GGUF file, a folder or hf://org/repo@rev; default a registry.", name="from")
     copy: bool = key(Flag(), "The path is on the controller, and is copied to the node.", False)
     insecure: bool = key(Flag(), "The registry speaks plain HTTP.", False)

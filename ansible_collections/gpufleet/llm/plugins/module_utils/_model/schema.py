@@ -202,6 +202,12 @@ def keys_of(cls: Any) -> dict[str, Key]:
     }
 
 
+@cache
+def _outline(cls: Any) -> tuple[Any, dict[str, str]]:
+    """A record with every default, and the attribute of each required key."""
+    return cls(), {name: it.attribute for name, it in keys_of(cls).items() if it.default is REQUIRED}
+
+
 class Record(Kind):
     """A mapping read into a dataclass, whose optional `faults()` yields (key, problem) for rules across keys.
 
@@ -230,11 +236,11 @@ class Record(Kind):
                     found[keys[name].attribute] = read
             elif not self.lenient:
                 faults.append((child(path, name), f"unknown key. {suggest(name, keys)}"))
-        missing = [name for name, it in keys.items() if it.default is REQUIRED and it.attribute not in found]
-        faults.extend((child(path, name), "is required.") for name in missing if value.get(name) is None)
-        if missing:
+        blank, required = _outline(self.cls)
+        if missing := [name for name, attribute in required.items() if attribute not in found]:
+            faults.extend((child(path, name), "is required.") for name in missing if value.get(name) is None)
             return None
-        record = self.cls(**found)
+        record = evolve(blank, **found)
         if not self.lenient and hasattr(record, "faults"):
             # A rule across keys would only echo a fault of the key that it names.
             faulty = [at for at, _ in faults[start:]]

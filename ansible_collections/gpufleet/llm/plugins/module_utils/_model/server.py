@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import dataclasses
 import hashlib
 import json
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache
+from operator import attrgetter
 from typing import Any
 
 from .kinds import NAME, AbsolutePath, Amounts, Bind, Environment, Network, Size, Vendor, Verbatim, Watts
@@ -26,6 +26,7 @@ from .schema import (
     Record,
     Text,
     describe,
+    evolve,
     key,
     keys_of,
     plain,
@@ -33,6 +34,7 @@ from .schema import (
 
 DEFAULT_PORTS = PortRange(11500, 11999)
 LOOPBACK = "127.0.0.1"
+SERVER_NAME = Text(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,69}", NAME.expected)
 _IMAGE = Text(r"[A-Za-z0-9][\w.:/@-]*", "an image reference")
 
 
@@ -136,12 +138,16 @@ class Settings(Overridable):
 
 @dataclass(frozen=True)
 class Server(Settings, Sku):
-    name: str = key(Text(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,69}", NAME.expected), "The server's name.", REQUIRED)
+    name: str = key(SERVER_NAME, "The server's name.", REQUIRED)
     sku: str | None = key(NAME, "The name of its SKU, for listings.")
 
     @property
     def requests(self) -> tuple[DeviceRequest, ...]:
         return self.devices or ()
+
+    @property
+    def is_estimated(self) -> bool:
+        return self.state != "absent" and any(request.is_estimated for request in self.requests)
 
     @property
     def gpu_need(self) -> bool | str:
@@ -181,10 +187,15 @@ class Server(Settings, Sku):
             yield "host_paths", f"two things are mounted at {mount}."
 
 
+_BLANK = Server()
+_SKU_KEYS, _SETTINGS_KEYS = ([it.attribute for it in keys_of(cls).values()] for cls in (Sku, Settings))
+_of_sku, _of_settings = attrgetter(*_SKU_KEYS), attrgetter(*_SETTINGS_KEYS)
+
+
 def combine(name: str, sku_name: str | None, sku: Sku, settings: Settings) -> Server:
     """One server of an instance: the SKU with the instance's keys laid over it."""
-    values = {it.attribute: getattr(sku, it.attribute) for it in keys_of(Sku).values()}
-    values.update({it.attribute: getattr(settings, it.attribute) for it in keys_of(Settings).values()})
+    values = dict(zip(_SKU_KEYS, _of_sku(sku)))
+    values.update(zip(_SETTINGS_KEYS, _of_settings(settings)))
     values.update(
         devices=sku.devices if settings.devices is None else settings.devices,
         host_paths=settings.host_paths or sku.host_paths,
@@ -193,7 +204,7 @@ def combine(name: str, sku_name: str | None, sku: Sku, settings: Settings) -> Se
         resources={**sku.resources, **settings.resources},
         require_gpu=None if settings.devices == () else sku.require_gpu,
     )
-    return Server(name=name, sku=sku_name, **values)
+    return evolve(_BLANK, name=name, sku=sku_name, **values)
 
 
 # Keys that a running server cannot tell from one another. Cards and the port are compared as bound.
@@ -226,7 +237,7 @@ def spec_hash(server: Server, owner: str) -> str:
 
     Keys at their default are left out, so a release that adds a key restarts nothing.
     """
-    effective = dataclasses.replace(server, require_gpu=server.gpu_need or None)
+    effective = evolve(server, require_gpu=server.gpu_need or None)
     data = {name: value for name, value in plain(effective).items() if name not in WITHOUT_RESTART}
     if server.secret_env or server.api_key:
         data["secrets"] = _stretch(json.dumps([dict(server.secret_env), server.api_key], sort_keys=True), owner)

@@ -22,7 +22,7 @@ def clean_up(
     clean: bool,
 ) -> list[str]:
     """Returns what was deleted, or in check mode would be."""
-    stamps = [stamp for it in after.values() for stamp in (it.good, it.step.new if it.step else None) if stamp]
+    stamps = [stamp for it in after.values() for stamp in it.generations]
     keep = [stamp.spec for stamp in stamps]
     deleted = []
     copies: set[Path] = set()

@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Mapping
+from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
+from .._model.facts import Node
 from .._model.schema import plain
 from .._plan.orders import Orders, decide
 from .._plan.steps import Step
@@ -15,6 +18,7 @@ from .descriptions import comparable, describe
 from .files import locked
 from .launching import new_id
 from .ledger import CLAIMED, Entry, InFlight
+from .listing import model_facts
 from .machine import Machine
 from .proposal import Proposal, propose, wanted_servers
 from .recovery import recover
@@ -34,6 +38,13 @@ class Converge:
     def _instance(self, name: str) -> str:
         return f"{self.orders.owner}/{name}"
 
+    @cached_property
+    def _models(self) -> dict[str, Any]:
+        return model_facts(self.machine, [it for it in self.orders.instances if it.is_estimated])
+
+    def _node(self, survey: Survey, entries: Mapping[str, Entry]) -> Node:
+        return replace(survey.node(entries), **self._models)
+
     def run(self) -> dict[str, Any]:
         while True:
             entries = self.machine.entries()
@@ -47,7 +58,7 @@ class Converge:
     def _attempt(self, entries: dict[str, Entry], wanted: set[str]) -> dict[str, Any]:
         machine = self.machine
         survey = Survey(machine, entries, lambda stamp: stamp.instance in wanted)
-        proposal = propose(machine, self.orders, entries, survey.node(entries))
+        proposal = propose(machine, self.orders, entries, self._node(survey, entries))
         if machine.read_only or not self._has_work(entries, proposal):
             return self._report(entries, proposal, survey, None)
 
@@ -79,10 +90,7 @@ class Converge:
         with self.machine.editing() as fresh:
             if any(fresh.get(instance) != entries.get(instance) for instance in instances):
                 raise _OutdatedError
-            if (
-                decide(orders.owner, proposal.servers, orders.planned_cards, survey.node(fresh)).intents
-                != proposal.decision.intents
-            ):
+            if decide(orders, proposal.servers, self._node(survey, fresh)).intents != proposal.decision.intents:
                 raise _OutdatedError
             for name in self._restamped(entries, proposal):
                 self.machine.state.save(proposal.stamps[name])

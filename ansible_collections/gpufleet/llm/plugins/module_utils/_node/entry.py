@@ -25,6 +25,7 @@ from .converge import Converge
 from .ledger import Entry
 from .listing import facts, list_servers
 from .machine import Machine
+from .model_volume import mount_volume
 from .proposal import explain
 from .uploads import has_upload, receive_upload
 
@@ -32,7 +33,18 @@ Answer = dict[str, Any]
 
 
 def _converge(machine: Machine, args: Mapping[str, Any]) -> Answer:
-    return Converge(machine, read_orders(args)).run()
+    orders = read_orders(args)
+    if orders.routes is None:
+        return Converge(machine, orders).run()
+    from .gateway.operations import route  # few nodes have a use for it
+
+    return route(machine, orders.owner, orders.routes)
+
+
+def _gateway(machine: Machine, args: Mapping[str, Any]) -> Answer:
+    from .gateway.operations import configure
+
+    return configure(machine, args)
 
 
 def _sync_devices(machine: Machine, args: Mapping[str, Any]) -> Answer:
@@ -49,13 +61,15 @@ def _sync_devices(machine: Machine, args: Mapping[str, Any]) -> Answer:
 
 # By name: whether it can change the node, and what it does.
 OPERATIONS: dict[str, tuple[bool, Callable[[Machine, Mapping[str, Any]], Answer]]] = {
-    "facts": (False, lambda machine, _: {"facts": facts(machine)}),
+    "facts": (False, facts),
     "list": (False, lambda machine, args: {"instances": list_servers(machine, read(Query, args))}),
     "converge": (True, _converge),
     "sync_devices": (True, _sync_devices),
+    "gateway": (True, _gateway),
     "boot": (True, after_boot),
     "has_upload": (False, has_upload),
     "receive_upload": (True, receive_upload),
+    "mount_volume": (True, mount_volume),
 }
 
 

@@ -92,9 +92,13 @@ def is_locked(path: Path) -> bool:
     return False
 
 
+def disk_usage(folder: Path) -> shutil._ntuple_diskusage:
+    """Of the file system that holds the folder, or will."""
+    return shutil.disk_usage(next(path for path in (folder, *folder.parents) if path.exists()))
+
+
 def require_space(folder: Path, size: int, purpose: str) -> None:
-    existing = next(path for path in (folder, *folder.parents) if path.exists())
-    free = shutil.disk_usage(existing).free
+    free = disk_usage(folder).free
     if size > free:
         raise GpufleetError(
             f"{purpose} needs {format_size(-(-size // MIB))} in {folder}, which has {format_size(free // MIB)} free. "

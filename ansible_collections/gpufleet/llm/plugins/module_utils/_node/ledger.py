@@ -41,10 +41,27 @@ class InFlight:
 class Entry:
     good: Stamp | None = key(Record(Stamp, lenient=True), "The last generation that was verified.")
     step: InFlight | None = key(Record(InFlight, lenient=True), "The change in flight.")
+    retiring: Stamp | None = key(
+        Record(Stamp, lenient=True), "Its predecessor, which runs on while a gateway drains it."
+    )
 
     @property
     def stamp(self) -> Stamp | None:
         return self.good or (self.step.new if self.step else None)
+
+    @property
+    def beside(self) -> Stamp | None:
+        """The other generation that holds cards and a port."""
+        return (self.step.new if self.step and self.good else None) or self.retiring
+
+    @property
+    def generations(self) -> list[Stamp]:
+        return [stamp for stamp in (self.good, self.step.new if self.step else None, self.retiring) if stamp]
+
+    @property
+    def lasting(self) -> frozenset[str]:
+        """The generations that the end of a step leaves."""
+        return frozenset(stamp.generation for stamp in (self.good, self.retiring) if stamp)
 
 
 def load(state: State) -> dict[str, Entry] | None:

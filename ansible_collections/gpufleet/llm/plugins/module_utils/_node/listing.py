@@ -2,22 +2,54 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from .._model.errors import GpufleetError
+from .._model.gateway import Gateway
 from .._model.query import Query
-from .._model.schema import plain
+from .._model.schema import MOST_ITEMS, ListOf, Record, plain, read_with
+from .._model.server import Sku
 from .._model.stamp import Stamp
+from . import network
 from .descriptions import describe
-from .files import read_text
+from .files import disk_usage, read_text
 from .machine import Machine
+from .probes.cpu_power import CpuPower
 from .survey import Survey
 
 
-def facts(machine: Machine) -> dict[str, Any]:
-    entries = machine.entries()
-    node = Survey(machine, entries, lambda stamp: True).node(entries)
-    return {**plain(node, full=True), "state_dir": str(machine.state.root)}
+def model_facts(machine: Machine, skus: Sequence[Sku]) -> dict[str, Any]:
+    """The facts that the memory estimate needs for these SKUs."""
+    if not skus:
+        return {}
+    from .shapes import read_shapes  # large, and most fleets have no use for it
+
+    return dict(zip(("models", "unread_models"), read_shapes(skus, machine.state)))
+
+
+def _gateways(machine: Machine) -> tuple[Gateway, ...]:
+    if not machine.state.gateways.is_dir():
+        return ()
+    from .gateway.operations import read_gateways
+
+    return tuple(read_gateways(machine))
+
+
+def facts(machine: Machine, args: Mapping[str, Any]) -> dict[str, Any]:
+    skus = read_with(ListOf(Record(Sku), MOST_ITEMS), args.get("estimate") or [], "estimate")
+    cpu_power, entries = CpuPower(), machine.entries()
+    node = replace(
+        Survey(machine, entries, lambda stamp: True).node(entries),
+        cpu_power_w=cpu_power.read(),
+        disk_mib=disk_usage(machine.state.root).total >> 20,
+        addresses=network.addresses(),
+        network_id=network.identity(),
+        gateways=_gateways(machine),
+        **model_facts(machine, skus),
+    )
+    return {"facts": {**plain(node, full=True), "state_dir": str(machine.state.root)}}
 
 
 def _health(machine: Machine, stamp: Stamp) -> dict[str, Any]:

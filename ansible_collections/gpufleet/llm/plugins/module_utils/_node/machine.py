@@ -82,15 +82,14 @@ class Machine:
     def entries(self) -> dict[str, Entry]:
         """The ledger, with whatever it has lost rebuilt."""
         entries = ledger.load(self.state) or {}
-        known = frozenset(entry.good.generation for entry in entries.values() if entry.good)
+        known = frozenset(generation for entry in entries.values() for generation in entry.lasting)
         lost = defaultdict(list)
         for stamp in self.generations(skip=known):
             entry = entries.get(stamp.instance)
             if entry is None or entry.step is None:
                 lost[stamp.instance].append(stamp)
         for instance, stamps in lost.items():
-            good = entries.get(instance, Entry()).good
-            entries[instance] = ledger.rebuild([*stamps, good] if good else stamps)
+            entries[instance] = ledger.rebuild([*stamps, *entries.get(instance, Entry()).generations])
         return entries
 
     @contextlib.contextmanager

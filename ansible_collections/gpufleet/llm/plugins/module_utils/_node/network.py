@@ -13,11 +13,13 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from .._model.errors import GpufleetError
+from . import procs
 from .files import read_text
 
 _LISTEN = "0A"
 _SIOCGIFADDR = 0x8915
 _PRIVATE = ("10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "100.64.0.0/10")
+_NEEDS = {"docker": "Docker's bridge, docker0", "private": "a private IPv4 address"}
 _LOCAL_BRIDGES = ("docker", "br-", "podman", "cni", "virbr", "veth", "lxc", "lxd")
 
 
@@ -47,19 +49,32 @@ def interface_address(name: str) -> str | None:
             return None
 
 
+def addresses() -> dict[str, str]:
+    """What `docker` and `private` stand for, and `outside`: where another node is likeliest to reach this one."""
+    names = (name for _, name in socket.if_nameindex() if name != "lo" and not name.startswith(_LOCAL_BRIDGES))
+    own = list(filter(None, map(interface_address, names)))
+    private = [it for it in own if any(ipaddress.ip_address(it) in ipaddress.ip_network(net) for net in _PRIVATE)]
+    found = {
+        "docker": interface_address("docker0") or interface_address("podman0"),
+        "private": next(iter(private), None),
+        "outside": next(iter(private + own), None),
+    }
+    return {name: address for name, address in found.items() if address}
+
+
+def identity() -> str | None:
+    """Of this network namespace, until the next boot."""
+    with contextlib.suppress(OSError):
+        return f"{procs.boot_id()}/{os.stat('/proc/self/ns/net').st_ino}"
+    return None
+
+
 def resolve_bind(bind: str) -> str:
-    if bind == "docker":
-        address = interface_address("docker0") or interface_address("podman0")
-        if not address:
-            raise GpufleetError("bind: docker needs Docker's bridge, docker0, and this node has none. Give an address.")
+    if bind not in _NEEDS:
+        return bind
+    if address := addresses().get(bind):
         return address
-    if bind == "private":
-        found = (interface_address(name) for _, name in socket.if_nameindex() if not name.startswith(_LOCAL_BRIDGES))
-        for address in filter(None, found):
-            if any(ipaddress.ip_address(address) in ipaddress.ip_network(network) for network in _PRIVATE):
-                return address
-        raise GpufleetError("bind: private needs a private IPv4 address, and this node has none. Give an address.")
-    return bind
+    raise GpufleetError(f"bind: {bind} needs {_NEEDS[bind]}, and this node has none. Give an address.")
 
 
 def free_port(address: str) -> int:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ipaddress
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -10,7 +11,7 @@ from .._model.cards import Gpu
 from .._model.errors import GpufleetError
 from .._model.facts import Node
 from .._model.server import Server, spec_hash
-from .._model.stamp import Stamp
+from .._model.stamp import Stamp, host_port
 from .._plan.demands import source_conflicts
 from .._plan.orders import Decision, Intent, Orders, decide
 from .._plan.room import Seat
@@ -70,7 +71,9 @@ def _check_shared_store(orders: Orders, server: Server, old: Stamp | None, entri
             raise GpufleetError(f"models: {problem}")
 
 
-def _new_stamp(machine: Machine, orders: Orders, server: Server, seat: Seat, runtime: str, node: Node) -> Stamp:
+def _new_stamp(
+    machine: Machine, orders: Orders, server: Server, seat: Seat, runtime: str, node: Node, twin: bool
+) -> Stamp:
     slots = {slot.id: slot for slot in slots_of(node.gpus)}
     address = resolve_bind(server.bind)
     free_port(address)
@@ -85,6 +88,7 @@ def _new_stamp(machine: Machine, orders: Orders, server: Server, seat: Seat, run
         devices=seat.devices,
         cards=tuple(lasting(slots[binding.id].card) for binding in seat.devices),
         host_vendors=tuple(sorted({gpu.maker for gpu in node.gpus if gpu.maker})),
+        twin=twin,
     )
     engine_for(server).check(stamp)
     firewall.check(stamp)
@@ -113,7 +117,23 @@ class _Checker:
             return replace(old, spec=server, token=token)
         _check_shared_store(self.orders, server, old, self.entries)
         runtime, self.runtime_reasons[server.name] = machine.choose_runtime(old)
-        return replace(_new_stamp(machine, self.orders, server, intent.seat, runtime, self.node), token=token)
+        twin = intent.surges and old is not None and not old.twin
+        return replace(_new_stamp(machine, self.orders, server, intent.seat, runtime, self.node, twin), token=token)
+
+
+def _is_exposed(stamp: Stamp) -> bool:
+    server = stamp.spec
+    protected = server.allow_from or server.api_key or ipaddress.ip_address(stamp.address).is_loopback
+    return server.state == "started" and not protected
+
+
+def _warn_of_exposure(machine: Machine, stamps: Mapping[str, Stamp]) -> None:
+    machine.notes += [
+        f"{name} listens on {host_port(stamp.address, stamp.port)} with no authentication: whoever reaches it can "
+        "use and manage its models. Set allow_from, and put the gateway in front of it."
+        for name, stamp in stamps.items()
+        if _is_exposed(stamp)
+    ]
 
 
 def propose(machine: Machine, orders: Orders, entries: Mapping[str, Entry], node: Node) -> Proposal:
@@ -122,7 +142,7 @@ def propose(machine: Machine, orders: Orders, entries: Mapping[str, Entry], node
     leaving = {server.name for server in servers if server.state == "absent"}
     errors: dict[str, str] = {}
     while True:
-        decision = decide(orders.owner, servers, orders.planned_cards, node)
+        decision = decide(orders, servers, node)
         stamps = {}
         for name, intent in decision.intents.items():
             try:
@@ -135,6 +155,7 @@ def propose(machine: Machine, orders: Orders, entries: Mapping[str, Entry], node
             if leaving.issuperset(group.members):
                 errors.update({name: held_back(name, failed[0]) for name in group.members})
         if not errors.keys() & decision.intents.keys():
+            _warn_of_exposure(machine, stamps)
             return Proposal(servers, decision, stamps, {**decision.refused, **errors}, checker.runtime_reasons)
         # A server that stays as it is frees nothing, so decide again without it.
         servers = [server for server in servers if server.name not in errors]

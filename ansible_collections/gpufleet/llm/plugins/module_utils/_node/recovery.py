@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import time
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 
 from .._model.errors import GpufleetError
 from .._model.stamp import Stamp
@@ -14,11 +15,11 @@ from .ledger import COMMITTED, CUTOVER, Entry
 from .machine import Machine
 
 
-def _sweep(machine: Machine, entries: Mapping[str, Entry]) -> None:
-    """Discard every generation of these instances but the good one."""
-    good = frozenset(entry.good.generation for entry in entries.values() if entry.good)
-    for stamp in machine.generations(skip=good):
-        if stamp.instance in entries:
+def _sweep(machine: Machine, entries: Mapping[str, Entry], instances: Collection[str]) -> None:
+    """Discard every generation of these instances that is not to last."""
+    lasting = frozenset(generation for entry in entries.values() for generation in entry.lasting)
+    for stamp in machine.generations(skip=lasting):
+        if stamp.instance in instances:
             machine.discard(stamp)
 
 
@@ -33,9 +34,10 @@ def _restore(machine: Machine, good: Stamp) -> None:
 
 def conclude(machine: Machine, instances: Collection[str]) -> dict[str, str]:
     """End the steps of these instances, whose lock the caller holds. Returns why, for each that did not come back."""
-    entries = {instance: entry for instance, entry in machine.entries().items() if instance in instances}
+    everything = machine.entries()
+    entries = {instance: entry for instance, entry in everything.items() if instance in instances}
     # All the new ones go first: in a swap they hold the cards of the old ones.
-    _sweep(machine, entries)
+    _sweep(machine, everything, entries)
     down = {}
     for instance, entry in entries.items():
         step, good = entry.step, entry.good
@@ -56,21 +58,34 @@ def conclude(machine: Machine, instances: Collection[str]) -> dict[str, str]:
     with machine.editing() as fresh:
         for instance, entry in entries.items():
             if entry.good:
-                fresh[instance] = Entry(entry.good)
+                fresh[instance] = Entry(entry.good, retiring=entry.retiring)
             else:
                 fresh.pop(instance, None)
     return down
 
 
+def _retire(machine: Machine, stamp: Stamp) -> None:
+    machine.discard(stamp)
+    with machine.editing() as entries:
+        entry = entries.get(stamp.instance)
+        if entry and entry.retiring == stamp:
+            entries[stamp.instance] = replace(entry, retiring=None)
+
+
 def recover(
     machine: Machine, entries: Mapping[str, Entry], owner: str, wanted: Collection[str]
 ) -> dict[str, str] | None:
-    """Wait out one step that is in the way, or end one of this owner's that has crashed.
+    """Wait out one step that is in the way, or end one of this owner's that has crashed or left a predecessor.
 
     Returns what was done for each instance; None when there is no such step.
     """
     for instance, entry in entries.items():
-        if entry.step is None or not instance.startswith(f"{owner}/"):
+        if not instance.startswith(f"{owner}/"):
+            continue
+        if entry.step is None and entry.retiring:
+            _retire(machine, entry.retiring)
+            return {instance: "its predecessor was removed"}
+        if entry.step is None:
             continue
         step_id, lock = entry.step.id, machine.state.step_lock(entry.step.id)
         if instance not in wanted and is_locked(lock):

@@ -32,6 +32,9 @@ class Rollout:
     def _instance(self, name: str) -> str:
         return f"{self.owner}/{name}"
 
+    def _surges(self, name: str) -> bool:
+        return self.proposal.decision.intents[name].surges
+
     def _renewed(self, names: Sequence[str]) -> list[Stamp]:
         return [self.proposal.stamps[name] for name in names if self.proposal.decision.intents[name].renews]
 
@@ -78,7 +81,7 @@ class Rollout:
         with self.machine.editing() as entries:
             for name in names:
                 good, old = entries[self._instance(name)].good, self.proposal.decision.intents[name].old
-                running = old is not None and old.status == "running"
+                running = old is not None and old.status == "running" and not self._surges(name)
                 step = InFlight(self.step_id, CUTOVER, self.proposal.stamps.get(name), running, takeovers.get(name))
                 entries[self._instance(name)] = Entry(good, step)
             return {name: entries[self._instance(name)] for name in names}
@@ -88,7 +91,7 @@ class Rollout:
         renewed = self._renewed(names)
         for name, entry in began.items():
             self.at_work, new = name, stamps.get(name)
-            if entry.good and (new is None or new in renewed or new.spec.state == "stopped"):
+            if entry.good and not self._surges(name) and (new is None or new in renewed or new.spec.state == "stopped"):
                 machine.stop(entry.good)
             if entry.step and entry.step.takeover:
                 machine.runtimes[entry.step.takeover.runtime].retire(entry.step.takeover)
@@ -105,7 +108,8 @@ class Rollout:
         """One write for the whole group."""
         with self.machine.editing() as entries:
             for name in names:
-                entries[self._instance(name)] = Entry(stamps.get(name), InFlight(self.step_id, COMMITTED))
+                retiring = entries[self._instance(name)].good if self._surges(name) else None
+                entries[self._instance(name)] = Entry(stamps.get(name), InFlight(self.step_id, COMMITTED), retiring)
 
     def _roll_back(self, names: Sequence[str], began: dict[str, Entry], error: Exception) -> None:
         machine, culprit = self.machine, self.at_work
@@ -124,6 +128,8 @@ class Rollout:
                 outcome = f"The previous server did not come back: {down[self._instance(name)]}"
             elif step and (step.was_running or (step.takeover and step.takeover.running)):
                 outcome = "Rolled back: the previous server is running."
+            elif self._surges(name):
+                outcome = "Rolled back: the previous server was never stopped."
             else:
                 outcome = "The change was undone."
             self.errors[name] = (

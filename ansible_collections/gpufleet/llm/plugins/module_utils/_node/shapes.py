@@ -36,10 +36,10 @@ def read_shapes(skus: Iterable[Sku], state: State) -> Shapes:
     return _each(wanted, lambda it: _on_node(state, *it))
 
 
-def read_copied_shapes(skus: Iterable[Sku], locate: Callable[[str], str | Path] = Path) -> Shapes:
-    """On the controller, for the models with `copy`. `locate` turns a `from` into a path."""
-    wanted = {shape_key(model): str(model.source) for sku in skus for model in sku.models if model.copy}
-    return _each(wanted, lambda source: shape_of_path(Path(locate(source)).expanduser()))
+def read_local_shapes(models: Iterable[Model]) -> Shapes:
+    """On the controller, for models whose `from` is a path there."""
+    wanted = {shape_key(model): str(model.source) for model in models}
+    return _each(wanted, lambda source: shape_of_path(Path(source).expanduser()))
 
 
 def _each(wanted: Mapping[str, Any], read: Callable[[Any], ModelShape]) -> Shapes:

@@ -52,6 +52,10 @@ class State:
     def store(self, server: Server) -> Path:
         return Path(server.models_dir) if server.models_dir else self.root / "models" / engine_for(server).store_folder
 
+    @property
+    def gateways(self) -> Path:
+        return self.root / "gateways"
+
     def step_lock(self, step_id: str) -> Path:
         return self.root / "steps" / f"{step_id}.lock"
 

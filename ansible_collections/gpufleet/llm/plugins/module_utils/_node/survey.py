@@ -33,9 +33,10 @@ class Survey:
     def __init__(self, machine: Machine, entries: Mapping[str, Entry], examine: Callable[[Stamp], bool]) -> None:
         self.machine = machine
         good = [entry.good for entry in entries.values() if entry.good]
+        running = good + [entry.retiring for entry in entries.values() if entry.retiring]
         self.seen: dict[str, Seen] = {}
         for runtime in machine.readable:
-            self.seen.update(runtime.observe([stamp for stamp in good if stamp.runtime == runtime.name]))
+            self.seen.update(runtime.observe([stamp for stamp in running if stamp.runtime == runtime.name]))
         foreign = [it for runtime in machine.readable for it in runtime.foreign(machine.cards.gpus)]
         published = (port for it in foreign for port in it.more_ports)
         self.listening = tuple(sorted({*network.listeners().values(), *published}))
@@ -84,7 +85,7 @@ class Survey:
         holders = {it.holder.name: it.holder for it in foreign}
         scopes: dict[str, str | None] = {it.scope: it.holder.name for it in foreign}
         scopes.update({seen.scope: None for seen in self.seen.values() if seen.scope})
-        stamps = [stamp for it in entries.values() for stamp in (it.good, it.step.new if it.step else None) if stamp]
+        stamps = [stamp for it in entries.values() for stamp in it.generations]
         ours, bound = {stamp.generation for stamp in stamps}, {it.id for stamp in stamps for it in stamp.devices}
 
         used: dict[tuple[str, str], int] = defaultdict(int)
@@ -116,11 +117,11 @@ class Survey:
         return "running" if seen.running else "stopped" if entry.good.spec.state == "stopped" else "dead"
 
     def holder(self, entry: Entry) -> Holder | None:
-        stamp, good, new = entry.stamp, entry.good, entry.step.new if entry.step else None
+        stamp, beside = entry.stamp, entry.beside
         if stamp is None:
             return None
         status = self.status(entry)
-        both = [it.spec for it in (good, new) if it]
+        both = [it.spec for it in entry.generations]
         return Holder(
             name=stamp.name,
             owner=stamp.owner,
@@ -129,8 +130,13 @@ class Survey:
             memory_mib=max(spec.memory for spec in both),
             devices=stamp.devices,
             port=stamp.port,
-            pending=new.devices if good and new else (),
-            pending_port=new.port if good and new else None,
+            watts=stamp.spec.watts,
+            address=stamp.address,
+            engine=stamp.spec.engine,
+            models=tuple(model.name for model in stamp.spec.models),
+            backend=stamp.backend,
+            pending=beside.devices if beside else (),
+            pending_port=beside.port if beside else None,
             status=status,
             protect=stamp.spec.protect,
             spec_hash=stamp.spec_hash,

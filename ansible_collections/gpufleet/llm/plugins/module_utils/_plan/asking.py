@@ -9,7 +9,7 @@ from .._model.errors import SpecError
 from .._model.facts import Node
 from .._model.fleet import Fleet, replica_name
 from .._model.pools import Pool
-from .._model.schema import evolve
+from .._model.schema import Faults, evolve
 from .admission import NotAdmittedError, admit
 from .demands import Demand, Reach
 from .reading import fault_path, first_server
@@ -35,7 +35,8 @@ def _admitted(demand: Demand, pool: Pool) -> Demand:
 
 def ask(fleet: Fleet, nodes: Sequence[Node]) -> Asked:
     """Every replica that should exist. Raises SpecError for sizes that can be neither read nor estimated."""
-    asked, faults = Asked([], []), []  # type: Asked, Faults
+    asked = Asked([], [])
+    faults: Faults = []
     for name, rules in fleet.instances.items():
         if rules.state == "absent" or not rules.replicas:
             continue
@@ -43,7 +44,7 @@ def ask(fleet: Fleet, nodes: Sequence[Node]) -> Asked:
         labels = {*rules.selector.items(), *pool.selector.items()} if pool else rules.selector.items()
         first, why = Demand(first_server(fleet, name), rules, Reach(rules.node, tuple(sorted(labels)))), None
         try:
-            if any(request.is_estimated for request in first.server.requests):
+            if first.server.is_estimated:
                 first = sized(first, nodes)
             first = _admitted(first, pool) if pool else first
         except SpecError as error:

@@ -30,6 +30,7 @@ class Demand:
     rules: Instance = Instance()
     reach: Reach = Reach()
     planned_cards: tuple[str, ...] = ()
+    planned_port: int | None = None
     amounts: tuple[tuple[str, Decimal], ...] = ()  # what its pool counts
     least_mib: int = 0  # what its models need on each whole card
     fallbacks: tuple[Demand, ...] = ()  # the same server on more cards, to try in turn

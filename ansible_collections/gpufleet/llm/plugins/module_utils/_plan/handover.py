@@ -75,6 +75,8 @@ def _reachable(name: str, needs: Mapping[str, set[str]]) -> set[str]:
 
 def order_changes(node: Node, changes: Sequence[Change]) -> list[Group]:
     """Groups in the order to apply them. Removals that nobody waits for come last."""
+    if all(change.old is None for change in changes):  # nothing is freed
+        return [Group((name,), frozenset()) for name in sorted((it.name for it in changes), key=split_replica)]
     needs = _needs(node, changes)
     reach = {name: _reachable(name, needs) for name in needs}
     groups = set()

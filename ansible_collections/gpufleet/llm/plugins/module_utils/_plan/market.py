@@ -65,14 +65,17 @@ def _reaches_by_node(rooms: Mapping[str, Room], reaches: Iterable[Reach]) -> dic
 
 class Market:
     def __init__(self, rooms: Mapping[str, Room], demands: Sequence[Demand]) -> None:
-        self.rooms = rooms
-        kinds = list({it.wish_key: it for demand in demands for it in demand.variants}.values())
+        self.rooms, self.demands = rooms, demands
+        variants = [(it.wish_key, it) for demand in demands for it in demand.variants]
+        kinds = list(dict(variants).values())
         self.reaches = _reaches_by_node(rooms, {demand.reach for demand in kinds})
         self._named = {it.id.lower() for demand in kinds for it in demand.server.requests if it.id}
         self._known: dict[tuple[object, ...], CardType] = {}
         self._within: dict[Reach, list[CardType]] = defaultdict(list)
         self.types = {name: {slot.id: self._type(name, slot) for slot in room.slots} for name, room in rooms.items()}
-        self._wishes = {demand.wish_key: self._wish(demand) for demand in kinds}
+        wishes = {demand.wish_key: self._wish(demand) for demand in kinds}
+        # A key is slow to hash, and a demand is looked up often. Each variant has a server of its own.
+        self._wishes = {id(demand.server): wishes[key] for key, demand in variants}
 
     def _type(self, node: str, slot: Slot) -> CardType:
         card = slot.card
@@ -104,7 +107,7 @@ class Market:
         return Wish(demand, tuple(requests), size, choices)
 
     def wish(self, demand: Demand) -> Wish:
-        return self._wishes[demand.wish_key]
+        return self._wishes[id(demand.server)]
 
     def is_served(self, demand: Demand, node: str, bound: Sequence[Binding]) -> bool:
         """True if these bindings plainly are what it asks for. False only means that it takes a closer look."""

@@ -11,8 +11,23 @@ from .._model.cards import CARD_ID
 from .._model.errors import SpecError
 from .._model.facts import Holder, Node
 from .._model.fleet import split_replica
+from .._model.gateway import ROUTES, Route
 from .._model.kinds import NAME
-from .._model.schema import MOST_ITEMS, REQUIRED, Faults, Flag, ListOf, MapOf, Record, Text, attempt, child, evolve, key
+from .._model.schema import (
+    MOST_ITEMS,
+    REQUIRED,
+    Faults,
+    Flag,
+    Integer,
+    ListOf,
+    MapOf,
+    Record,
+    Text,
+    attempt,
+    child,
+    evolve,
+    key,
+)
 from .._model.server import Server
 from .demands import Demand, server_faults, source_conflicts, unechoed
 from .handover import Change, Group, order_changes
@@ -30,6 +45,15 @@ class Orders:
     planned_cards: Mapping[str, tuple[str, ...]] = key(
         MapOf(ListOf(CARD_ID)), "By server, the cards that a plan chose. They are taken if they are still free.", {}
     )
+    planned_ports: Mapping[str, int] = key(
+        MapOf(Integer(1, 65535)), "By server, the port that a gateway will be told of. It must have that one.", {}
+    )
+    surge: tuple[str, ...] = key(
+        ListOf(Text(), MOST_ITEMS), "Servers to start beside their predecessors, which the next call removes.", ()
+    )
+    routes: tuple[Route, ...] | None = key(
+        ROUTES, "Instead of changing servers, set the routes of this node's gateway."
+    )
     token: str | None = key(Text(), "Written on what is made or adopted; a removal touches only what bears it.")
 
 
@@ -42,6 +66,7 @@ class Intent:
     seat: Seat | None  # None for a removal
     steps: tuple[Step, ...]
     renews: bool  # it needs a new generation
+    surges: bool = False  # which starts while the old one runs on
 
 
 @dataclass(frozen=True)
@@ -58,6 +83,8 @@ def read_orders(data: Any) -> Orders:
     paths = {server.name: f"instances[{at}]" for at, server in enumerate(servers)}
     more = [(child(paths[server.name], at), problem) for server in servers for at, problem in server_faults(server)]
     more += [(child(paths[server.name], "models"), problem) for server, problem in source_conflicts(servers)]
+    if orders and orders.routes is not None and (servers or orders.prune or orders.clean):
+        more.append(("routes", "cannot be given together with instances, prune or clean."))
     times = Counter(server.name for server in servers)
     more += [(child(paths[name], "name"), f'"{name}" is listed twice.') for name in times if times[name] > 1]
     faults = unechoed(faults, more)
@@ -70,7 +97,7 @@ def _demands(servers: Sequence[Server], node: Node, refused: dict[str, str]) -> 
     """Adds to `refused` those whose size cannot be estimated."""
     demands = []
     for server in servers:
-        if any(request.is_estimated for request in server.requests):
+        if server.is_estimated:
             from .sizing import sized  # large, and most servers have no use for it
 
             try:
@@ -82,7 +109,8 @@ def _demands(servers: Sequence[Server], node: Node, refused: dict[str, str]) -> 
     return demands
 
 
-def decide(owner: str, servers: Sequence[Server], planned_cards: Mapping[str, tuple[str, ...]], node: Node) -> Decision:
+def decide(orders: Orders, servers: Sequence[Server], node: Node) -> Decision:
+    owner = orders.owner
     here = {holder.name: holder for holder in node.instances if holder.owner == owner}
     intents = {}
     refused: dict[str, str] = {}
@@ -94,13 +122,16 @@ def decide(owner: str, servers: Sequence[Server], planned_cards: Mapping[str, tu
             intents[server.name] = Intent(server, old, None, (Step("remove", server.name, node.name),), False)
 
     demands = _demands([it for it in servers if it.state != "absent"], node, refused)
-    demands = [evolve(it, planned_cards=planned_cards.get(it.name, ())) for it in demands]
-    seating = seat_on_node(owner, demands, node, {(node.name, name) for name in intents})
+    cards, ports = orders.planned_cards, orders.planned_ports
+    demands = [evolve(it, planned_cards=cards.get(it.name, ()), planned_port=ports.get(it.name)) for it in demands]
+    # Another run may have made the change since it was planned.
+    beside = {name for name in orders.surge if name in here and here[name].port != ports.get(name)}
+    seating = seat_on_node(owner, demands, node, {(node.name, name) for name in intents}, beside)
     refused.update(sorted(seating.unplaced.items()))
     for name, seat in seating.seats.items():
         old, server = here.get(name), seating.chosen[name].server
         is_new = old is None or renews(owner, server, old, seat)
-        intents[name] = Intent(server, old, seat, tuple(steps_for(owner, server, old, seat)), is_new)
+        intents[name] = Intent(server, old, seat, tuple(steps_for(owner, server, old, seat)), is_new, name in beside)
 
     changes = [
         Change(name, seat_of(node, it.old) if it.old else None, it.seat) for name, it in intents.items() if it.steps

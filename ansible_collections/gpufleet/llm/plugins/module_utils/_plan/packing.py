@@ -139,7 +139,8 @@ class Packer:
             bins = sum(map(len, groups.values()))
             for spot in (spot for spot in deck.spots if spot.whole):
                 free[spot.type] += bins
-        lots, slices = [], defaultdict(dict)  # type: list[Lot], dict[tuple[object, int], dict[Kind, int]]
+        lots = []
+        slices: dict[tuple[object, int], dict[Kind, int]] = defaultdict(dict)
         for kind in kinds:
             offers = kind.wish.requests[0][1]
             commonest = max(offers, key=free.__getitem__, default=None)
@@ -184,7 +185,7 @@ class Packer:
         for it in self.yard.bins.values():
             for item in it.items:
                 places[item.kind].append((it, item))
-        seated = []
+        seated: list[tuple[Demand, tuple[Bin, Item]]] = []
         for kind in self.packed:
             preferred = kind.example.rules.prefer_node
             ordered = sorted(

@@ -17,6 +17,7 @@ from .power import Meter
 from .room import Seat, seat_of
 from .seating import Copy, copies_of
 from .steps import Step, held_back, interrupts, protected, steps_for
+from .surge import surges
 from .waves import Wave, Where, Work, make_waves
 
 T = TypeVar("T")
@@ -36,6 +37,7 @@ class Plan:
     steps: tuple[Step, ...]
     waves: tuple[Wave, ...]
     disruptive: frozenset[str]  # servers that restart or move
+    surging: frozenset[str]  # those of them that are warm before their predecessors stop
 
 
 def _where(copy: Copy) -> Where:
@@ -129,10 +131,14 @@ def make_plan(fleet: Fleet, facts: Sequence[Node], now: float | None = None) -> 
     if unplaced:
         refused.update(_hold_back_pruning(fleet, by_name, changes, freeing, next(iter(unplaced))))
     gone = [copy for copy in leaving if copy.holder.name not in refused]
-    gone += [copy for copy in left_behind if current[copy.holder.name] is not copy]  # the others have a move step
-    steps += [Step("remove", copy.holder.name, copy.node.name) for copy in gone]
+    gone += [copy for copy in left_behind if current[copy.holder.name].node is not copy.node]  # the others have a move step
     down = {name for name in disruptive if current[name].holder.status in ("dead", "stopped", "interrupted")}
     work = Work(changes, disruptive, down, placement.phases, list(map(_where, left_behind)), freeing)
+    waves = make_waves(fleet, by_name, work)
+    if surging := surges(fleet, by_name, placement, changes, waves, disruptive, now):
+        seats = {**seats, **surging}
+        steps = _changes(fleet.name, replace(placement, seats=seats))[0]
+    steps += [Step("remove", copy.holder.name, copy.node.name) for copy in gone]
     return Plan(
         fleet=fleet,
         nodes=by_name,
@@ -144,6 +150,7 @@ def make_plan(fleet: Fleet, facts: Sequence[Node], now: float | None = None) -> 
         refused=_in_order(refused),
         undeclared=tuple(copy for copy in unwanted if not _is_removed(fleet, copy.holder.name)),
         steps=tuple(steps),
-        waves=tuple(make_waves(fleet, by_name, work)),
+        waves=tuple(waves),
         disruptive=frozenset(disruptive),
+        surging=frozenset(surging),
     )

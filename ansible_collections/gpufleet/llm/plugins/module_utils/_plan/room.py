@@ -11,6 +11,7 @@ from .._model.cards import Binding, Gpu
 from .._model.facts import Holder, Node
 from .._model.quantities import format_size
 from .._model.requests import SLICED, PortRange
+from .._model.schema import evolve
 from .._model.server import DEFAULT_PORTS, Server, spec_hash
 from .demands import Demand
 from .devices import diff_devices, match_cards
@@ -134,6 +135,8 @@ class Room:
         match = match_cards(server.requests, slots, claims, old.devices if old else (), may_mix=may_mix)
         if match.unmet:
             return refuse_cards(node.name, demand, match, self.slots, claims)
+        if planned := demand.planned_port:
+            server = evolve(server, port=PortRange(planned, planned))
         port = self.port_for(server, old, taken_over)
         if isinstance(port, Refusal):
             return port

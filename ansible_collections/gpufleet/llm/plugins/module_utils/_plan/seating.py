@@ -86,6 +86,8 @@ class Seating:
             return False
         if server.port is not None and not (old.port and old.port in server.port):
             return False
+        if demand.planned_port not in (None, old.port):
+            return False
         devices = room.as_bound_now(old.devices)
         seat = Seat(copy.node.name, server.cpus, server.memory, devices, old.port)
         if self.limits and self.limits.update(demand, copy, room.cards_of(devices), grows=False):
@@ -158,9 +160,12 @@ def _nearest_first(demand: Demand, old: Holder) -> Sequence[Demand]:
     return sorted(demand.variants, key=lambda it: sum(each.count for each in it.server.requests) != len(old.devices))
 
 
-def seat_on_node(owner: str, demands: Sequence[Demand], node: Node, leaving: Collection[tuple[str, str]]) -> Seating:
+def seat_on_node(
+    owner: str, demands: Sequence[Demand], node: Node, leaving: Collection[tuple[str, str]], beside: Collection[str]
+) -> Seating:
+    """The servers in `beside` get a seat of their own, and what they hold stays taken."""
     demands = sorted(demands, key=lambda demand: split_replica(demand.name))
-    names = {demand.name for demand in demands}
+    names = {demand.name for demand in demands}.difference(beside)
     current = {copy.holder.name: copy for copy in copies_of(owner, [node]) if copy.holder.name in names}
     stuck: dict[str, Refusal] = {}
     while True:

@@ -11,7 +11,8 @@ from .bins import Bin, Item, Kind
 from .decks import Deck, Move, Moves
 
 # Free cards begin to count as stranded when their node has less than this many times their usual cores or memory.
-_AMPLE = 1.5
+_AMPLE = 1.2
+_STRANDED = 10  # what such a card weighs, against the worth of a free one
 _FULLER = 1e-5  # of equals, the node with fewer free cards; per card
 
 Rank = Callable[[Bin], tuple[int, ...]]
@@ -46,7 +47,7 @@ class Yard:
             stranded += (1 - cpus / ample) ** 2
         if memory_mib < (ample := share * self.ample_memory):
             stranded += (1 - memory_mib / ample) ** 2
-        return stranded * share
+        return stranded * share * _STRANDED
 
     def _cost(self, deck: Deck, free: tuple[int, int], move: Move, wanted: tuple[int, int]) -> float:
         cpus, memory_mib = free[0] - wanted[0], free[1] - wanted[1]

@@ -20,6 +20,7 @@ class Agent(NamedTuple):
     render_minor: int | None
     memory_bytes: int | None
     has_cpu: bool
+    hive_id: int = 0  # shared by the cards that Infinity Fabric joins
 
 
 def parse_topology(nodes: Sequence[Answer]) -> list[Agent]:
@@ -40,6 +41,7 @@ def parse_topology(nodes: Sequence[Answer]) -> list[Agent]:
                     render_minor=facts.get("drm_render_minor") or None,
                     memory_bytes=_properties(node.values.get("mem_banks/0/properties", "")).get("size_in_bytes"),
                     has_cpu=bool(facts.get("cpu_cores_count")),
+                    hive_id=facts.get("hive_id", 0),
                 )
             )
         # A card that hangs still has its place.

@@ -9,6 +9,7 @@ from dataclasses import replace
 
 from ..._model.cards import Gpu
 from .commands import Outcome, run_together
+from .islands import parse_matrix, with_islands
 from .isolation import no_answer
 from .nvidia_smi_output import parse_listing, parse_report
 from .pci import normal_address
@@ -31,11 +32,18 @@ def read_smi(smi: str, addresses: Sequence[str], mig_minors: str, timeout_s: flo
         first = run_together([[smi, "-L"]], timeout_s)
         targets = [str(card.number) for card in parse_listing(first[0].text).values()]
     commands = [[smi, "-i", target, *question] for target in targets for question in questions]
+    commands += [[smi, "topo", "-m"]] if len(targets) > 1 else []
     listing, *outcomes = first + run_together(commands if first else [[smi, "-L"], *commands], timeout_s)
     gpus = tuple(
         _card(target, report, query, listing, mig_minors, timeout_s)
         for target, report, query in zip(targets, outcomes[::2], outcomes[1::2])
     )
+    if len(targets) > 1:
+        links, addresses_at = parse_matrix(outcomes[-1].text), {gpu.index: gpu.pci_address for gpu in gpus}
+        known = ((gpu.id, links[gpu.index]) for gpu in gpus if gpu.index in links)
+        gpus = with_islands(
+            gpus, {card: [addresses_at[it] for it in ends if it in addresses_at] for card, ends in known}
+        )
     failure = re.search(r"Failed to initialize NVML: *(.+)|(NVIDIA-SMI (?:has failed|couldn't).*)", listing.text)
     return CardReading(gpus, nvml_error=(failure[1] or failure[2]).strip() if failure else None)
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from ..._model.cards import Gpu, GpuProcess, MigDevice
 from . import worker_nvml
+from .islands import with_islands
 from .isolation import Answer, run_jobs
 from .nvidia_card import card_nodes, distinct_processes, mig_nodes
 from .pci import normal_address
@@ -25,7 +26,9 @@ def read_nvml(addresses: Sequence[str], mig_minors: str, timeout_s: float) -> Ca
     answers = run_jobs(worker_nvml, {target: target for target in targets}, timeout_s)
     if not any("started" in answer.values for answer in answers.values()):
         return _not_started(answers[targets[0]])
-    return CardReading(tuple(parse_card(target, answer, mig_minors) for target, answer in answers.items()))
+    gpus = [parse_card(target, answer, mig_minors) for target, answer in answers.items()]
+    peers = {gpu.id: list(map(normal_address, it.values.get("peers", ()))) for gpu, it in zip(gpus, answers.values())}
+    return CardReading(with_islands(gpus, peers))
 
 
 def _not_started(answer: Answer) -> CardReading:

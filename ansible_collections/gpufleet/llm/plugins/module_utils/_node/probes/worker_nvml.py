@@ -9,6 +9,7 @@ if TYPE_CHECKING:
 
 # INSUFFICIENT_POWER, IRQ_ISSUE, GPU_IS_LOST and RESET_REQUIRED condemn the card; other errors, only the value.
 _FATAL = (8, 11, 15, 16)
+_MOST_LINKS = 18  # NVML_NVLINK_MAX_LINKS
 
 
 def read(target: str | None) -> Iterator[tuple[str, object]]:
@@ -37,6 +38,8 @@ def read(target: str | None) -> Iterator[tuple[str, object]]:
     yield "limit_mw", _ask("DeviceGetEnforcedPowerLimit", card) or _ask("DeviceGetPowerManagementLimit", card)
     yield "power_mw", _ask("DeviceGetPowerUsage", card)
     yield "processes", _processes(card)
+    linked = [link for link in range(_MOST_LINKS) if _ask("DeviceGetNvLinkState", card, link)]
+    yield "peers", [_text(getattr(_ask("DeviceGetNvLinkRemotePciInfo", card, it), "busId", None)) for it in linked]
     current, _pending = _ask("DeviceGetMigMode", card) or (0, 0)
     if current:
         slots = range(_ask("DeviceGetMaxMigDeviceCount", card) or 0)

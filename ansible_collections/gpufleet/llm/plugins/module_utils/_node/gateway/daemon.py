@@ -1,0 +1,134 @@
+"""One gateway's HAProxy: under systemd, or else as a detached process."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+import signal
+import socket
+import subprocess
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from ..._doctor.releases import parse_version
+from ..._engines.haproxy import OLDEST_VERSION, Slot, parse_slots
+from ..._engines.unit import command_line, quote
+from ..._model.errors import GpufleetError
+from .. import procs, units
+from ..commands import run, which
+from ..files import read_text
+
+CONFIGURATION = "haproxy.cfg"
+_MASTER = "master.sock"
+_PATIENCE_S = 60
+
+
+def find_haproxy() -> str:
+    program = which("haproxy")
+    if program is None:
+        raise GpufleetError("this node has no haproxy. Install it, or use the gateway role, which does.")
+    version = parse_version(run(program, "-v")) or ()
+    if version < OLDEST_VERSION:
+        raise GpufleetError(f"{program} is older than {'.'.join(map(str, OLDEST_VERSION))}. Upgrade it.")
+    return program
+
+
+def _wait(done: Callable[[], bool], seconds: float) -> bool:
+    deadline = time.monotonic() + seconds
+    while not done():
+        if time.monotonic() > deadline:
+            return False
+        time.sleep(0.05)
+    return True
+
+
+class Daemon:
+    def __init__(self, folder: Path, *, under_systemd: bool) -> None:
+        self.folder, self.under_systemd = folder, under_systemd
+        self.unit = f"gpufleet-gateway@{folder.name}.service"
+
+    def _ask(self, command: str) -> str:
+        """Empty while it does not run."""
+        with contextlib.suppress(OSError), socket.socket(socket.AF_UNIX) as link:
+            # A socket's path has at most 107 bytes, and a state folder's may have more.
+            folder = os.open(self.folder, os.O_RDONLY)
+            try:
+                link.settimeout(_PATIENCE_S)
+                link.connect(f"/proc/self/fd/{folder}/{_MASTER}")
+            finally:
+                os.close(folder)
+            link.sendall(f"{command}\n".encode())
+            link.shutdown(socket.SHUT_WR)
+            return b"".join(iter(lambda: link.recv(1 << 16), b"")).decode(errors="replace")
+        return ""
+
+    def tell(self, command: str) -> str:
+        return self._ask(f"@1 {command}")
+
+    def outline(self) -> str | None:
+        found = re.search(r"(?mi)^description: *(\w+)", self.tell("show info"))
+        return found[1] if found else None
+
+    def slots(self) -> list[Slot]:
+        return parse_slots(self.tell("show stat -1 4 -1"))
+
+    def _processes(self, kind: str) -> list[int]:
+        return [int(pid) for pid in re.findall(rf"(?m)^([0-9]+) +{kind} ", self._ask("show proc"))]
+
+    def drain(self, seconds: float) -> bool:
+        """Whether the requests to closed slots, and those of workers from before a reload, ended in time."""
+
+        def ended() -> bool:
+            return len(self._processes("worker")) < 2 and all(it.enabled or not it.requests for it in self.slots())
+
+        return _wait(ended, seconds)
+
+    def _haproxy(self, program: str, *arguments: str) -> None:
+        # Its own messages go to a file: a daemon keeps a pipe open.
+        with open(self.folder / "haproxy.log", "w+b") as log:
+            argv = [program, *arguments]
+            done = subprocess.run(argv, cwd=self.folder, stdin=subprocess.DEVNULL, stdout=log, stderr=log, check=False)
+        if done.returncode:
+            alerts = re.findall(r"(?m)^\[ALERT\][^:]*: *(.*)", read_text(self.folder / "haproxy.log") or "")
+            raise GpufleetError(f"HAProxy refuses: {' '.join(alerts)[:1000]}")
+
+    def check(self, program: str, configuration: str) -> None:
+        self._haproxy(program, "-c", "-f", configuration)
+
+    def _unit_text(self, argv: list[str]) -> str:
+        return (
+            f"[Unit]\nDescription=gpufleet gateway {self.folder.name}\n"
+            f"Wants=network-online.target\nAfter=network-online.target\nRequiresMountsFor={quote(str(self.folder))}\n\n"
+            f"[Service]\nType=notify\nWorkingDirectory={str(self.folder).replace('%', '%%')}\n"
+            f"ExecStart={command_line(argv)}\nKillMode=mixed\nRestart=always\nRestartSec=1\nSuccessExitStatus=143\n"
+            "NoNewPrivileges=yes\nProtectSystem=full\nProtectKernelTunables=yes\nProtectKernelModules=yes\n\n"
+            "[Install]\nWantedBy=multi-user.target\n"
+        )
+
+    def load(self, program: str, outline: str) -> None:
+        """Start it, or have it read its configuration again."""
+        arguments = ["-f", CONFIGURATION, "-S", f"unix@{_MASTER},mode,600"]
+        if self.under_systemd:
+            units.install(self.unit, self._unit_text([program, "-Ws", *arguments]))
+        if masters := self._processes("master"):
+            os.kill(masters[0], signal.SIGUSR2)
+        elif self.under_systemd:
+            run("systemctl", "restart", self.unit)
+        else:
+            self._haproxy(program, "-W", "-D", *arguments)
+        if not _wait(lambda: self.outline() == outline, _PATIENCE_S):
+            where = f"journalctl -u {self.unit}" if self.under_systemd else str(self.folder / "haproxy.log")
+            raise GpufleetError(f"HAProxy did not take its new configuration. See {where}.")
+
+    def stop(self) -> None:
+        if self.under_systemd and (units.UNIT_FOLDER / self.unit).exists():
+            run("systemctl", "disable", "--now", self.unit)
+            (units.UNIT_FOLDER / self.unit).unlink()
+            run("systemctl", "daemon-reload")
+        masters = self._processes("master")
+        for pid in masters:
+            os.kill(pid, signal.SIGTERM)
+        if not _wait(lambda: not any(map(procs.start_time, masters)), _PATIENCE_S):
+            raise GpufleetError(f"HAProxy (process {masters[0]}) does not stop.")

@@ -1,0 +1,231 @@
+"""Bringing a node's gateways to their settings and routes, and reading them."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import ipaddress
+import json
+import os
+import pwd
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from ..._engines import haproxy
+from ..._model.errors import GpufleetError, SpecError
+from ..._model.gateway import ROUTES, Gateway, GatewaySettings, Route
+from ..._model.schema import REQUIRED, Flag, Integer, ListOf, Record, Text, key, plain, read, read_with
+from ..._model.stamp import host_port
+from .. import network, units
+from ..files import locked, make_folder, read_text, remove_tree, write_atomic
+from ..machine import Machine
+from .daemon import CONFIGURATION, Daemon, find_haproxy
+
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class _Kept:
+    """What gateway.json holds. Tokens are kept only as hashes."""
+
+    settings: GatewaySettings = key(Record(GatewaySettings, lenient=True), "", REQUIRED)
+    address: str = key(Text(), "", REQUIRED)
+    token_hashes: tuple[str, ...] = key(ListOf(Text(r"[0-9A-F]{64}")), "", ())
+    routes: tuple[Route, ...] = key(ROUTES, "", ())
+    slots: int = key(Integer(), "", 0)
+    certificate_hash: str | None = key(Text())
+    under_systemd: bool = key(Flag(), "", False)
+
+    @property
+    def url(self) -> str:
+        return f"{'https' if self.settings.certificate else 'http'}://{host_port(self.address, self.settings.port)}"
+
+    @property
+    def proxy(self) -> haproxy.Proxy:
+        return haproxy.Proxy(
+            self.settings,
+            self.address,
+            self.token_hashes,
+            self.routes,
+            self.slots,
+            self.certificate_hash,
+            _user(),
+            self.under_systemd,
+        )
+
+    def routed(self, routes: Sequence[Route]) -> _Kept:
+        return replace(self, routes=tuple(routes), slots=haproxy.slots_for(routes, self.slots))
+
+
+def _user() -> str | None:
+    """Root hands the connections to another account."""
+    for name in ("haproxy", "nobody") if os.geteuid() == 0 else ():
+        with contextlib.suppress(KeyError):
+            return pwd.getpwnam(name).pw_name
+    return None
+
+
+def _load(folder: Path) -> _Kept | None:
+    path = folder / "gateway.json"
+    try:
+        data = json.loads(read_text(path) or "")
+        if data["format"] > FORMAT:
+            raise GpufleetError(f"{path} has format {data['format']}, from a newer gpufleet. Upgrade this one.")
+        return read(_Kept, data, lenient=True)
+    except (ValueError, KeyError, TypeError, SpecError):
+        return None
+
+
+def _drift(folder: Path, kept: _Kept) -> str | None:
+    daemon = Daemon(folder, under_systemd=kept.under_systemd)
+    outline = daemon.outline()
+    if outline is None:
+        return "HAProxy is not running"
+    if outline != haproxy.outline(kept.proxy) or read_text(folder / CONFIGURATION) != haproxy.configuration(kept.proxy):
+        return "HAProxy has another configuration"
+    return None if haproxy.commands(kept.proxy, daemon.slots()) == [] else "HAProxy has other servers"
+
+
+def read_gateways(machine: Machine) -> list[Gateway]:
+    found = []
+    for folder in sorted(machine.state.gateways.iterdir()):
+        if kept := _load(folder):
+            found.append(Gateway(folder.name, kept.url, kept.routes, _drift(folder, kept)))
+        elif (folder / CONFIGURATION).exists():
+            machine.notes.append(f"The settings of gateway {folder.name} are lost. Run the gateway role again.")
+    return found
+
+
+def _apply(folder: Path, kept: _Kept, certificate: str | None = None) -> None:
+    """Nothing that runs changes unless HAProxy accepts the configuration."""
+    daemon, proxy, program = Daemon(folder, under_systemd=kept.under_systemd), kept.proxy, find_haproxy()
+    text, outline = haproxy.configuration(proxy), haproxy.outline(proxy)
+    changes = haproxy.commands(proxy, daemon.slots()) if daemon.outline() == outline else None
+    files = {CONFIGURATION: text, "gateway.json": json.dumps({"format": FORMAT, **plain(kept, secrets=True)})}
+    files.update({haproxy.CERTIFICATE: certificate} if certificate else {})
+    before = {name: read_text(folder / name) for name in files}
+    try:
+        for name, content in files.items():
+            write_atomic(folder / name, content)
+        if changes is None:
+            daemon.check(program, CONFIGURATION)
+            daemon.load(program, outline)
+    except (GpufleetError, OSError):
+        for name, old in before.items():
+            write_atomic(folder / name, old) if old else (folder / name).unlink(missing_ok=True)
+        raise
+    for command in changes or ():
+        daemon.tell(command)
+    if drift := _drift(folder, kept):
+        raise GpufleetError(f"the gateway is not as planned: {drift}. Run again.")
+
+
+def _shown(kept: _Kept | None) -> dict[str, Any]:
+    if kept is None:
+        return {}
+    routes = [f"{it.name} at {host_port(it.address, it.port)}{' (draining)' * it.draining}" for it in kept.routes]
+    tokens = hashlib.sha256(" ".join(kept.token_hashes).encode()).hexdigest()[:4]
+    more = {"tokens": f"{len(kept.token_hashes)} ({tokens})", "certificate_hash": kept.certificate_hash}
+    return {**plain(kept.settings, full=True), **more, "routes": routes}
+
+
+def _answer(machine: Machine, old: _Kept | None, new: _Kept | None, drift: str | None) -> dict[str, Any]:
+    changed = old != new or bool(drift)
+    about = new or old
+    what = f"gateway {about.settings.owner} on {machine.name}" if about else ""
+    verb = "remove" if new is None else "create" if old is None else "update"
+    return {
+        "changed": changed,
+        "url": new.url if new else None,
+        "routes": plain(new.routes) if new else [],
+        "steps": [],
+        "summary": [f"{verb} {what}" + (f": {drift}" if drift else "")] if changed else [],
+        "instances": [],
+        "diff": {"before": {**_shown(old), **({"drift": drift} if drift else {})}, "after": _shown(new)},
+    }
+
+
+def route(machine: Machine, owner: str, routes: Sequence[Route]) -> dict[str, Any]:
+    """Set a gateway's routes, and wait for the requests to those that are closed."""
+    folder = machine.state.gateways / owner
+    with contextlib.nullcontext() if machine.read_only or not folder.is_dir() else locked(folder / "lock"):
+        old = _load(folder)
+        if old is None:
+            raise GpufleetError(f"{machine.name} has no gateway for {owner}. Run the gateway role there.")
+        new, drift = old.routed(routes), _drift(folder, old)
+        if not machine.read_only:
+            if new != old or drift:
+                _apply(folder, new)
+            patience = old.settings.drain_timeout
+            if not Daemon(folder, under_systemd=old.under_systemd).drain(patience):
+                machine.notes.append(
+                    f"Requests were still running after the gateway's drain_timeout of {patience:g} s."
+                )
+    return _answer(machine, old, new, drift)
+
+
+def _certificate(settings: GatewaySettings) -> str | None:
+    parts = []
+    for option, path in (("certificate", settings.certificate), ("certificate_key", settings.certificate_key)):
+        text = path and read_text(Path(path))
+        if path and not text:
+            raise GpufleetError(f"{option}: {path} is missing or empty on this node.")
+        parts.append((text or "").lstrip("\ufeff").replace("\r\n", "\n").strip())
+    joined = "\n".join(parts).strip()
+    if joined and not ("BEGIN CERTIFICATE" in joined and "PRIVATE KEY" in joined):
+        raise GpufleetError("certificate: TLS needs a PEM certificate and its private key. Give certificate_key too.")
+    if "ENCRYPTED" in joined:
+        raise GpufleetError("certificate_key: the key has a passphrase, which nobody could type at boot. Remove it.")
+    return f"{joined}\n" if joined else None
+
+
+def _warn(machine: Machine, kept: _Kept) -> None:
+    if ipaddress.ip_address(kept.address).is_loopback:
+        return
+    if not kept.token_hashes:
+        machine.notes.append(
+            f"The gateway listens on {kept.url} with no tokens: whoever reaches it can use every model."
+        )
+    elif not kept.settings.certificate:
+        machine.notes.append(f"The gateway listens on {kept.url} without TLS, so its tokens travel in the clear.")
+
+
+def _wanted(machine: Machine, settings: GatewaySettings, old: _Kept | None, certificate: str | None) -> _Kept:
+    address = network.resolve_bind(settings.bind)
+    network.free_port(address)
+    if not (old and old.settings.port == settings.port) and settings.port in network.listeners().values():
+        raise GpufleetError(f"port: {settings.port} is in use on {machine.name}. Give another.")
+    can_use_systemd = machine.settings.runtime != "process" and os.geteuid() == 0 and units.has_systemd()
+    return _Kept(
+        settings=replace(settings, tokens=()),
+        address=address,
+        token_hashes=tuple(sorted(set(map(haproxy.token_hash, settings.tokens)))),
+        slots=old.slots if old else 0,
+        certificate_hash=hashlib.sha256(certificate.encode()).hexdigest()[:16] if certificate else None,
+        under_systemd=old.under_systemd if old else can_use_systemd,
+    )
+
+
+def configure(machine: Machine, args: Mapping[str, Any]) -> dict[str, Any]:
+    settings = read(GatewaySettings, {name: it for name, it in args.items() if name != "routes"})
+    folder = machine.state.gateways / settings.owner
+    old = _load(folder)
+    if settings.state == "absent":
+        answer = {**_answer(machine, old, None, None), "changed": folder.exists()}
+        if folder.exists() and not machine.read_only:
+            Daemon(folder, under_systemd=not old or old.under_systemd).stop()
+            remove_tree(folder)
+        return answer
+    certificate = _certificate(settings)
+    given = None if args.get("routes") is None else read_with(ROUTES, args["routes"], "routes")
+    new = _wanted(machine, settings, old, certificate).routed(old.routes if old and given is None else given or ())
+    _warn(machine, new)
+    drift = _drift(folder, old) if old else None
+    if not machine.read_only and (new != old or drift):
+        find_haproxy()
+        machine.state.create()
+        with locked(make_folder(folder, 0o700) / "lock"):
+            _apply(folder, new, certificate)
+    return _answer(machine, old, new, drift)
