@@ -1,16 +1,33 @@
 """Declare LLM servers on your own GPU machines, as Pulumi resources."""
 
-from .args import DeviceArgs, HostPathArgs, InstanceArgs, ModelArgs, NodeArgs, SkuArgs, VolumeArgs
-from .resources import Instance, Node, Sku
+from .args import (
+    DeviceArgs,
+    FleetArgs,
+    FleetInstanceArgs,
+    HostPathArgs,
+    InstanceArgs,
+    ModelArgs,
+    NodeArgs,
+    OpenStackNodeArgs,
+    SkuArgs,
+    VolumeArgs,
+)
+from .openstack_node import OpenStackNode
+from .resources import Fleet, Instance, Node, Sku
 
 __all__ = [
     "DeviceArgs",
+    "Fleet",
+    "FleetArgs",
+    "FleetInstanceArgs",
     "HostPathArgs",
     "Instance",
     "InstanceArgs",
     "ModelArgs",
     "Node",
     "NodeArgs",
+    "OpenStackNode",
+    "OpenStackNodeArgs",
     "Sku",
     "SkuArgs",
     "VolumeArgs",

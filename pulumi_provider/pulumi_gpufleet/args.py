@@ -12,7 +12,7 @@ class DeviceArgs(TypedDict, total=False):
     model: Input[str] | Input[Sequence[str]]
     vendor: Input[str]
     id: Input[str]
-    count: Input[int]
+    count: Input[int] | Literal["auto"]
     sharing: Input[Literal["exclusive", "shared", "hami", "mig"]]
     memory: Input[str] | Input[int]
 
@@ -44,20 +44,56 @@ class HostPathArgs(TypedDict, total=False):
     mode: Input[str]
 
 
-class NodeArgs(TypedDict, total=False):
-    host: Input[str]
-    local: Input[bool]
+class _MachineArgs(TypedDict, total=False):
     user: Input[str]
     port: Input[int]
     identity_file: Input[str]
     ssh_options: Input[Sequence[Input[str]]]
     become: Input[bool]
     python: Input[str]
+    wait: Input[float]
+    setup: Input[bool]
+    setup_vars: Input[Mapping[str, Any]]
     runtime: Input[Literal["auto", "docker", "systemd", "process"]]
     state_dir: Input[str]
     gpus: Input[Sequence[Mapping[str, Any]]]
     labels: Input[Mapping[str, Input[str]]]
     engine_path: Input[Sequence[Input[str]]]
+
+
+class NodeArgs(_MachineArgs, total=False):
+    host: Input[str]
+    local: Input[bool]
+    host_key: Input[str]
+    model_volume: Input[str]
+    state: Input[Literal["active", "shelved", "gone"]]
+
+
+class OpenStackNodeArgs(_MachineArgs, total=False):
+    cloud: str
+    region: str
+    zone: Input[str]
+    gpu: Input[Sequence[str]] | Input[str]
+    flavor: Input[str]
+    default_flavor: Input[str]
+    fallback: Input[bool]
+    image: Input[str]
+    boot_size: str
+    volume_size: str | Literal[0]
+    volume_type: Input[str]
+    volume_id: Input[str]
+    keep_volume: bool
+    network: Input[str]
+    cidr: str
+    dns: Sequence[str]
+    external_network: Input[str]
+    floating_ip: bool
+    allow_from: Sequence[str]
+    open_ports: Sequence[int | str]
+    public_key: Input[str]
+    key_pair: Input[str]
+    preemptible: bool
+    state: Literal["active", "shelved"]
 
 
 class _SharedArgs(TypedDict, total=False):
@@ -94,9 +130,7 @@ class SkuArgs(_SharedArgs, total=False):
     ready_timeout: Input[float]
 
 
-class InstanceArgs(_SharedArgs, total=False):
-    name: Input[str]
-    owner: Input[str]
+class _ReplicaArgs(_SharedArgs, total=False):
     replicas: Input[int]
     state: Input[Literal["started", "stopped", "absent"]]
     port: Input[int] | Input[str]
@@ -106,3 +140,32 @@ class InstanceArgs(_SharedArgs, total=False):
     protect: Input[bool]
     replaces: Input[str]
     purge: Input[bool]
+
+
+class InstanceArgs(_ReplicaArgs, total=False):
+    name: Input[str]
+    owner: Input[str]
+
+
+class FleetInstanceArgs(_ReplicaArgs, total=False):
+    sku: Input[str]
+    node: Input[str]
+    prefer_node: Input[str]
+    selector: Input[Mapping[str, Input[str]]]
+    spread: Input[str]
+    priority: Input[int]
+    pool: Input[str]
+    tier: Input[Literal["paid", "free"]]
+    max_unavailable: Input[int] | Input[str]
+
+
+class FleetArgs(TypedDict, total=False):
+    name: Input[str]
+    prune: Input[bool]
+    clean: Input[bool]
+    skus: Input[Mapping[str, SkuArgs | Mapping[str, Any]]]
+    instances: Input[Mapping[str, FleetInstanceArgs | Mapping[str, Any] | str]]
+    facility: Input[Mapping[str, Any]]
+    pools: Input[Mapping[str, Any]]
+    price_list: Input[str]
+    max_unavailable: Input[int] | Input[str]

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import hashlib
+from collections.abc import Iterable
 from pathlib import Path
 
-from ansible_collections.gpufleet.llm.plugins.module_utils._model.errors import GpufleetError
+from ansible_collections.gpufleet.llm.plugins.module_utils._model.errors import GpufleetError, SpecError
 from ansible_collections.gpufleet.llm.plugins.module_utils._model.requests import Model
 from ansible_collections.gpufleet.llm.plugins.module_utils._model.schema import plain
+from ansible_collections.gpufleet.llm.plugins.module_utils._model.server import Server
 
 from .inputs import NodeInputs
+from .presence import visit
 from .transport import ask
 
 
@@ -28,9 +31,22 @@ def signature(model: Model) -> str:
     return hashlib.sha256(repr(seen).encode()).hexdigest()[:16]
 
 
-def send(node: NodeInputs, model: Model) -> None:
+def signatures(models: Iterable[Model], path: str) -> list[str]:
+    """As inputs, they make a changed file a change of the resource."""
+    try:
+        return [signature(model) for model in models if model.copy]
+    except GpufleetError as error:
+        raise SpecError([(path, str(error))]) from None
+
+
+def send_for(node: NodeInputs, servers: Iterable[Server]) -> None:
+    for model in dict.fromkeys(it for server in servers if server.state != "absent" for it in server.models if it.copy):
+        _send(node, model)
+
+
+def _send(node: NodeInputs, model: Model) -> None:
     args = {"model": plain(model), "signature": signature(model)}
-    if not ask(node, "has_upload", args)["present"]:
+    if not visit(node, "has_upload", args)["present"]:
         files = _files(model)
         sizes = {name: path.stat().st_size for name, path in files.items()}
         ask(node, "receive_upload", {**args, "sizes": sizes}, list(files.values()))

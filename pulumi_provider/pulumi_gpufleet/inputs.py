@@ -6,9 +6,6 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from pulumi.output import Unknown
-from pulumi.runtime import rpc
-
 from ansible_collections.gpufleet.llm.plugins.module_utils._engines.registry import engine_for
 from ansible_collections.gpufleet.llm.plugins.module_utils._model import server
 from ansible_collections.gpufleet.llm.plugins.module_utils._model.errors import SpecError
@@ -17,23 +14,46 @@ from ansible_collections.gpufleet.llm.plugins.module_utils._model.fleet import M
 from ansible_collections.gpufleet.llm.plugins.module_utils._model.kinds import NAME, Verbatim
 from ansible_collections.gpufleet.llm.plugins.module_utils._model.schema import (
     REQUIRED,
+    Choice,
     Faults,
     Flag,
     Integer,
+    InvalidError,
+    Kind,
     ListOf,
+    MapOf,
+    Number,
     Record,
     Text,
     attempt,
     key,
     keys_of,
 )
+from ansible_collections.gpufleet.llm.plugins.module_utils._node.model_volume import MODEL_VOLUME
 from ansible_collections.gpufleet.llm.plugins.module_utils._plan.demands import (
     is_instances_own,
     server_faults,
     unechoed,
 )
 
+from .unknowns import has_unknown
+
 Props = Mapping[str, Any]
+
+
+class Anything(Kind):
+    def read(self, value: Any, path: str, faults: Faults) -> Any:
+        if has_unknown(value):
+            raise InvalidError("is not known yet.")
+        return value
+
+
+@dataclass(frozen=True)
+class CloudServer:
+    id: str = key(Text(), "Its id in Nova.", REQUIRED)
+    cloud: str | None = key(Text(), "The entry of clouds.yaml.")
+    region: str | None = key(Text(), "Its region.")
+    shape: str | None = key(Text(), "Changes when it is resized, so that its cards and disks are read again.")
 
 
 @dataclass(frozen=True)
@@ -47,16 +67,31 @@ class NodeInputs(NodeSettings):
     ssh_options: tuple[str, ...] = key(ListOf(Verbatim()), "More arguments for ssh.", ())
     become: bool = key(Flag(), "Run as root, through sudo without a password.", False)
     python: str | None = key(Verbatim(), "The node's Python; default python3.")
+    host_key: str | None = key(
+        Text(r"[\w@.-]+ [A-Za-z0-9+/=]+( .*)?", "a public key, such as ssh-ed25519 AAAA…"),
+        "The only host key to accept; default those that your ssh knows.",
+    )
+    wait: float = key(Number(0, 86400), "Seconds to wait for a machine that is still booting.", 0)
+    setup: bool = key(Flag(), "Run the setup playbook, which installs drivers and Docker or Ollama.", False)
+    setup_vars: Mapping[str, Any] = key(MapOf(Anything()), "Variables for that playbook.", {}, secret=True)
+    model_volume: str | None = key(MODEL_VOLUME, "A disk to keep models on: a Cinder volume's id, or a device.")
+    state: str = key(
+        Choice("active", "shelved", "gone"), "A node that is shelved, or gone for good, is not contacted.", "active"
+    )
+    server: CloudServer | None = key(Record(CloudServer), "Its OpenStack server; OpenStackNode fills it in.")
 
     def faults(self) -> Iterator[tuple[str, str]]:
         yield from super().faults()
         if self.local == bool(self.host):
             yield "host", "give either host, or local=True."
+        if self.setup_vars and not self.setup:
+            yield "setup_vars", "needs setup=True."
 
     @property
     def ledger(self) -> tuple[object, ...]:
         """Equal for two nodes that are sure to reach the same ledger."""
-        return self.host, self.port, self.state_dir or ("root" if self.become else self.user)
+        machine = ("openstack", self.name) if self.server else (self.host, self.port)
+        return machine, self.state_dir or ("root" if self.become else self.user)
 
 
 @dataclass(frozen=True)
@@ -81,14 +116,6 @@ class InstanceInputs(server.Settings):
     @property
     def servers(self) -> list[server.Server]:
         return [self.replica(number) for number in range(1, self.replicas + 1)]
-
-
-def has_unknown(value: Any) -> bool:
-    if isinstance(value, Mapping):
-        return any(map(has_unknown, value.values()))
-    if isinstance(value, list):
-        return any(map(has_unknown, value))
-    return isinstance(value, Unknown) or value == rpc.UNKNOWN
 
 
 def own(cls: type, props: Props) -> dict[str, Any]:

@@ -1,148 +1,149 @@
-"""The dynamic providers. Pulumi pickles them into its state by this path: they keep their names, and hold nothing."""
+"""The providers of Sku, Node and Instance."""
 
 from __future__ import annotations
 
 import contextlib
-import ipaddress
 import secrets
-import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any, ClassVar
+from typing import Any
 
 from pulumi import dynamic
 
-from ansible_collections.gpufleet.llm.plugins.module_utils._model.errors import GpufleetError, SpecError
+from ansible_collections.gpufleet.llm.plugins.module_utils._model.errors import GpufleetError
 from ansible_collections.gpufleet.llm.plugins.module_utils._model.schema import plain, read
 from ansible_collections.gpufleet.llm.plugins.module_utils._model.server import Server
-from ansible_collections.gpufleet.llm.plugins.module_utils._model.stamp import host_port
 from ansible_collections.gpufleet.llm.plugins.module_utils._plan.orders import Orders
 
-from . import copies
-from .inputs import InstanceInputs, NodeInputs, Props, SkuInputs, has_unknown, own, validate
-from .transport import NodeError, ask, tunnel_command
+from . import copies, foresight, node_setup
+from .inputs import InstanceInputs, NodeInputs, Props, SkuInputs
+from .presence import AwayError, await_boot, glance, visit
+from .provider_base import Provider, plain_errors, present
+from .records import record_of, tunnel_to, warn_left_behind, while_away
+from .transport import NodeError, say
+from .unknowns import has_unknown
 
 # What a card is, as opposed to what it is doing or where this boot put it.
 _CARD_KEYS = ("id", "vendor", "model", "memory_mib", "compute_capability", "gfx", "problem")
-_SERVER_KEYS = ("name", "status", "drift", "url", "port", "devices", "backend", "runtime", "spec_hash")
 _STATUS_OF = {"started": "running", "stopped": "stopped", "absent": "absent"}
 
 
-@contextlib.contextmanager
-def _plain_errors() -> Iterator[None]:
-    """Pulumi's SDK formats whatever a provider raises as a traceback, and only this setting shortens that."""
-    try:
-        yield
-    except GpufleetError as error:
-        sys.tracebacklimit = 0
-        raise RuntimeError(str(error)) from None
-
-
-def _present(values: Props) -> dict[str, Any]:
-    """State drops nulls, so a refresh that returned them would look like a change."""
-    return {name: value for name, value in values.items() if value is not None}
-
-
-class _Provider(dynamic.ResourceProvider):
-    INPUTS: ClassVar[type]
-    serialize_as_secret_always = False
-
-    def _checked(self, news: Props) -> dict[str, Any]:
-        validate(self.INPUTS, news)
-        return dict(news)
-
-    def check(self, _olds: Props, news: Props) -> dynamic.CheckResult:
-        if has_unknown(news):  # checked again, with the values, before anything changes
-            return dynamic.CheckResult(dict(news), [])
-        try:
-            return dynamic.CheckResult(self._checked(news), [])
-        except SpecError as error:
-            return dynamic.CheckResult(dict(news), [dynamic.CheckFailure(path, why) for path, why in error.faults])
-
-    def diff(self, _id: str, olds: Props, news: Props) -> dynamic.DiffResult:
-        return dynamic.DiffResult(changes=has_unknown(news) or own(self.INPUTS, olds) != own(self.INPUTS, news))
-
-    def _outputs(self, props: Props) -> dict[str, Any]:
-        return own(self.INPUTS, props)
-
-    def create(self, props: Props) -> dynamic.CreateResult:
-        with _plain_errors():
-            return dynamic.CreateResult(props["name"], self._outputs(props))
-
-    def update(self, _id: str, _olds: Props, news: Props) -> dynamic.UpdateResult:
-        with _plain_errors():
-            return dynamic.UpdateResult(self._outputs(news))
-
-    def read(self, id_: str, props: Props) -> dynamic.ReadResult:
-        with _plain_errors():
-            return dynamic.ReadResult(id_, self._outputs(props))
-
-
-class SkuProvider(_Provider):
+class SkuProvider(Provider):
     INPUTS = SkuInputs
 
 
-class NodeProvider(_Provider):
+class NodeProvider(Provider):
     INPUTS = NodeInputs
     OUTPUTS = ("cards", "cpus", "memory_mib")
 
-    def _outputs(self, props: Props) -> dict[str, Any]:
-        inputs = own(NodeInputs, props)
-        facts = ask(read(NodeInputs, inputs), "facts", {})["facts"]
-        cards = [_present({name: gpu[name] for name in _CARD_KEYS}) for gpu in facts["gpus"]]
-        return {
-            **inputs,
-            "cards": sorted(cards, key=lambda card: card["id"]),
-            "cpus": facts["cpus"],
-            "memory_mib": facts["memory_mib"],
-        }
+    def _complete(self, olds: Props, news: Props) -> dict[str, Any]:
+        node_setup.check(self._validate(news))
+        return {}
+
+    def diff(self, _id: str, olds: Props, news: Props) -> dynamic.DiffResult:
+        return dynamic.DiffResult(changes="drift" in olds or self._differs(olds, news))
+
+    def _state(self, props: Props, *, reading: bool = False) -> dict[str, Any]:
+        node = read(NodeInputs, self._own(props))
+        try:
+            facts = (glance if reading else visit)(node, "facts", {})["facts"]
+        except AwayError as away:
+            if not (reading or away.declared):
+                raise
+            drift = None if away.declared else [str(away)]
+            return present({**self._own(props), "cards": [], "cpus": 0, "memory_mib": 0, "drift": drift})
+        cards = [present({name: gpu[name] for name in _CARD_KEYS}) for gpu in facts["gpus"]]
+        return present(
+            {
+                **self._own(props),
+                "cards": sorted(cards, key=lambda card: card["id"]),
+                "cpus": facts["cpus"],
+                "memory_mib": facts["memory_mib"],
+                "drift": self._volume_drift(node) if reading and node.model_volume else None,
+            }
+        )
+
+    @staticmethod
+    def _volume_drift(node: NodeInputs) -> list[str] | None:
+        try:
+            return visit(node, "mount_volume", {"volume": node.model_volume}, check=True)["summary"] or None
+        except NodeError as error:
+            return [str(error)]
+
+    def _apply(self, olds: Props, news: Props) -> dict[str, Any]:
+        node = read(NodeInputs, self._own(news))
+        if node.state == "active":
+            await_boot(node)
+            with contextlib.suppress(AwayError):  # said below
+                if node.setup and self._differs({**olds, "labels": None}, {**news, "labels": None}):
+                    visit(node, "list", {"health": False})
+                    node_setup.run(node)
+                if node.model_volume:
+                    for step in visit(node, "mount_volume", {"volume": node.model_volume})["summary"]:
+                        say(f"{node.name}: {step}")
+        return self._state(news)
+
+    def create(self, props: Props) -> dynamic.CreateResult:
+        with plain_errors():
+            return dynamic.CreateResult(props["name"], self._apply({}, props))
+
+    def update(self, _id: str, olds: Props, news: Props) -> dynamic.UpdateResult:
+        with plain_errors():
+            return dynamic.UpdateResult(self._apply(olds, news))
+
+    def read(self, id_: str, props: Props) -> dynamic.ReadResult:
+        with plain_errors():
+            return dynamic.ReadResult(id_, self._state(props, reading=True))
 
 
-class InstanceProvider(_Provider):
+def _moves(old: Props, new: Any) -> bool:
+    """Whether the servers would be in another ledger."""
+    # A whole node is unknown only when Pulumi asks what deleting its server first would take with it.
+    if old == new or not isinstance(new, Mapping):
+        return False
+    before = read(NodeInputs, old)
+    place = {name: new[name] for name in ("name", "host", "port", "state_dir", "user", "become") if name in new}
+    if before.server and "server" in new:  # its successor has the same model volume, whatever its address
+        return bool(before.name != new["name"] or before.state_dir != place.get("state_dir"))
+    if has_unknown(place):
+        return True
+    after = read(NodeInputs, place, lenient=True)
+    return "server" in new or before.ledger != after.ledger
+
+
+class InstanceProvider(Provider):
     INPUTS = InstanceInputs
     OUTPUTS = ("url", "urls", "cards", "backend", "status", "tunnel", "servers")
 
-    @staticmethod
-    def _read(props: Props) -> InstanceInputs:
-        return read(InstanceInputs, own(InstanceInputs, props))
+    def _read(self, props: Props) -> InstanceInputs:
+        return read(InstanceInputs, self._own(props))
 
-    def _checked(self, news: Props) -> dict[str, Any]:
-        inputs: InstanceInputs = validate(InstanceInputs, news)
-        try:
-            copied = [copies.signature(model) for model in inputs.sku.models if model.copy]
-        except GpufleetError as error:
-            raise SpecError([("sku.models", str(error))]) from None
-        return {**news, "copied": copied} if copied else dict(news)
+    def _complete(self, olds: Props, news: Props) -> dict[str, Any]:
+        inputs = self._read(news)
+        more = present({"copied": copies.signatures(inputs.sku.models, "sku.models") or None})
+        may_get_cards = (inputs.node.setup or inputs.node.server) and olds.get("node") != news["node"]
+        if not may_get_cards and self._differs(olds, {**news, **more}):
+            foresight.check_fit(inputs)
+        return more
 
     def diff(self, _id: str, olds: Props, news: Props) -> dynamic.DiffResult:
-        replaces = [name for name in ("name", "owner") if olds[name] != news[name]]
-        place = {name: value for name, value in news["node"].items() if name in ("host", "port", "state_dir", "user")}
-        if has_unknown(place) or (
-            not has_unknown(news["node"])
-            and read(NodeInputs, olds["node"]).ledger != read(NodeInputs, news["node"]).ledger
-        ):
-            replaces.append("node")
-        wanted = _STATUS_OF[self._read(olds).state]
+        renamed = [name for name in ("name", "owner") if olds[name] != news[name]]
+        moves = _moves(olds["node"], news["node"])
+        wanted = _STATUS_OF[olds.get("state", "started").strip().lower()]
         drifted = any(server["status"] != wanted or server["drift"] for server in olds["servers"])
-        return dynamic.DiffResult(changes=drifted or bool(super().diff(_id, olds, news).changes), replaces=replaces)
+        in_the_way = bool(renamed) and not moves and not has_unknown(news)
+        return dynamic.DiffResult(
+            changes=(drifted and self._read(olds).node.state == "active") or self._differs(olds, news),
+            replaces=renamed + ["node"] * moves,
+            delete_before_replace=in_the_way and foresight.needs_the_room_of(self._read(olds), self._read(news)),
+        )
 
-    def _state(self, props: Props, token: str, found: Sequence[Props]) -> dict[str, Any]:
-        inputs, by_name = self._read(props), {server["name"]: server for server in found}
-        described = [by_name.get(it.name, {"name": it.name, "status": "absent", "drift": []}) for it in inputs.servers]
-        first = described[0] if described else {}
-        tunnel = None
-        if inputs.node.host and first.get("address") and ipaddress.ip_address(first["address"]).is_loopback:
-            tunnel = tunnel_command(inputs.node, f"{first['port']}:{host_port(first['address'], first['port'])}")
-        servers = [_present({name: it.get(name) for name in _SERVER_KEYS}) for it in described]
-        for server, whole in zip(servers, described):
-            server["devices"] = list(map(_present, server.get("devices", ())))
-            if inputs.node.host and whole.get("address") and ipaddress.ip_address(whole["address"]).is_unspecified:
-                server["url"] = f"http://{host_port(inputs.node.host.rpartition('@')[2], whole['port'])}"
-        summary = {name: servers[0].get(name) for name in ("url", "backend", "status")} if servers else {}
-        return _present(
+    def _outputs(self, props: Props, token: str, servers: Sequence[Props], tunnel: str | None) -> dict[str, Any]:
+        first = servers[0] if servers else {}
+        return present(
             {
-                **own(InstanceInputs, props),
-                **summary,
+                **self._own(props),
+                **{name: first.get(name) for name in ("url", "backend", "status")},
                 "urls": [server["url"] for server in servers if "url" in server],
                 "cards": [device["id"] for device in first.get("devices", ())],
                 "tunnel": tunnel,
@@ -151,26 +152,40 @@ class InstanceProvider(_Provider):
             }
         )
 
+    def _state(self, props: Props, token: str, found: Sequence[Props]) -> dict[str, Any]:
+        inputs, by_name = self._read(props), {server["name"]: server for server in found}
+        described = [by_name.get(it.name, {"name": it.name, "status": "absent", "drift": []}) for it in inputs.servers]
+        tunnel = tunnel_to(inputs.node, described[0]) if described else None
+        return self._outputs(props, token, [record_of(inputs.node, it) for it in described], tunnel)
+
+    def _state_while_away(self, olds: Props, props: Props, token: str, away: AwayError) -> dict[str, Any]:
+        known = {server["name"]: server for server in olds.get("servers", ())}
+        servers = [while_away(known.get(it.name, {"name": it.name}), away) for it in self._read(props).servers]
+        return self._outputs(props, token, servers, olds.get("tunnel"))
+
     @staticmethod
     def _converge(inputs: InstanceInputs, servers: Sequence[Server], token: str, *, prune: bool = True) -> list[Props]:
         """Pruning by token also finds the replicas that a failed update has left out of state."""
         orders = Orders(owner=inputs.owner, instances=tuple(servers), token=token, prune=prune)
-        found: list[Props] = ask(inputs.node, "converge", plain(orders, secrets=True))["instances"]
+        found: list[Props] = visit(inputs.node, "converge", plain(orders, secrets=True))["instances"]
         return found
 
-    def _apply(self, props: Props, token: str) -> dict[str, Any]:
-        inputs = self._read(props)
-        for model in inputs.sku.models:
-            if model.copy and inputs.state != "absent":
-                copies.send(inputs.node, model)
-        return self._state(props, token, self._converge(inputs, inputs.servers, token))
+    def _apply(self, olds: Props, news: Props, token: str) -> dict[str, Any]:
+        inputs = self._read(news)
+        try:
+            copies.send_for(inputs.node, inputs.servers)
+            return self._state(news, token, self._converge(inputs, inputs.servers, token))
+        except AwayError as away:
+            if not away.declared:
+                raise
+            return self._state_while_away(olds, news, token, away)
 
     def create(self, props: Props) -> dynamic.CreateResult:
         """Adopts what is already there under the same owner and name."""
-        with _plain_errors():
+        with plain_errors():
             token = secrets.token_hex(8)
             try:
-                return dynamic.CreateResult(f"{props['owner']}/{props['name']}/{token}", self._apply(props, token))
+                return dynamic.CreateResult(f"{props['owner']}/{props['name']}/{token}", self._apply({}, props, token))
             except NodeError as error:
                 # Pulumi keeps no state of a failed create, so nothing could delete these later.
                 made = [Server(name=it["instance"], state="absent") for it in error.steps if it["action"] == "create"]
@@ -179,16 +194,22 @@ class InstanceProvider(_Provider):
                 raise
 
     def update(self, _id: str, olds: Props, news: Props) -> dynamic.UpdateResult:
-        with _plain_errors():
-            return dynamic.UpdateResult(self._apply(news, olds["token"]))
+        with plain_errors():
+            return dynamic.UpdateResult(self._apply(olds, news, olds["token"]))
 
     def read(self, id_: str, props: Props) -> dynamic.ReadResult:
-        with _plain_errors():
+        with plain_errors():
             inputs = self._read(props)
-            found = ask(inputs.node, "list", {"owner": inputs.owner, "name": inputs.name, "health": False})["instances"]
+            try:
+                found = glance(inputs.node, "list", {"owner": inputs.owner, "health": False})["instances"]
+            except AwayError as away:
+                return dynamic.ReadResult(id_, self._state_while_away(props, props, props["token"], away))
             return dynamic.ReadResult(id_, self._state(props, props["token"], found))
 
     def delete(self, _id: str, props: Props) -> None:
-        with _plain_errors():
+        with plain_errors():
             inputs = self._read(props)
-            self._converge(inputs, replace(inputs, state="absent").servers, props["token"])
+            try:
+                self._converge(inputs, replace(inputs, state="absent").servers, props["token"])
+            except AwayError as away:
+                warn_left_behind(inputs.node, inputs.owner, away)

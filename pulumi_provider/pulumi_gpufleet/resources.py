@@ -2,82 +2,165 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Mapping
-from typing import Any, Unpack
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any, Protocol, Unpack
 
-import pulumi
-from pulumi import Output, ResourceOptions, dynamic
+from pulumi import Output, ResourceOptions, RunError, dynamic
 
-from ansible_collections.gpufleet.llm.plugins.module_utils._model import server
-from ansible_collections.gpufleet.llm.plugins.module_utils._model.schema import keys_of
+from ansible_collections.gpufleet.llm.plugins.module_utils._model.errors import SpecError
+from ansible_collections.gpufleet.llm.plugins.module_utils._model.schema import keys_of, read
 
-from .args import InstanceArgs, NodeArgs, SkuArgs
+from .args import FleetArgs, InstanceArgs, NodeArgs, SkuArgs
+from .arguments import default_owner, documented, inputs_of
+from .fleet_provider import FleetInputs, FleetProvider
+from .inputs import InstanceInputs, NodeInputs, SkuInputs
+from .inventory import inventory_of
 from .providers import InstanceProvider, NodeProvider, SkuProvider
 
-_SECRET_KEYS = frozenset(name for name, key in keys_of(server.Server).items() if key.secret)
+
+def _inventory(nodes: Sequence[Node]) -> Output[dict[str, Any]]:
+    def build(known: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+        try:
+            return inventory_of(read(NodeInputs, inputs) for inputs in known)
+        except SpecError:  # the node's own check says what is wrong
+            return {}
+
+    secret = {name for name, it in keys_of(NodeInputs).items() if it.secret}
+    public = [{name: it for name, it in node.inputs.items() if name not in secret} for node in nodes]
+    return Output.from_input(public).apply(build)
 
 
-def _spelt_as_in_the_spec(model: Any) -> Any:
-    return {name.rstrip("_"): value for name, value in model.items()} if isinstance(model, Mapping) else model
-
-
-def _inputs(args: Mapping[str, Any]) -> dict[str, Any]:
-    """Secrets are marked here, so that they are safe in state whether or not the program remembers to."""
-    inputs = {name: value for name, value in args.items() if value is not None}
-    if isinstance(inputs.get("models"), (list, tuple)):
-        inputs["models"] = [_spelt_as_in_the_spec(model) for model in inputs["models"]]
-    return {name: Output.secret(value) if name in _SECRET_KEYS else value for name, value in inputs.items()}
-
-
+@documented(NodeInputs, without=("name", "server"))
 class Node(dynamic.Resource, module="gpufleet", name="Node"):
-    """A machine, reached with your own OpenSSH (`host`) or directly (`local=True`). Nothing is installed on it."""
+    """A machine, reached with your own OpenSSH (`host`) or directly (`local=True`)."""
 
     cards: Output[list[dict[str, Any]]]
+    """Its cards, each with id, vendor, model and memory_mib."""
     cpus: Output[float]
+    """Its cores."""
     memory_mib: Output[float]
+    """Its memory."""
 
     def __init__(self, resource_name: str, opts: ResourceOptions | None = None, **args: Unpack[NodeArgs]) -> None:
-        self.inputs = {"name": resource_name, **_inputs(args)}
+        self.inputs = {"name": resource_name, **inputs_of(NodeInputs, args)}
         super().__init__(NodeProvider(), resource_name, {**dict.fromkeys(NodeProvider.OUTPUTS), **self.inputs}, opts)
 
+    @cached_property
+    def inventory(self) -> Output[dict[str, Any]]:
+        """An Ansible inventory of this node."""
+        return _inventory([self])
 
+
+class HasNode(Protocol):
+    node: Node
+
+
+def _node_of(given: Node | HasNode, user: str) -> Node:
+    node = getattr(given, "node", given)
+    if not isinstance(node, Node):
+        raise RunError(f"{user}: expected a Node or an OpenStackNode, got {type(given).__name__}.")
+    return node
+
+
+@documented(SkuInputs, without=("name",))
 class Sku(dynamic.Resource, module="gpufleet", name="Sku"):
     """What a server runs and needs. Editing it updates its instances in place."""
 
     def __init__(self, resource_name: str, opts: ResourceOptions | None = None, **args: Unpack[SkuArgs]) -> None:
-        self.inputs = {"name": resource_name, **_inputs(args)}
+        self.inputs = {"name": resource_name, **inputs_of(SkuInputs, args)}
         super().__init__(SkuProvider(), resource_name, dict(self.inputs), opts)
 
 
+@documented(InstanceInputs, without=("copied",))
 class Instance(dynamic.Resource, module="gpufleet", name="Instance"):
     """Servers of a SKU on a node, named NAME-1, NAME-2 and so on. The singular outputs are the first one's."""
 
     url: Output[str]
+    """Where it listens. A loopback URL on another machine needs `tunnel`."""
     urls: Output[list[str]]
+    """The URL of every replica."""
     cards: Output[list[str]]
+    """The ids of its cards."""
     backend: Output[str]
+    """gpu, partial, cpu or unknown, as last verified."""
     status: Output[str]
+    """running, stopped, dead or absent, as last read."""
     tunnel: Output[str | None]
+    """The ssh command that makes a loopback URL work from here."""
     servers: Output[list[dict[str, Any]]]
+    """Every replica, with name, status, drift, url, port, devices, backend and runtime."""
 
     def __init__(
         self,
         resource_name: str,
         opts: ResourceOptions | None = None,
         *,
-        node: Node,
+        node: Node | HasNode,
         sku: Sku | SkuArgs,
         **args: Unpack[InstanceArgs],
     ) -> None:
+        machine = _node_of(node, f"{resource_name}: node")
         # Their inputs, not their outputs: those are unknown in a preview whenever they change.
         inputs = {
             **dict.fromkeys(InstanceProvider.OUTPUTS),
             "name": resource_name,
-            "owner": re.sub(r"[^A-Za-z0-9_.-]", "-", f"{pulumi.get_project()}.{pulumi.get_stack()}"),
-            **_inputs(args),
-            "node": node.inputs,
-            "sku": sku.inputs if isinstance(sku, Sku) else _inputs(sku),
+            "owner": default_owner(),
+            **inputs_of(InstanceInputs, args),
+            "node": machine.inputs,
+            "sku": sku.inputs if isinstance(sku, Sku) else inputs_of(SkuInputs, sku),
         }
-        after = ResourceOptions(depends_on=[node, sku] if isinstance(sku, Sku) else [node])
+        after = ResourceOptions(depends_on=[machine, sku] if isinstance(sku, Sku) else [machine])
         super().__init__(InstanceProvider(), resource_name, inputs, ResourceOptions.merge(opts, after))
+
+
+@documented(FleetInputs, without=("copied",))
+class Fleet(dynamic.Resource, module="gpufleet", name="Fleet"):
+    """The planner over many nodes. Its arguments are the keys of the spec that `gpufleet.llm.deploy` takes."""
+
+    servers: Output[list[dict[str, Any]]]
+    """Every server, with name, node, status, drift, url, port, devices, backend and runtime."""
+    urls: Output[dict[str, str]]
+    """By server, where it listens."""
+    tunnels: Output[dict[str, str]]
+    """By server, the ssh command that makes its loopback URL work from here."""
+    cards: Output[dict[str, list[str]]]
+    """By server, the ids of its cards."""
+    cost: Output[dict[str, Any]]
+    """The plan's cost, by its pools' prices."""
+    problems: Output[list[str]]
+    """What the last rollout could not do. Any fails the run."""
+
+    def __init__(
+        self,
+        resource_name: str,
+        opts: ResourceOptions | None = None,
+        *,
+        nodes: Sequence[Node | HasNode],
+        **spec: Unpack[FleetArgs],
+    ) -> None:
+        self._machines = [_node_of(node, f"{resource_name}: nodes") for node in nodes]
+        by_name = {node.inputs["name"]: node.inputs for node in self._machines}
+        if len(by_name) < len(self._machines):
+            raise RunError(f"{resource_name}: nodes: two have the same name. List each node once.")
+        inputs = {
+            **dict.fromkeys(FleetProvider.OUTPUTS),
+            "name": default_owner(resource_name),
+            **inputs_of(FleetInputs, spec),
+            "nodes": by_name,
+        }
+        after = ResourceOptions(depends_on=list(self._machines))
+        super().__init__(FleetProvider(), resource_name, inputs, ResourceOptions.merge(opts, after))
+
+        def fail_for(problems: Sequence[str] | None) -> None:
+            if problems:
+                raise RunError("\n".join([f"The fleet {resource_name} has not converged:", *problems]))
+
+        converged = self.problems.apply(fail_for)
+        for name in FleetProvider.OUTPUTS:  # so that nothing is built on a rollout that has failed
+            setattr(self, name, Output.all(converged, getattr(self, name)).apply(lambda both: both[1]))
+
+    @cached_property
+    def inventory(self) -> Output[dict[str, Any]]:
+        """An Ansible inventory of its nodes."""
+        return _inventory(self._machines)

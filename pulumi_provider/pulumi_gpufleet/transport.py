@@ -52,6 +52,10 @@ finally:
 """
 
 
+class UnreachableError(GpufleetError):
+    """ssh could not connect."""
+
+
 class NodeError(GpufleetError):
     """The node has answered with errors, and may have done part of the work."""
 
@@ -60,24 +64,35 @@ class NodeError(GpufleetError):
         self.steps = answer.get("steps", ())
 
 
+def say(line: str) -> None:
+    """Pulumi shows what a provider writes here, as it comes."""
+    sys.stderr.write(f"{line}\n")
+    sys.stderr.flush()
+
+
 def _multiplexing(node: NodeInputs) -> list[str]:
     folder = Path(tempfile.gettempdir(), f"gpufleet-{os.getuid()}")
     folder.mkdir(0o700, exist_ok=True)
     found = folder.lstat()
-    socket = folder / hashlib.sha256(repr(_destination(node)).encode()).hexdigest()[:16]
+    socket = folder / hashlib.sha256(repr((destination(node), node.server)).encode()).hexdigest()[:16]
     # Whoever can reach the socket can use the connection; and a socket's path has a limit, less ssh's own suffix.
     if found.st_uid != os.getuid() or found.st_mode != stat.S_IFDIR | 0o700 or len(bytes(socket)) > 85:
         return []
     return ["-o", "ControlMaster=auto", "-o", f"ControlPath={socket}", "-o", "ControlPersist=30"]
 
 
-def _destination(node: NodeInputs) -> list[str]:
+def ssh_options(node: NodeInputs) -> list[str]:
+    if not node.host_key:
+        return list(node.ssh_options)
+    # In place of a known_hosts file, so that state and the commands shown are good on any controller.
+    known = f"KnownHostsCommand=/bin/echo * {' '.join(node.host_key.split()[:2])}"
+    pinned = (known, "StrictHostKeyChecking=yes", "UserKnownHostsFile=/dev/null", "GlobalKnownHostsFile=/dev/null")
+    return [*(word for option in pinned for word in ("-o", option)), *node.ssh_options]
+
+
+def destination(node: NodeInputs) -> list[str]:
     flags = (("-l", node.user), ("-p", node.port), ("-i", node.identity_file))
-    return [*node.ssh_options, *(str(word) for flag in flags if flag[1] for word in flag), str(node.host)]
-
-
-def tunnel_command(node: NodeInputs, forward: str) -> str:
-    return shlex.join(["ssh", "-N", "-L", forward, *_destination(node)])
+    return [*ssh_options(node), *(str(word) for flag in flags if flag[1] for word in flag), str(node.host)]
 
 
 def _command(node: NodeInputs) -> list[str]:
@@ -85,7 +100,7 @@ def _command(node: NodeInputs) -> list[str]:
     command = [*(["sudo", "-n", "-H"] if node.become else []), python, "-c", _LOADER]
     if node.local:
         return command
-    *options, host = _destination(node)
+    *options, host = destination(node)
     # ssh takes an option's first value, so the user's come before these.
     defaults = ["-o", "BatchMode=yes", "-o", "ConnectTimeout=20", "-o", "ServerAliveInterval=15", *_multiplexing(node)]
     return ["ssh", "-T", *options, *defaults, "--", host, shlex.join(command)]
@@ -109,26 +124,30 @@ def _run(node: NodeInputs, request: bytes, files: Sequence[Path], code: bytes) -
         return status, out.read().decode(errors="replace"), err.read().decode(errors="replace")
 
 
-def ask(node: NodeInputs, operation: str, args: Mapping[str, Any], files: Sequence[Path] = ()) -> dict[str, Any]:
+def ask(
+    node: NodeInputs, operation: str, args: Mapping[str, Any], files: Sequence[Path] = (), *, check: bool = False
+) -> dict[str, Any]:
     """One round trip; two when the node does not have this version of the core yet."""
     settings = {name: value for name, value in plain(node).items() if name in keys_of(NodeSettings)}
     if node.local:
         settings.setdefault("engine_path", [os.path.dirname(sys.executable)])
-    request = json.dumps({"op": operation, "node": node.name, "settings": settings, "args": args}).encode() + b"\n"
+    whole = {"op": operation, "node": node.name, "settings": settings, "check": check, "args": args}
+    request = json.dumps(whole).encode() + b"\n"
     try:
         status, out, err = _run(node, request, files, b"")
         if status == NOT_CACHED:
             status, out, err = _run(node, request, files, bundle())
     except OSError as error:
         raise GpufleetError(f"{node.name}: {error.filename}: {error.strerror}.") from None
+    if status == 255:
+        raise UnreachableError(f"{node.name} cannot be reached over SSH: {err.strip()[-2000:]}")
     if status:
-        what = "cannot be reached over SSH" if status == 255 else f"could not run gpufleet (exit status {status})"
-        raise GpufleetError(f"{node.name} {what}: {err.strip()[-2000:]}")
+        raise GpufleetError(f"{node.name} could not run gpufleet (exit status {status}): {err.strip()[-2000:]}")
     answer: dict[str, Any] = json.loads(
         next(line for line in reversed(out.splitlines()) if line.startswith('{"errors"'))
     )
     for warning in answer.get("warnings", ()):
-        print(f"warning: {node.name}: {warning}", file=sys.stderr)
+        say(f"warning: {node.name}: {warning}")
     if answer["errors"]:
         raise NodeError(answer)
     return answer

@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-import contextlib
-import ipaddress
-import shlex
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ..module_utils._model.fleet import split_replica
-from ..module_utils._model.stamp import host_port
+from ._reach import outside_url, tunnel_command
 
 Row = Mapping[str, Any]
 
@@ -32,31 +29,22 @@ def _address(host: Row) -> str:
     return str(host.get("ansible_host") or host["inventory_hostname"])
 
 
-def _remote(server: Row, hosts: Row) -> tuple[Row, ipaddress.IPv4Address | ipaddress.IPv6Address] | None:
-    """Its host and address, if it is on another machine and Ansible has not masked either as part of a secret."""
-    with contextlib.suppress(ValueError):
-        if server["node"] in hosts and _is_remote(hosts[server["node"]]):
-            return hosts[server["node"]], ipaddress.ip_address(server.get("address", ""))
-    return None
+def _remote(server: Row, hosts: Row) -> Row | None:
+    """Its host, if that is another machine."""
+    return hosts[server["node"]] if server["node"] in hosts and _is_remote(hosts[server["node"]]) else None
 
 
 def url_from_here(server: Row, hosts: Row) -> str | None:
-    remote = _remote(server, hosts)
-    if remote and remote[1].is_unspecified:
-        return f"http://{host_port(_address(remote[0]), server['port'])}"
-    return server.get("url")
+    host = _remote(server, hosts)
+    return outside_url(server, _address(host)) if host else server.get("url")
 
 
 def tunnels(servers: Sequence[Row], hosts: Row) -> list[str]:
-    """A loopback URL on another machine is of no use without one."""
     lines: list[str] = []
     for server in servers:
-        remote = _remote(server, hosts)
-        if remote and remote[1].is_loopback:
-            host = remote[0]
+        if host := _remote(server, hosts):
             port = ["-p", str(host["ansible_port"])] if host.get("ansible_port") else []
             login = f"{host['ansible_user']}@{_address(host)}" if host.get("ansible_user") else _address(host)
-            forward = f"{server['port']}:{host_port(server['address'], server['port'])}"
-            command = shlex.join(["ssh", "-N", "-L", forward, *port, login])
-            lines.append(f"{server['name']} listens on its node's loopback. Reach it with: {command}")
+            if command := tunnel_command(server, [*port, login]):
+                lines.append(f"{server['name']} listens on its node's loopback. Reach it with: {command}")
     return lines

@@ -1,0 +1,223 @@
+"""The provider of Fleet.
+
+Pulumi saves nothing of a create or update that raises, and a rollout that fails has done part of its work. So the
+provider returns what went wrong as the output `problems`, and the program fails on that once the state is saved.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import secrets
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+from pulumi import dynamic
+
+from ansible_collections.gpufleet.llm.plugins.module_utils._model.errors import GpufleetError, SpecError
+from ansible_collections.gpufleet.llm.plugins.module_utils._model.fleet import Fleet, split_replica
+from ansible_collections.gpufleet.llm.plugins.module_utils._model.schema import (
+    Faults,
+    ListOf,
+    MapOf,
+    Record,
+    Text,
+    attempt,
+    key,
+    keys_of,
+    plain,
+    read_with,
+)
+from ansible_collections.gpufleet.llm.plugins.module_utils._model.server import Server
+from ansible_collections.gpufleet.llm.plugins.module_utils._plan.orders import Orders
+from ansible_collections.gpufleet.llm.plugins.module_utils._plan.outcome import plan_data
+from ansible_collections.gpufleet.llm.plugins.module_utils._plan.plan import Plan
+from ansible_collections.gpufleet.llm.plugins.module_utils._plan.reading import read_fleet
+
+from . import copies
+from .inputs import NodeInputs, Props, own
+from .presence import AwayError, visit
+from .provider_base import Provider, plain_errors, present
+from .records import record_of, tunnel_to, warn_left_behind, while_away
+from .rollout import Nodes, Survey, on_each, roll_out, survey
+from .transport import say
+from .unknowns import has_unknown
+
+_NODES = MapOf(Record(NodeInputs))
+
+
+@dataclass(frozen=True)
+class FleetInputs(Fleet):
+    nodes: Mapping[str, NodeInputs] = key(_NODES, "The nodes that it may use.", {})
+    copied: tuple[str, ...] = key(ListOf(Text()), "Signatures of the models that are copied; check fills it in.", ())
+
+
+class _Read(NamedTuple):
+    fleet: Fleet
+    nodes: Nodes
+    copied: Sequence[str]
+
+
+def _servers_on(node: NodeInputs, owner: str) -> list[Props]:
+    found: list[Props] = visit(node, "list", {"owner": owner, "health": False})["instances"]
+    return found
+
+
+def _problems(plan: Plan, resting: Sequence[str]) -> list[str]:
+    unplaced = [f"{name} cannot be placed: {why}" for name, why in plan.unplaced.items() if name not in resting]
+    return [*unplaced, *plan.refused.values()]
+
+
+def _resting(olds: Props, found: Survey) -> list[str]:
+    """The servers on shelved nodes, which the plan can only call unplaced."""
+    return [it["name"] for it in olds.get("servers", ()) if it["node"] in found.away and it["node"] in found.plan.nodes]
+
+
+def _clear(node: NodeInputs, owner: str, token: str, keep: Sequence[str] = ()) -> None:
+    """Removes the owner's servers, but for those that a successor of this resource has adopted."""
+    try:
+        names = [it["name"] for it in _servers_on(node, owner) if it["token"] in (None, token)]
+        gone = tuple(Server(name=name, state="absent") for name in names if name not in keep)
+        if gone:
+            visit(node, "converge", plain(Orders(owner=owner, instances=gone)))
+    except AwayError as away:
+        warn_left_behind(node, owner, away)
+
+
+def _vacate(node: NodeInputs, owner: str, token: str, stay: Nodes) -> None:
+    """A node that has left the fleet may be one that stays, under another name. Then it shows the very same servers."""
+
+    def generations(where: NodeInputs) -> set[tuple[str, float | None]]:
+        try:
+            holders = visit(where, "facts", {})["facts"]["instances"]
+        except AwayError:
+            return set()
+        return {(it["name"], it["verified_at"]) for it in holders if it["owner"] == owner}
+
+    here = generations(node)
+    _clear(node, owner, token, [name for it in stay.values() if here for name, _ in here & generations(it)])
+
+
+class FleetProvider(Provider):
+    INPUTS = FleetInputs
+    OUTPUTS = ("servers", "urls", "tunnels", "cards", "cost", "problems")
+
+    def _validate(self, props: Props) -> _Read:
+        faults: Faults = []
+        nodes = attempt(_NODES, props.get("nodes", {}), "nodes", faults)
+        added = keys_of(FleetInputs).keys() - keys_of(Fleet).keys()
+        try:
+            fleet = read_fleet({name: it for name, it in props.items() if name not in added and name[:2] != "__"})
+        except SpecError as error:
+            faults = [*error.faults, *faults]
+        if faults:
+            raise SpecError(faults)
+        return _Read(fleet, nodes, props.get("copied", ()))
+
+    def _complete(self, olds: Props, news: Props) -> dict[str, Any]:
+        fleet, nodes, _ = self._validate(news)
+        copied = [
+            it
+            for name, sku in sorted(fleet.skus.items())
+            for it in copies.signatures(sku.models, f"skus.{name}.models")
+        ]
+        more = present({"copied": copied or None})
+        # Nodes that are still to be set up or started would give a plan that is not the one carried out.
+        settled = olds.get("nodes") == news.get("nodes") or not any(it.setup or it.server for it in nodes.values())
+        if settled and self._differs(olds, {**news, **more}):
+            with contextlib.suppress(GpufleetError):
+                found = survey(fleet, nodes)
+                for line in () if found.unread else (*map(str, found.plan.steps), *_problems(found.plan, ())):
+                    say(f"plan: {line}")
+        return more
+
+    def diff(self, _id: str, olds: Props, news: Props) -> dynamic.DiffResult:
+        renamed, in_the_way = olds["name"] != news["name"], False
+        if renamed and not has_unknown(news):
+            fleet, nodes, _ = self._validate(self._own(news))
+            with plain_errors():
+                in_the_way = (
+                    bool(survey(fleet, nodes).plan.unplaced)
+                    and not survey(replace(fleet, name=olds["name"]), nodes).plan.unplaced
+                )
+        changes = bool(olds["problems"] or olds["pending"]) or self._differs(olds, news)
+        return dynamic.DiffResult(changes=changes, replaces=["name"] * renamed, delete_before_replace=in_the_way)
+
+    def _state(self, olds: Props, props: Props, found: Survey, nodes: Nodes) -> tuple[dict[str, Any], list[str]]:
+        """With the errors of the nodes that could not be listed, whose servers stay as state had them."""
+        listed, errors = on_each(found.reached, lambda name: _servers_on(nodes[name], found.plan.fleet.name))
+        servers = [
+            present({**record_of(nodes[name], it), "node": name, "tunnel": tunnel_to(nodes[name], it)})
+            for name, here in listed.items()
+            for it in here
+        ]
+        for it in olds.get("servers", ()):
+            if it["node"] in found.plan.nodes and it["node"] not in listed:
+                servers.append(while_away(it, found.away[it["node"]]) if it["node"] in found.away else it)
+        servers.sort(key=lambda it: (split_replica(it["name"]), it["node"]))
+        outputs = {
+            **self._own(props),
+            "servers": servers,
+            "urls": {it["name"]: it["url"] for it in servers if "url" in it},
+            "tunnels": {it["name"]: it["tunnel"] for it in servers if "tunnel" in it},
+            "cards": {it["name"]: [device["id"] for device in it["devices"]] for it in servers},
+            "cost": present(plan_data(found.plan)["cost"]),
+        }
+        return outputs, list(map(str, errors.values()))
+
+    def _apply(self, olds: Props, news: Props, token: str) -> dict[str, Any]:
+        fleet, nodes, _ = self._validate(self._own(news))
+        found = survey(fleet, nodes)
+        problems = [*found.failures, *roll_out(found.plan, nodes), *_problems(found.plan, _resting(olds, found))]
+        adopted = bool(olds.get("adopted"))
+        if not problems and not adopted:
+            # A second pass, since orders with a token could not remove what a playbook or a predecessor has made.
+            problems = roll_out(survey(fleet, nodes).plan, nodes, token)
+            adopted = not problems
+        for copy in found.plan.undeclared:
+            say(
+                f"warning: {copy.holder.name} on {copy.node.name} is no longer declared, and was kept. "
+                'Remove it with prune=True or state="absent".'
+            )
+
+        # New before old: a node that has left the fleet keeps its servers until they all run elsewhere.
+        former = {**olds.get("leaving", {}), **olds.get("nodes", {})}
+        leaving = {
+            name: it
+            for name, it in read_with(_NODES, former).items()
+            if name not in nodes or it.ledger != nodes[name].ledger
+        }
+        if not problems:
+            errors = on_each(leaving, lambda name: _vacate(leaving[name], fleet.name, token, nodes))[1]
+            problems, leaving = list(map(str, errors.values())), {name: leaving[name] for name in errors}
+        outputs, unlisted = self._state(olds, news, found, nodes)
+        own_keys = {"token": token, "adopted": adopted, "leaving": plain(leaving), "pending": []}
+        return {**outputs, **own_keys, "problems": list(dict.fromkeys(problems + unlisted))}
+
+    def create(self, props: Props) -> dynamic.CreateResult:
+        """Adopts what is already there under the same name."""
+        with plain_errors():
+            token = secrets.token_hex(8)
+            return dynamic.CreateResult(f"{props['name']}/{token}", self._apply({}, props, token))
+
+    def update(self, _id: str, olds: Props, news: Props) -> dynamic.UpdateResult:
+        with plain_errors():
+            return dynamic.UpdateResult(self._apply(olds, news, olds["token"]))
+
+    def read(self, id_: str, props: Props) -> dynamic.ReadResult:
+        with plain_errors():
+            fleet, nodes, _ = self._validate(own(FleetInputs, props))
+            found = survey(fleet, nodes)
+            outputs, errors = self._state(props, props, found, nodes)
+            if errors := [*errors, *(str(it) for name, it in found.unread.items() if name not in found.away)]:
+                raise GpufleetError("\n".join(errors))
+            pending = [*map(str, found.plan.steps), *found.failures, *_problems(found.plan, _resting(props, found))]
+            return dynamic.ReadResult(id_, {**props, **outputs, "pending": [] if props["problems"] else pending})
+
+    def delete(self, _id: str, props: Props) -> None:
+        with plain_errors():
+            nodes = [it for part in ("nodes", "leaving") for it in read_with(_NODES, props.get(part, {})).values()]
+            by_place = {repr(node): node for node in nodes}
+            errors = on_each(by_place, lambda place: _clear(by_place[place], props["name"], props["token"]))[1]
+            if errors:
+                raise GpufleetError("\n".join(map(str, errors.values())))

@@ -1,0 +1,96 @@
+"""Asking a node that may be shelved, preempted or gone. One that merely does not answer is never taken for gone."""
+
+from __future__ import annotations
+
+import json
+import os
+import threading
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from ansible_collections.gpufleet.llm.plugins.module_utils._model.errors import GpufleetError
+
+from .inputs import NodeInputs
+from .transport import UnreachableError, ask
+
+GONE = "GPUFLEET_GONE"
+_REMEMBERED_S = 20
+
+
+class AwayError(GpufleetError):
+    """The node is known not to run. `status` is what its servers read as; `declared` says that the user said so."""
+
+    def __init__(self, message: str, status: str, *, declared: bool = True) -> None:
+        super().__init__(message)
+        self.status, self.declared = status, declared
+
+
+def _explained(node: NodeInputs, error: UnreachableError) -> GpufleetError:
+    if node.name in os.environ.get(GONE, "").replace(",", " ").split():
+        return AwayError(f"{node.name} is gone.", "absent")
+    if node.server:
+        from .cloud import server_status  # openstacksdk is large, and optional
+
+        try:
+            status = server_status(node.server)
+        except GpufleetError as also:
+            return UnreachableError(f"{error}\nIts cloud could not be asked about it: {also}")
+        if status in ("DELETED", "SHUTOFF", "SHELVED", "SHELVED_OFFLOADED", "PAUSED", "SUSPENDED", "EXPIRED"):
+            message = f"the server of {node.name} is {status}. `pulumi up --refresh` brings it back."
+            return AwayError(message, "absent" if status == "DELETED" else "stopped", declared=False)
+    return UnreachableError(f"{error}\nIf it is gone for good, run again with {GONE}={node.name} in the environment.")
+
+
+def _visit(node: NodeInputs, operation: str, args: Mapping[str, Any], *, check: bool = False) -> dict[str, Any]:
+    if node.state != "active":
+        raise AwayError(f"{node.name} is {node.state}.", "stopped" if node.state == "shelved" else "absent")
+    try:
+        return ask(node, operation, args, check=check)
+    except UnreachableError as error:
+        raise _explained(node, error) from None
+
+
+@dataclass
+class _Reading:
+    lock: threading.Lock = field(default_factory=threading.Lock)
+    outcome: dict[str, Any] | GpufleetError | None = None
+    until: float = 0
+
+
+_readings: dict[str, _Reading] = {}
+
+
+def visit(node: NodeInputs, operation: str, args: Mapping[str, Any], *, check: bool = False) -> dict[str, Any]:
+    try:
+        return _visit(node, operation, args, check=check)
+    finally:
+        if operation == "converge" and not check:
+            _readings.clear()
+
+
+def glance(node: NodeInputs, operation: str, args: Mapping[str, Any]) -> dict[str, Any]:
+    """For a question that changes nothing. A node's resources share the answer, so a refresh asks each node once."""
+    reading = _readings.setdefault(f"{node!r} {operation} {json.dumps(args)}", _Reading())
+    with reading.lock:
+        if reading.outcome is None or time.monotonic() > reading.until:
+            try:
+                reading.outcome = _visit(node, operation, args)
+            except GpufleetError as error:
+                reading.outcome = error
+            reading.until = time.monotonic() + _REMEMBERED_S
+        if isinstance(reading.outcome, GpufleetError):
+            raise reading.outcome
+        return reading.outcome
+
+
+def await_boot(node: NodeInputs) -> None:
+    deadline = time.monotonic() + node.wait
+    while time.monotonic() < deadline:
+        try:
+            ask(node, "list", {"health": False})
+        except UnreachableError:
+            time.sleep(2)
+        else:
+            return
