@@ -156,6 +156,7 @@ class FleetInstanceArgs(_ReplicaArgs, total=False):
     priority: Input[int]
     pool: Input[str]
     tier: Input[Literal["paid", "free"]]
+    surge: Input[bool]
     max_unavailable: Input[int] | Input[str]
 
 

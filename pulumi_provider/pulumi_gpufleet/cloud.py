@@ -38,11 +38,14 @@ class Cloud:
         return _records(self._service("image").images())
 
     def volume_types(self) -> list[Record]:
-        return _records(self._service("block_storage").types())
+        # The SDK misses this list's link to its next page, but with a limit it asks on until a page is empty.
+        return _records(self._service("block_storage").types(limit=1000))
 
     def volume(self, volume_id: str) -> Record | None:
-        found = self._service("block_storage").find_volume(volume_id, ignore_missing=True)
-        return _records([found])[0] if found else None
+        try:
+            return _records([self._service("block_storage").get_volume(volume_id)])[0]
+        except optional("openstack.exceptions", "openstack").NotFoundException:
+            return None
 
     def zones(self, service: str) -> list[str]:
         zones = self._service(service).availability_zones()
@@ -75,7 +78,7 @@ def connected(cloud: str | None, region: str | None) -> Iterator[Cloud]:
     where = f'the cloud "{cloud}"' if cloud else "OpenStack"
     try:
         with sdk.connect(cloud=cloud, region_name=region, api_timeout=60, app_name="gpufleet") as connection:
-            connection.authorize()
+            connection.session.get_token()
             yield Cloud(connection)
     except (sdk.exceptions.ConfigException, auth.AuthPluginException) as error:
         hint = "Name an entry of clouds.yaml with cloud= or OS_CLOUD, or set the OS_ variables."

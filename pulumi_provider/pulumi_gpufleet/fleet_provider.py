@@ -39,7 +39,7 @@ from .inputs import NodeInputs, Props, own
 from .presence import AwayError, visit
 from .provider_base import Provider, plain_errors, present
 from .records import record_of, tunnel_to, warn_left_behind, while_away
-from .rollout import Nodes, Survey, on_each, roll_out, survey
+from .rollout import Nodes, Survey, changes_of, on_each, reroute, roll_out, survey
 from .transport import say
 from .unknowns import has_unknown
 
@@ -127,7 +127,7 @@ class FleetProvider(Provider):
         if settled and self._differs(olds, {**news, **more}):
             with contextlib.suppress(GpufleetError):
                 found = survey(fleet, nodes)
-                for line in () if found.unread else (*map(str, found.plan.steps), *_problems(found.plan, ())):
+                for line in () if found.unread else (*changes_of(found.plan), *_problems(found.plan, ())):
                     say(f"plan: {line}")
         return more
 
@@ -211,7 +211,7 @@ class FleetProvider(Provider):
             outputs, errors = self._state(props, props, found, nodes)
             if errors := [*errors, *(str(it) for name, it in found.unread.items() if name not in found.away)]:
                 raise GpufleetError("\n".join(errors))
-            pending = [*map(str, found.plan.steps), *found.failures, *_problems(found.plan, _resting(props, found))]
+            pending = [*changes_of(found.plan), *found.failures, *_problems(found.plan, _resting(props, found))]
             return dynamic.ReadResult(id_, {**props, **outputs, "pending": [] if props["problems"] else pending})
 
     def delete(self, _id: str, props: Props) -> None:
@@ -219,5 +219,7 @@ class FleetProvider(Provider):
             nodes = [it for part in ("nodes", "leaving") for it in read_with(_NODES, props.get(part, {})).values()]
             by_place = {repr(node): node for node in nodes}
             errors = on_each(by_place, lambda place: _clear(by_place[place], props["name"], props["token"]))[1]
-            if errors:
-                raise GpufleetError("\n".join(map(str, errors.values())))
+            if problems := list(map(str, errors.values())) or reroute(
+                Fleet(props["name"]), read_with(_NODES, props["nodes"])
+            ):
+                raise GpufleetError("\n".join(problems))

@@ -44,7 +44,7 @@ def _storage(cloud: Cloud, wishes: Wishes, _: Chosen) -> Record:
         raise SpecError(
             [("zone", f'there is no available zone "{wishes.zone}". {suggest(wishes.zone, zones, "zones")}')]
         )
-    if wishes.volume_id and (cloud.volume(wishes.volume_id) or {}).get("id") != wishes.volume_id:
+    if wishes.volume_id and not cloud.volume(wishes.volume_id):
         raise SpecError([("volume_id", f"this project has no volume with the id {wishes.volume_id}.")])
     zone = wishes.zone or (zones[0] if len(zones) == 1 else None)
     volume_type = pick_volume_type(cloud.volume_types(), zone, wishes.volume_type)

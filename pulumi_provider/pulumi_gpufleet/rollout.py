@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
@@ -10,10 +11,12 @@ from typing import Any, TypeVar
 from ansible_collections.gpufleet.llm.plugins.module_utils._model.errors import GpufleetError
 from ansible_collections.gpufleet.llm.plugins.module_utils._model.fleet import Fleet
 from ansible_collections.gpufleet.llm.plugins.module_utils._model.schema import plain
+from ansible_collections.gpufleet.llm.plugins.module_utils._node.local_shapes import with_local_shapes
 from ansible_collections.gpufleet.llm.plugins.module_utils._plan.orders import Orders
 from ansible_collections.gpufleet.llm.plugins.module_utils._plan.plan import Plan, make_plan
 from ansible_collections.gpufleet.llm.plugins.module_utils._plan.reading import read_nodes
-from ansible_collections.gpufleet.llm.plugins.module_utils._plan.trips import questions, trips_of
+from ansible_collections.gpufleet.llm.plugins.module_utils._plan.routing import gateways_of
+from ansible_collections.gpufleet.llm.plugins.module_utils._plan.trips import questions, routing_trip, trips_of
 
 from . import copies
 from .inputs import NodeInputs
@@ -63,7 +66,8 @@ def survey(fleet: Fleet, nodes: Nodes) -> Survey:
     facts, unread = on_each(nodes, lambda name: visit(nodes[name], "facts", asked)["facts"])
     gone = {name for name, it in unread.items() if isinstance(it, AwayError) and it.declared and it.status == "absent"}
     silent = [{"name": name, "reachable": False, "labels": nodes[name].labels} for name in unread if name not in gone]
-    return Survey(make_plan(fleet, read_nodes([*facts.values(), *silent])), unread)
+    read = with_local_shapes(fleet, read_nodes([*facts.values(), *silent]))
+    return Survey(make_plan(fleet, read, time.time()), unread)
 
 
 def _converge(node: NodeInputs, orders: Orders) -> dict[str, Any]:
@@ -78,6 +82,16 @@ def _make_trip(nodes: Nodes, trip: Mapping[str, Orders]) -> list[str]:
     return list(map(str, on_each(trip, lambda name: _converge(nodes[name], trip[name]))[1].values()))
 
 
+def reroute(fleet: Fleet, nodes: Nodes) -> list[str]:
+    """Points the gateways at the servers as they are now. Returns the errors."""
+    return _make_trip(nodes, routing_trip(fleet, survey(fleet, nodes).plan.nodes))
+
+
+def changes_of(plan: Plan) -> list[str]:
+    routed = {name for trip in trips_of(plan) for name, orders in trip.items() if orders.routes is not None}
+    return [*map(str, plan.steps), *(f"set the routes of the gateway on {name}" for name in sorted(routed))]
+
+
 def roll_out(plan: Plan, nodes: Nodes, token: str | None = None) -> list[str]:
     """Returns the errors. The first trip that has one halts the later ones."""
     trips = [{name: replace(orders, token=token) for name, orders in trip.items()} for trip in trips_of(plan)]
@@ -89,6 +103,7 @@ def roll_out(plan: Plan, nodes: Nodes, token: str | None = None) -> list[str]:
         return errors
     for at, trip in enumerate(trips):
         if errors := _make_trip(nodes, trip):
+            errors += reroute(plan.fleet, nodes) if gateways_of(plan.fleet, plan.nodes) else []
             left = (it.name for later in trips[at + 1 :] for orders in later.values() for it in orders.instances)
             return [*errors, *(f"{name} was not changed: an earlier wave failed." for name in dict.fromkeys(left))]
     return []

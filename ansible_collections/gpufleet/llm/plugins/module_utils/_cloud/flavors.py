@@ -105,6 +105,7 @@ def _from_hints(specs: Mapping[str, str]) -> Iterator[FlavorGpu]:
         key, text = simplify(name), simplify(value)
         if text in ("", "0", "false", "no", "none", "forbidden") or name.startswith(("resources", "quota")):
             continue
+        is_about_cards = speaks_of_gpus(text if name.startswith("accel:") else key)
         if name.startswith("trait"):
             if _is_card(key):
                 yield described(key)
@@ -113,9 +114,7 @@ def _from_hints(specs: Mapping[str, str]) -> Iterator[FlavorGpu]:
             yield FlavorGpu(True, memory_gib=round(mib / 1024) if mib else None)
         elif speaks_of_gpus(key) and whole(value):
             yield FlavorGpu(True, count=whole(value) if re.search(r"(?:gpus?|count|num|number)$", key) else None)
-        elif (speaks_of_gpus(key) and (is_true(value) or not name.startswith("pci_passthrough"))) or (
-            name.startswith(("accel:", "aggregate_instance_extra_specs:")) and speaks_of_gpus(text)
-        ):
+        elif is_about_cards:
             yield described(text)
 
 

@@ -1,0 +1,6 @@
+name: gpufleet-local
+description: A small model on this machine
+runtime:
+  name: python
+  options:
+    virtualenv: ../../../.venv # any environment that has gpufleet and pip
