@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal, TypedDict
+from typing import TYPE_CHECKING, Any, Literal, TypedDict
 
 from pulumi import Input
+
+if TYPE_CHECKING:
+    from .resources import Sku
 
 
 class DeviceArgs(TypedDict, total=False):
@@ -164,7 +167,7 @@ class FleetArgs(TypedDict, total=False):
     name: Input[str]
     prune: Input[bool]
     clean: Input[bool]
-    skus: Input[Mapping[str, SkuArgs | Mapping[str, Any]]]
+    skus: Input[Mapping[str, Sku | SkuArgs | Mapping[str, Any]]]
     instances: Input[Mapping[str, FleetInstanceArgs | Mapping[str, Any] | str]]
     facility: Input[Mapping[str, Any]]
     pools: Input[Mapping[str, Any]]

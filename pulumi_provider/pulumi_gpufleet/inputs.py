@@ -11,7 +11,7 @@ from ansible_collections.gpufleet.llm.plugins.module_utils._model import server
 from ansible_collections.gpufleet.llm.plugins.module_utils._model.errors import SpecError
 from ansible_collections.gpufleet.llm.plugins.module_utils._model.facts import NodeSettings
 from ansible_collections.gpufleet.llm.plugins.module_utils._model.fleet import MOST_REPLICAS, replica_name
-from ansible_collections.gpufleet.llm.plugins.module_utils._model.kinds import NAME, Verbatim
+from ansible_collections.gpufleet.llm.plugins.module_utils._model.kinds import MODEL_VOLUME, NAME, Verbatim
 from ansible_collections.gpufleet.llm.plugins.module_utils._model.schema import (
     REQUIRED,
     Choice,
@@ -29,7 +29,6 @@ from ansible_collections.gpufleet.llm.plugins.module_utils._model.schema import 
     key,
     keys_of,
 )
-from ansible_collections.gpufleet.llm.plugins.module_utils._node.model_volume import MODEL_VOLUME
 from ansible_collections.gpufleet.llm.plugins.module_utils._plan.demands import (
     is_instances_own,
     server_faults,

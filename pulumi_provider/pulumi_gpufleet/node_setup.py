@@ -74,6 +74,7 @@ def run(node: NodeInputs) -> None:
         "PATH": f"{Path(sys.executable).parent}:{os.environ.get('PATH', os.defpath)}",
         "ANSIBLE_COLLECTIONS_PATH": str(COLLECTION.parents[2]),
         "ANSIBLE_NOCOLOR": "1",
+        "ANSIBLE_HOST_KEY_CHECKING": "1",  # the runner would switch it off
     }
     # The runner gives ssh a terminal, on which it would ask about an unknown host key for ever.
     variables = {**host_variables(node), "ansible_ssh_extra_args": "-o BatchMode=yes"}
@@ -88,7 +89,9 @@ def run(node: NodeInputs) -> None:
             Path(folder, path).parent.mkdir()
             Path(folder, path).write_text(json.dumps(content))
         # A process of its own: the runner forks, which gRPC's threads in this one do not survive.
-        argv = [sys.executable, "-u", "-m", "ansible_runner", "run", folder, "--playbook", "setup.yml", "--json"]
+        argv = [sys.executable, "-u", "-m", "ansible_runner", "run", folder, "--json"]
+        # From the program's folder, where relative paths in the node's arguments start.
+        argv += ["--project-dir", os.getcwd(), "--playbook", f"{folder}/project/setup.yml"]
         with subprocess.Popen(
             argv,
             env=env,

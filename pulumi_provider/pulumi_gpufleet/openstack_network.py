@@ -13,6 +13,7 @@ Options = Callable[..., ResourceOptions]
 
 
 class Access(NamedTuple):
+    network_id: Output[str]
     port_id: Output[str]
     address: Output[str]  # the one to connect to
     private_address: Output[str]
@@ -65,9 +66,11 @@ def make_access(
         name, network_id=network_id, fixed_ips=fixed_ips, security_group_ids=[group.id], opts=options()
     )
     private = port.all_fixed_ips.apply(lambda addresses: min(addresses, key=lambda it: ":" in it))
+    # Another node on this network needs its router too.
+    routed = Output.all(network_id, parts[-1].id).apply(lambda both: both[0])
     if not inputs.floats:
-        return Access(port.id, private, private, parts)
+        return Access(routed, port.id, private, private, parts)
     floating = networking.FloatingIp(
         name, pool=chosen["external"]["name"], port_id=port.id, opts=options(depends_on=parts)
     )
-    return Access(port.id, floating.address, private, [*parts, floating])
+    return Access(routed, port.id, floating.address, private, [*parts, floating])

@@ -110,6 +110,8 @@ class OpenStackNode(pulumi.ComponentResource):
     """Its floating IP, or else its fixed one."""
     private_address: Output[str]
     """Its fixed IP."""
+    network_id: Output[str]
+    """Its network, which another node can take as `network`."""
     server_id: Output[str]
     """The server's id in Nova."""
     volume_id: Output[str | None]
@@ -183,7 +185,8 @@ class OpenStackNode(pulumi.ComponentResource):
         self.address, self.private_address, self.server_id = access.address, access.private_address, server.id
         self.flavor, self.image = chosen["flavor"]["name"], chosen["image"]["name"]
         self.volume_id, self.host_key = Output.from_input(volume_id), host_key.public_key
-        shown = ("address", "private_address", "server_id", "volume_id", "flavor", "image", "host_key")
+        self.network_id = access.network_id
+        shown = ("address", "private_address", "network_id", "server_id", "volume_id", "flavor", "image", "host_key")
         self.register_outputs({key: getattr(self, key) for key in shown})
 
     @property

@@ -11,15 +11,14 @@ from pulumi import Output, ResourceOptions, RunError, dynamic
 from ansible_collections.gpufleet.llm.plugins.module_utils._model.errors import SpecError
 from ansible_collections.gpufleet.llm.plugins.module_utils._model.schema import keys_of, read
 
-from .args import FleetArgs, InstanceArgs, NodeArgs, SkuArgs
+from .args import InstanceArgs, NodeArgs, SkuArgs
 from .arguments import default_owner, documented, inputs_of
-from .fleet_provider import FleetInputs, FleetProvider
 from .inputs import InstanceInputs, NodeInputs, SkuInputs
 from .inventory import inventory_of
 from .providers import InstanceProvider, NodeProvider, SkuProvider
 
 
-def _inventory(nodes: Sequence[Node]) -> Output[dict[str, Any]]:
+def exported_inventory(nodes: Sequence[Node]) -> Output[dict[str, Any]]:
     def build(known: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
         try:
             return inventory_of(read(NodeInputs, inputs) for inputs in known)
@@ -49,14 +48,14 @@ class Node(dynamic.Resource, module="gpufleet", name="Node"):
     @cached_property
     def inventory(self) -> Output[dict[str, Any]]:
         """An Ansible inventory of this node."""
-        return _inventory([self])
+        return exported_inventory([self])
 
 
 class HasNode(Protocol):
     node: Node
 
 
-def _node_of(given: Node | HasNode, user: str) -> Node:
+def node_of(given: Node | HasNode, user: str) -> Node:
     node = getattr(given, "node", given)
     if not isinstance(node, Node):
         raise RunError(f"{user}: expected a Node or an OpenStackNode, got {type(given).__name__}.")
@@ -100,7 +99,7 @@ class Instance(dynamic.Resource, module="gpufleet", name="Instance"):
         sku: Sku | SkuArgs,
         **args: Unpack[InstanceArgs],
     ) -> None:
-        machine = _node_of(node, f"{resource_name}: node")
+        machine = node_of(node, f"{resource_name}: node")
         # Their inputs, not their outputs: those are unknown in a preview whenever they change.
         inputs = {
             **dict.fromkeys(InstanceProvider.OUTPUTS),
@@ -112,55 +111,3 @@ class Instance(dynamic.Resource, module="gpufleet", name="Instance"):
         }
         after = ResourceOptions(depends_on=[machine, sku] if isinstance(sku, Sku) else [machine])
         super().__init__(InstanceProvider(), resource_name, inputs, ResourceOptions.merge(opts, after))
-
-
-@documented(FleetInputs, without=("copied",))
-class Fleet(dynamic.Resource, module="gpufleet", name="Fleet"):
-    """The planner over many nodes. Its arguments are the keys of the spec that `gpufleet.llm.deploy` takes."""
-
-    servers: Output[list[dict[str, Any]]]
-    """Every server, with name, node, status, drift, url, port, devices, backend and runtime."""
-    urls: Output[dict[str, str]]
-    """By server, where it listens."""
-    tunnels: Output[dict[str, str]]
-    """By server, the ssh command that makes its loopback URL work from here."""
-    cards: Output[dict[str, list[str]]]
-    """By server, the ids of its cards."""
-    cost: Output[dict[str, Any]]
-    """The plan's cost, by its pools' prices."""
-    problems: Output[list[str]]
-    """What the last rollout could not do. Any fails the run."""
-
-    def __init__(
-        self,
-        resource_name: str,
-        opts: ResourceOptions | None = None,
-        *,
-        nodes: Sequence[Node | HasNode],
-        **spec: Unpack[FleetArgs],
-    ) -> None:
-        self._machines = [_node_of(node, f"{resource_name}: nodes") for node in nodes]
-        by_name = {node.inputs["name"]: node.inputs for node in self._machines}
-        if len(by_name) < len(self._machines):
-            raise RunError(f"{resource_name}: nodes: two have the same name. List each node once.")
-        inputs = {
-            **dict.fromkeys(FleetProvider.OUTPUTS),
-            "name": default_owner(resource_name),
-            **inputs_of(FleetInputs, spec),
-            "nodes": by_name,
-        }
-        after = ResourceOptions(depends_on=list(self._machines))
-        super().__init__(FleetProvider(), resource_name, inputs, ResourceOptions.merge(opts, after))
-
-        def fail_for(problems: Sequence[str] | None) -> None:
-            if problems:
-                raise RunError("\n".join([f"The fleet {resource_name} has not converged:", *problems]))
-
-        converged = self.problems.apply(fail_for)
-        for name in FleetProvider.OUTPUTS:  # so that nothing is built on a rollout that has failed
-            setattr(self, name, Output.all(converged, getattr(self, name)).apply(lambda both: both[1]))
-
-    @cached_property
-    def inventory(self) -> Output[dict[str, Any]]:
-        """An Ansible inventory of its nodes."""
-        return _inventory(self._machines)

@@ -97,6 +97,23 @@ def test_a_node_on_an_existing_network_makes_only_what_it_needs(cloud):
     assert (successor.all("Volume"), successor.one("Server")["blockDevices"][1]["uuid"]) == ([], kept)
 
 
+def test_a_fleet_takes_nodes_that_share_a_network_and_do_not_exist_yet(cloud):
+    cloud.records["networks"].append({"id": "network-id", "name": "gpu1"})
+
+    def program():
+        first = gpufleet.OpenStackNode("gpu1", **ARGS)
+        second = gpufleet.OpenStackNode("gpu2", network=first.network_id, floating_ip=True, **ARGS)
+        sku = gpufleet.Sku("s", secret_env={"TOKEN": "x"})
+        gpufleet.Fleet("fleet", nodes=[first, second], skus={"s": sku}, instances={"chat": "s"})
+
+    stack = Stack()
+    stack.up(program)
+    assert ([it["networkId"] for it in stack.all("Port")], len(stack.all("Router"))) == (["network-id"] * 2, 1)
+    fleet = stack.one("Fleet")
+    assert (fleet["name"], sorted(fleet["nodes"])) == ("lab.dev.fleet", ["gpu1", "gpu2"])
+    assert fleet["skus"] == {"s": {"secret_env": {"TOKEN": "x"}}}
+
+
 def sshd_of(folder):
     """Among this process's children."""
     for path in Path("/proc").glob("[0-9]*"):

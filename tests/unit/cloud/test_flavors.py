@@ -40,6 +40,8 @@ def flavor(name, specs=None, ram=120, disk=50, vcpus=12, **more):
         (flavor("gpu-4090-24-64", vcpus=24, ram=64), "RTX 4090", None, None),
         (flavor("mig.a100-1g.10gb"), "A100", None, 10),
         (flavor("gpu.vram24.large"), None, None, 24),
+        (flavor("g1-8gb-c4-32gb", {"resources:VGPU": "1"}, ram=32), None, 1, 8),
+        (flavor("gpularge.48gb", ram=48), None, None, None),
         (flavor("g.6000ada"), "RTX 6000 Ada", None, None),
         (flavor("big", "rtx3090ti:2, rtx3090ti-audio:2, mlx5_vf:1"), "RTX 3090 Ti", 2, None),
         (flavor("big", "A100_80GB_PCIe"), "A100", 1, 80),

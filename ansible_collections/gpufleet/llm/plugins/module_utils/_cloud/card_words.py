@@ -18,7 +18,9 @@ _NVIDIA = {
     "RTX 2080": (8,), "RTX 2080 Ti": (11,), "RTX 3060": (8, 12), "RTX 3070": (8,), "RTX 3080": (10, 12),
     "RTX 3080 Ti": (12,), "RTX 3090": (24,), "RTX 3090 Ti": (24,), "RTX 4060": (8,), "RTX 4060 Ti": (8, 16),
     "RTX 4070": (12,), "RTX 4070 Ti": (12, 16), "RTX 4080": (16,), "RTX 4090": (24, 48), "RTX 5070": (12,),
-    "RTX 5080": (16,), "RTX 5090": (32,),
+    "RTX 5080": (16,), "RTX 5090": (32,), "RTX 5060": (8,), "RTX 5060 Ti": (8, 16), "RTX 5070 Ti": (16,),
+    "RTX 2070": (8,), "RTX 3070 Ti": (8,), "GTX 1070": (8,), "K20": (5,), "K40": (12,), "M40": (12, 24), "T4G": (16,),
+    "P4000": (8,), "P5000": (16,), "P6000": (24,), "TITAN V": (12,), "TITAN X": (12,), "TITAN RTX": (24,),
 }  # fmt: skip
 _AMD = {
     "MI25": (16,), "MI50": (16, 32), "MI100": (32,), "MI210": (64,), "MI250": (128,), "MI250X": (128,),
@@ -27,9 +29,9 @@ _AMD = {
 }  # fmt: skip
 SIZES: dict[str, tuple[int, ...]] = {**_NVIDIA, **_AMD}
 # Clouds also give these names to plain flavor families and core counts.
-AMBIGUOUS = frozenset({"A2", "A16", "P4", "M10", "M60"})
+AMBIGUOUS = frozenset({"A2", "A16", "P4", "M10", "M40", "M60", "K20", "K40", "T4G"})
 
-_GPU_WORD = re.compile(r"(?<![a-z])(?:[vp]?gpus?|nvidia|tesla|geforce|quadro|radeon|instinct|cuda|[gr]tx)(?![a-z])")
+_GPU_WORD = re.compile(r"gpu|nvidia|(?<![a-z])(?:tesla|geforce|quadro|radeon|instinct|cuda|[gr]tx)(?![a-z])")
 _DENIAL = re.compile(r"(?<![a-z])(?:no|non|without)[ .]?v?gpus?")
 # What may stand between a model and its size: the form factor, a count, a MIG profile's slices.
 _BETWEEN = r"(?:[ .]?(?:sxm\d?|pcie?|nvlink|nvl|hbm\d?e?|oam|mig|vgpu|se|x\d{1,2}(?!\d)|[1-7]g(?=[ .]\d+gb)))*"

@@ -14,6 +14,7 @@ from .card_words import AMBIGUOUS, SIZES, Mention, find_card, maker_of, simplify
 
 Record = Mapping[str, Any]
 MOST_RECORDS = 20_000
+_ANY_SIZE = tuple({size for sizes in SIZES.values() for size in sizes})
 _NO_CARD = re.compile(
     r"audio|snd|sound|hda\b|usb|ucsi|nvswitch|bridge|nvme|connectx|mellanox|mlx|bluefield|infiniband|fpga|qat"
     r"|\b(?:aud|nic|ib|cx\d)\b"
@@ -135,7 +136,7 @@ def _memory_in_name(text: str, card: Mention | None, model: str | None, flavor: 
     if marked:
         return int(marked[1] or marked[2] or marked[3])
     mib, disk, cores = (whole(flavor.get(name)) or 0 for name in ("ram", "disk", "vcpus"))
-    ram, sold = {round(mib / 1024), round(mib / 1000)}, SIZES.get(model or "", ())
+    ram, sold = {round(mib / 1024), round(mib / 1000)}, SIZES.get(model or "") or _ANY_SIZE
     number, unit = (card.next_number if card else None) or (0, "")
     if number and number not in ram:
         is_part = bool(mib) and number < max(sold, default=0) and number != disk

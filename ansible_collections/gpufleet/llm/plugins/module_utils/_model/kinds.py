@@ -15,6 +15,7 @@ NAME = Text(
     r"[A-Za-z0-9][A-Za-z0-9_.-]{0,62}",
     "a name of at most 63 letters, digits, dots, dashes and underscores, starting with a letter or digit",
 )
+MODEL_VOLUME = Text(r"/dev/\S+|[0-9a-f]{8}-[0-9a-f-]{27}", "a Cinder volume's id, or a path under /dev")
 SIZED = ("memory", "disk")  # the resources that are counted in MiB
 
 

@@ -10,13 +10,13 @@ from pathlib import Path
 from typing import Any
 
 from .._model.errors import GpufleetError
+from .._model.kinds import MODEL_VOLUME
 from .._model.quantities import MIB
-from .._model.schema import Text, read_with
+from .._model.schema import read_with
 from .commands import run
 from .files import locked, make_folder, read_text, write_atomic
 from .machine import Machine
 
-MODEL_VOLUME = Text(r"/dev/\S+|[0-9a-f]{8}-[0-9a-f-]{27}", "a Cinder volume's id, or a path under /dev")
 FSTAB = Path("/etc/fstab")
 APPEARS_WITHIN_S = 60
 _FILE_SYSTEMS = ("ext4", "ext3", "xfs", "btrfs")
