@@ -22,7 +22,6 @@ provisioner:
         ansible_pipelining: true
         ansible_python_interpreter: /usr/bin/python3
         ansible_ssh_timeout: 60
-        docker_source: vendor
         docker_users: [ops]
         docker_daemon: {log-opts: {max-size: 10m}}
 scenario:

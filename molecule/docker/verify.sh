@@ -1,4 +1,4 @@
-dpkg-query --status docker-ce python3-docker | grep -c 'install ok installed' | grep -x 2
+dpkg-query --status docker.io python3-docker | grep -c 'install ok installed' | grep -x 2
 systemctl is-enabled docker
 id -nG ops | grep -w docker
 

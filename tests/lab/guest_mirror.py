@@ -83,10 +83,6 @@ def _publish(key: Signer, root: Path, kernel: str) -> None:
     rocm = [Package("rocminfo", "1.0.0-1", rocminfo), Package("rocm-smi-lib"), Package("rocm-hip-runtime")]
     key.publish(amd / "rocm/apt/7.2", {"main": rocm}, "jammy", "repo.radeon.com")
 
-    # Docker's names, for Debian's real engine.
-    docker = [Package("docker-ce", relations="Depends: docker.io"), Package("docker-ce-cli"), Package("containerd.io")]
-    key.publish(root / "docker/debian", {"stable": docker}, "bookworm")
-
     headers = Package(f"linux-headers-{kernel}", files={f"usr/src/linux-headers-{kernel}/Makefile": ""})
     debian = {
         "main": [headers, Package("linux-headers-cloud-amd64"), Package("rocminfo", "5.2.3-3")],

@@ -53,7 +53,7 @@ def _node(guest: Guest) -> None:
 
 def _docker(guest: Guest) -> None:
     set_cards(guest, [])
-    purge(guest, "docker-ce*", "docker.io", "python3-docker")
+    purge(guest, "python3-docker")  # an engine that is there stays: putting it back would take minutes
     guest.run("mkdir -p /etc/docker; cat >/etc/docker/daemon.json", input=USERS_DAEMON_JSON)
 
 
@@ -77,7 +77,7 @@ def _nvidia(guest: Guest) -> None:
         "systemctl stop 'nvidia-*'; cd /etc; rm -f modprobe.d/gpufleet-* gpufleet/* cdi/* systemd/system/*/nvidia-*"
     )
     # Without Docker, which the scenario of node has, each reboot is a minute shorter.
-    purge(guest, "nvidia-*", "libcuda1", "docker-ce*", "docker.io", "containerd")
+    purge(guest, "nvidia-*", "libcuda1", "docker.io", "containerd")
     set_cards(guest, [A100, A100_UNDER_NOUVEAU, NVSWITCH])
 
 

@@ -3,7 +3,6 @@
 import pytest
 
 from tests.lab.cards import BareDevice
-from tests.lab.guest_mirror import URL
 from tests.lab.guest_scenes import A100, A100_UNDER_NOUVEAU, RX_7900, allow_graphics_drivers
 
 from .bench import recap
@@ -63,7 +62,6 @@ def test_a_key_with_another_fingerprint_is_refused(site):
 
 
 def test_a_repository_that_lacks_the_packages_is_taken_out_again(site):
-    site.out("mkdir -p /srv/mirror/empty/debian; cp /srv/mirror/docker/debian/gpg /srv/mirror/empty/debian")
-    result = site.role("docker", docker_source="vendor", docker_url=f"{URL}/empty")
+    result = site.role("docker", docker_source="vendor")  # the mirror has only its key
     assert (result["failed"], result["changed"]) == (True, False)
     assert "No repository of this node has docker-ce" in result["msg"]

@@ -31,8 +31,7 @@ class Installer:
         """Install what is missing, and say whether anything was. It removes nothing."""
         missing = [name for name in packages.names if name not in self.installed]
         if missing and self._prepare(packages, missing, f"install {' '.join(missing)}") is not None:
-            self.manager.install(missing, (), replacing=False)
-            self.installed = self.manager.installed()
+            self._install(missing, (), replacing=False)
         return bool(missing)
 
     def replace(self, packages: Packages, branch: int, old: Collection[str], begin: Callable[[], None]) -> None:
@@ -48,10 +47,18 @@ class Installer:
             offered = self._prepare(packages, packages.names, change, branch, old) or {}
             stale = [name for name in old if numbers(offered.get(name, ""))[:1] != (branch,)]
             begin()
-            self.manager.install(packages.names, [it for it in stale if it not in packages.names], replacing=True)
+            self._install(packages.names, [it for it in stale if it not in packages.names], replacing=True)
         except BaseException:
             if kept := held & self.manager.installed().keys():
                 self.manager.hold(kept, True)
+            raise
+
+    def _install(self, names: Sequence[str], remove: Sequence[str], replacing: bool) -> None:
+        try:
+            self.manager.install(names, remove, replacing)
+        except GpufleetError:
+            if self.manager.installed() == self.installed:
+                self.job.changes.pop()  # the one that _prepare has announced
             raise
         self.installed = self.manager.installed()
 
