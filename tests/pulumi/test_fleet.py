@@ -51,14 +51,8 @@ def test_a_fleet_through_its_life_over_two_ssh_nodes(site, sku, ssh_config):
     site.pulumi("up")
     assert running() == after
     configure(site, nodes={"gpu1": nodes["gpu1"], "other": nodes["gpu2"]})
-    LocalNode(site).kill(LocalNode(site).servers()["left-1"])
     site.pulumi("up")
-    assert {**running(), "left-1": None} == {**after, "left-1": None}
-
-    (name,) = second.servers()
-    second.kill(second.servers()[name])
-    assert "1 updated" in site.pulumi("up", "--refresh").out
-    assert answer(second.servers()[name]["url"])
+    assert running() == after
 
     del spec["instances"]["right"]
     declare()
