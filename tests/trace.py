@@ -21,7 +21,9 @@ def nodes(times=1):
             "name": f"{row['sn']}-{copy}",
             "cpus": int(row["cpu_milli"]) / 1000,
             "memory_mib": int(row["memory_mib"]),
-            "gpus": [{"id": f"GPU-{at}", "model": row["model"], "memory_mib": CARD_MIB} for at in range(int(row["gpu"]))],
+            "gpus": [
+                {"id": f"GPU-{at}", "model": row["model"], "memory_mib": CARD_MIB} for at in range(int(row["gpu"]))
+            ],
         }
         for copy in range(times)
         for row in rows("node_list_gpu_node")
@@ -47,8 +49,9 @@ def arrivals(name, seed):
     for pod in pods:
         total += demand(pod)
         if total > capacity:
-            return arrived
+            break
         arrived.append(pod)
+    return arrived
 
 
 def sku(pod):
@@ -86,16 +89,21 @@ def allocation(placed, facts):
     return 100 * (1 - sum(cards.values()) / (CARD_MIB * len(cards)))
 
 
+def running(facts, placed):
+    """The nodes, once the plan is carried out."""
+    held = {node["name"]: [] for node in facts}
+    for name, seat in placed.items():
+        held[seat["node"]].append({"name": name, "owner": "trace", **seat})
+    return [{**node, "instances": held[node["name"]]} for node in facts]
+
+
 def in_batches(plan, pods, facts, batches):
     """What is placed when the pods arrive in so many batches. A pod that does not fit is dropped."""
     kept, placed = {}, {}
     for batch in range(batches):
-        running = {node["name"]: [] for node in facts}
-        for name, seat in placed.items():
-            running[seat["node"]].append({"name": name, "owner": "trace", **seat})
         first, last = (len(pods) * at // batches for at in (batch, batch + 1))
         kept.update({f"p{at}": pods[at] for at in range(first, last)})
-        result = plan(fleet(kept), [{**node, "instances": running[node["name"]]} for node in facts])
+        result = plan(fleet(kept), running(facts, placed))
         assert all(step["action"] == "create" for step in result["steps"])
         placed = result["placed"]
         kept = {name: pod for name, pod in kept.items() if f"{name}-1" in placed}

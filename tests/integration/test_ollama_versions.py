@@ -4,7 +4,6 @@ import hashlib
 import json
 import socket
 import subprocess
-import sys
 import time
 import urllib.error
 import urllib.request
@@ -16,20 +15,11 @@ from ansible_collections.gpufleet.llm.plugins.module_utils._doctor.condense impo
 from ansible_collections.gpufleet.llm.plugins.module_utils._doctor.diagnose import diagnose
 from ansible_collections.gpufleet.llm.plugins.module_utils._doctor.log import Log
 from tests.lab.models import tiny_gguf
-from tests.lab.paths import LAB, REPOSITORY, locked
+from tests.lab.ollamas import installed
 
 OLDEST = "0.1.12"  # has no server config line, no /api/ps, and a llama.cpp too old for the lab's model
 VERSIONS = ("0.5.12", "0.9.6", "0.12.10", "0.24.0")
 CARD = {"id": "GPU-1", "vendor": "nvidia", "model": "NVIDIA L4"}
-
-
-def installed(version):
-    folder = LAB / f"ollama-{version}"
-    with locked(LAB / f"ollama-{version}.lock"):
-        if not (folder / "bin" / "ollama").exists():
-            script = REPOSITORY / "scripts" / "conda_env.py"
-            subprocess.run([sys.executable, script, folder, f"ollama =={version} cpu*"], check=True)
-    return folder / "bin" / "ollama"
 
 
 @contextmanager

@@ -33,8 +33,11 @@ _INT32, _STRING, _ARRAY = 5, 8, 9
 Tensor = tuple[tuple[int, ...], list[float]]
 
 
-def tiny_gguf(path: str | Path, seed: int = 0, embedding: bool = False) -> Path:
-    """Write a one-layer llama of 316 kB. It answers anything with four nonsense words; each seed is another file."""
+def tiny_gguf(path: str | Path, seed: int = 0, embedding: bool = False, endless: bool = False) -> Path:
+    """Write a one-layer llama of 316 kB. It answers anything with four nonsense words; each seed is another file.
+
+    An `endless` one goes on until it is stopped.
+    """
     # (text, type, place in an answer). No merge leads to a word, so a prompt is always spelt in bytes.
     tokens = [("<unk>", _UNKNOWN, 0), ("<s>", _CONTROL, 0), ("</s>", _CONTROL, ANSWER_WORDS + 1)]
     tokens += [(f"<0x{byte:02X}>", _BYTE, 0) for byte in range(256)]
@@ -66,18 +69,18 @@ def tiny_gguf(path: str | Path, seed: int = 0, embedding: bool = False) -> Path:
         metadata["llama.pooling_type"] = 1  # Ollama takes any model with this key for an embedding model
     target = Path(path)
     target.parent.mkdir(parents=True, exist_ok=True)
-    target.write_bytes(_gguf(metadata, _weights(random.Random(seed), [place for _, _, place in tokens])))
+    target.write_bytes(_gguf(metadata, _weights(random.Random(seed), [place for _, _, place in tokens], endless)))
     return target
 
 
-def _weights(chance: random.Random, places: list[int]) -> dict[str, Tensor]:
+def _weights(chance: random.Random, places: list[int], endless: bool) -> dict[str, Tensor]:
     def noise(*shape: int) -> Tensor:
         return shape, [chance.gauss(0, 0.02) for _ in range(math.prod(shape))]
 
     inputs, outputs = noise(WIDTH, len(places)), noise(WIDTH, len(places))
     # Pure noise would babble invalid UTF-8 without end, so each token favours those of the next place.
     for token, place in enumerate(places):
-        inputs[1][token * WIDTH + place] = 1
+        inputs[1][token * WIDTH + (place % ANSWER_WORDS if endless else place)] = 1
         if place:
             outputs[1][token * WIDTH + place - 1] = 5
     return {

@@ -134,3 +134,25 @@ def test_any_data_is_either_refused_or_reads_back_equal(sku, instance):
         for demand in ask(read_fleet({**spec(sku), "instances": {"chat": {"sku": "s", **instance}}}), []).demands[:1]:
             stored = plain(demand.server, secrets=True)
             assert spec_hash(read(Server, stored, lenient=True), "prod") == spec_hash(demand.server, "prod")
+
+
+def aliased(width, depth):
+    """As YAML's anchors build it: small in memory, and vast when it is walked."""
+    value = "x"
+    for _ in range(depth):
+        value = [value] * width
+    return value
+
+
+@pytest.mark.parametrize(
+    ("written", "said"),
+    [
+        (spec({"env": aliased(1, 100_000)}), "nested deeper than the limit of 12"),
+        (spec({"args": aliased(1000, 6)}), "more than the limit of 3000000 values"),
+        ({**spec(), "instances": {f"i{n}": {"sku": "s", "replicas": 10_000} for n in range(21)}}, "200000 servers"),
+    ],
+    ids=["deep", "vast", "many"],
+)
+def test_a_spec_past_a_limit_is_refused_by_that_limit(written, said):
+    (problem,) = faults(written).values()
+    assert said in problem

@@ -160,3 +160,9 @@ def test_replicas_are_even_over_racks_and_within_them_over_nodes():
 def test_a_budget_on_no_level_is_refused_by_name():
     with pytest.raises(AnsibleFilterError, match=r'budgets\[0\].where.rak: is no level. Did you mean "rack"'):
         plan(budgeted(fleet(), {"where": {"rak": "r1"}}), [])
+
+
+def test_the_replicas_that_a_scale_down_leaves_are_still_spread():
+    nodes = [racked("a", "r1", cards=2), racked("b", "r2", cards=2)]
+    placed = nodes_of(plan(fleet(x={"replicas": 4, "spread": "rack", "devices": [{}]}), nodes))
+    assert placed["x-1"] != placed["x-2"]

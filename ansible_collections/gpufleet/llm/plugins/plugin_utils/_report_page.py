@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import zlib
-from collections.abc import Mapping
+import re
+from collections.abc import Callable, Mapping
 from datetime import datetime, timezone
 from typing import Any
 
@@ -26,6 +26,7 @@ h1{margin:0;font-size:22px}h2{margin:24px 0 8px;font-size:16px}h3{margin:0;font-
 .figures{display:flex;flex-wrap:wrap;gap:12px;margin-top:16px}.figures .box{flex:1 1 140px}
 .figures b{display:block;font-size:22px}
 .line{display:flex;justify-content:space-between;gap:8px;margin-top:6px;font-size:12px}
+.line .dim{flex:none}
 .bar{display:flex;height:8px;border-radius:4px;background:var(--track);overflow:hidden}
 .bar i{background:var(--good)}.bar i.over{background:var(--bad)}
 .card{height:22px;gap:1px}
@@ -55,7 +56,7 @@ _PAGE = """<!DOCTYPE html>
 <div class="box"><b>{{ cards|selectattr("claims")|list|length }} of {{ cards|length }}</b>cards in use</div>
 <div class="box"><b>{{ servers|selectattr("status", "eq", "running")|list|length }} of {{ servers|length }}</b>
 servers running</div>
-<div class="box"><b class="{{ 'bad' if fallen }}">{{ fallen|length }}</b>fell back to the CPU</div>
+<div class="box"><b class="{{ 'bad' if fallen }}">{{ fallen|length }}</b>fell to the CPU</div>
 <div class="box"><b class="{{ 'bad' if unplaced }}">{{ unplaced|length }}</b>unplaced</div>
 <div class="box"><b>{{ cost.per_hour|money }} {{ cost.price_list }}</b>an hour</div></div>
 {% if on_cpu %}<h2>On the CPU</h2><div class="box" id="on-cpu"><ul>
@@ -75,7 +76,7 @@ servers running</div>
 {% if not node.reachable %}<span class="bad">could not be read</span>{% endif %}
 {% if node.hold %}<span class="warn">{{ "drained" if node.hold.drain else "on hold" }}
 {{- ": " ~ node.hold.reason if node.hold.reason }}</span>{% endif %}</h3>
-{% for card in node.cards %}<div class="line" title="{{ card.id }}"><span>{{ card.model or card.id }}</span>
+{% for card in node.cards %}<div class="line" title="{{ card.id }}"><span>{{ (card.model or card.id)|short }}</span>
 <span class="dim">{{ card.claims|sum(attribute="memory_mib")|gib }} of {{ card.memory_mib|gib }} GiB
 {%- if card.power_w is not none %}, {{ card.power_w|round|int }}
 {{- " of " ~ card.power_limit_w|round|int if card.power_limit_w }} W{% endif %}</span></div>
@@ -100,16 +101,18 @@ node.memory_reserved_mib|gib ~ " of " ~ node.memory_mib|gib ~ " GiB") }}{% endif
 """
 
 
-def _colour(claim: Mapping[str, Any]) -> str:
-    """One for an instance's replicas, and grey for what is foreign."""
-    hue = zlib.crc32(split_replica(claim["name"])[0].encode()) % 360
-    return "#667085" if claim["foreign"] else f"hsl({hue},45%,36%)"
+def _colours(report: Mapping[str, Any]) -> Callable[[Mapping[str, Any]], str]:
+    """One for an instance's replicas, far from its neighbours', and grey for what is foreign."""
+    instances = sorted({split_replica(server["name"])[0] for server in report["servers"]})
+    hues = {name: (215 + 137.5 * at) % 360 for at, name in enumerate(instances)}
+    return lambda claim: "#667085" if claim["foreign"] else f"hsl({hues[split_replica(claim['name'])[0]]},45%,36%)"
 
 
 def report_page(report: Mapping[str, Any]) -> str:
     environment = jinja2.Environment(autoescape=True)
     environment.filters.update(
-        colour=_colour,
+        colour=_colours(report),
+        short=lambda model: re.sub(r"^(?:(?:NVIDIA|GeForce|AMD|Radeon|Tesla) )+", "", model),
         domain=lambda where, otherwise: ", ".join(map(" ".join, where.items())) or otherwise,
         gib=lambda mib: "?" if mib is None else f"{mib / 1024:.1f}".removesuffix(".0"),
         moment=lambda seconds: datetime.fromtimestamp(seconds, timezone.utc).strftime("%Y-%m-%d %H:%M UTC"),

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from .._model.cards import Gpu
@@ -34,7 +33,6 @@ class Kind:
     memory_mib: int
     avoid: str | None  # the node that it is leaving
     left: int = 0
-    domains: Counter[object] = field(default_factory=Counter)  # its instance's replicas, where it is spread
 
     @property
     def example(self) -> Demand:

@@ -22,7 +22,7 @@ from .room import Room, Seat
 from .seating import Copy, Seating
 from .yard import Yard
 
-_RESHUFFLE_STEPS = 2500
+_RESHUFFLE_STEPS = 6000
 
 
 class Packer:
@@ -47,8 +47,9 @@ class Packer:
         self.yard = Yard(bins, cpus / cards, memory_mib / cards)
         self.packed: list[Kind] = []
         # Time grows with a fleet's size, and a large fleet has little to gain here.
-        self.steps_left = _RESHUFFLE_STEPS * 500 // (500 + len(demands))
+        self.steps_left = _RESHUFFLE_STEPS * 200 // (200 + len(demands))
         self._moves: dict[tuple[Wish, ...], Moves] = {}
+        self._turns: dict[Kind, list[Bin]] = defaultdict(list)  # where particular kinds went, in order
         self._replicas: dict[str, list[str]] = defaultdict(list)
         for name, seat in seating.seats.items():
             self._replicas[split_replica(name)[0]].append(seat.node)
@@ -171,6 +172,8 @@ class Packer:
         for it in self.yard.place(
             [kind], kind.moves, kind.left, holes=holes, rank=rank if kind.is_particular else None
         ):
+            if kind.is_particular:
+                self._turns[kind].append(it)
             if rules.spread:
                 nodes.append(it.name)
                 on_node[it.name] += 1
@@ -187,11 +190,10 @@ class Packer:
                 places[item.kind].append((it, item))
         seated: list[tuple[Demand, tuple[Bin, Item]]] = []
         for kind in self.packed:
-            preferred = kind.example.rules.prefer_node
-            ordered = sorted(
-                places[kind], key=lambda place: (place[0].name != preferred, place[0].name, place[1].slots)
-            )
-            seated += zip(kind.members, ordered)
+            # Low numbers get the first choices, so that the replicas that a scale-down leaves are still spread.
+            rest = {it: list(here) for it, here in itertools.groupby(places[kind], key=lambda place: place[0])}
+            first = [rest[it].pop(0) for it in self._turns[kind]]
+            seated += zip(kind.members, [*first, *itertools.chain(*rest.values())])
         # The narrowest range chooses its port first.
         seated.sort(key=lambda pair: (ports := pair[0].server.port or DEFAULT_PORTS).last - ports.first)
         return [demand for demand, (it, item) in seated if not self._seat(demand, it, item)]

@@ -15,6 +15,8 @@ from .cost import price_faults
 from .demands import is_instances_own, server_faults, source_conflicts, unechoed
 
 _NO_SKU = Sku()
+DEEPEST = 12
+MOST_VALUES = 3_000_000
 
 
 def first_server(fleet: Fleet, name: str) -> Server:
@@ -80,9 +82,24 @@ def _fleet_faults(fleet: Fleet, spec: Mapping[str, Any]) -> Iterator[tuple[str, 
     yield from price_faults(fleet)
 
 
+def _check_size(spec: dict[str, Any]) -> None:
+    """Before anything is read: with YAML's aliases a short file can stand for an endless spec."""
+    level: list[Any] = [spec]
+    values = 0
+    for _ in range(DEEPEST):
+        values += sum(map(len, level))
+        if values > MOST_VALUES:
+            raise SpecError([("gpufleet", f"has more than the limit of {MOST_VALUES} values.")])
+        inner = (it for outer in level for it in (outer.values() if isinstance(outer, dict) else outer))
+        level = [it for it in inner if isinstance(it, (dict, list))]
+    if level:
+        raise SpecError([("gpufleet", f"is nested deeper than the limit of {DEEPEST} levels.")])
+
+
 def read_fleet(spec: Any) -> Fleet:
     if not isinstance(spec, Mapping):
         raise SpecError([("gpufleet", "expected a mapping with name, skus and instances.")])
+    _check_size(dict(spec))
     faults: Faults = []
     fleet: Fleet = attempt(Record(Fleet), spec, "", faults)
     faults = unechoed(faults, _fleet_faults(fleet, spec))

@@ -14,7 +14,7 @@ from .yard import Yard
 T = TypeVar("T")
 _Change = list[tuple[Bin, list[Item], list[Item]]]  # in each bin, what was lifted and what was put
 _MOST_RIVALS = 6  # of the kinds that wait, how many a step offers the room to
-_PATIENCE = 60  # steps without a gain, for each server that is in play
+_PATIENCE = 200  # steps without a gain, for each server that is in play
 
 
 class Dice:

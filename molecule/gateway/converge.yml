@@ -1,0 +1,6 @@
+---
+- name: Apply the role
+  hosts: all
+  gather_facts: false
+  roles:
+    - gpufleet.llm.gateway

@@ -1,0 +1,207 @@
+"""Real HAProxy in front of real Ollama, and changes under load."""
+
+import contextlib
+import http.client
+import json
+import os
+import ssl
+import subprocess
+
+import pytest
+import yaml
+
+from tests.lab.models import tiny_gguf
+from tests.lab.node import eventually
+from tests.lab.ollamas import installed
+from tests.lab.paths import REPOSITORY
+from tests.lab.site import CARDS
+from tests.lab.sshd import free_port
+from tests.lab.traffic import TOKEN, Load, completion, connect, request
+
+
+@pytest.fixture
+def endless(tmp_path):
+    model = tiny_gguf(tmp_path / "endless.gguf", endless=True)
+    return {"models": [{"name": "tiny", "from": str(model)}], "require_gpu": False, "context": 1024}
+
+
+@pytest.fixture
+def gateway(node):
+    """Sets up the node's gateway, and gives its port."""
+    port = free_port()
+
+    def configure(**settings):
+        answer = node.ask("gateway", {"owner": "prod", "port": port, "tokens": [TOKEN], **settings})
+        assert answer["errors"] == []
+        return answer
+
+    configure.port = port
+    yield configure
+    configure(state="absent")
+
+
+def fleet(sku, **chat):
+    return {"name": "prod", "skus": {"s": sku}, "instances": {"chat": {"sku": "s", **chat}}}
+
+
+def apply_role(site, spec, port, *flags):
+    play = {"hosts": "gpu1", "gather_facts": False, "roles": ["gpufleet.llm.gateway"]}
+    (site.folder / "gateway.yml").write_text(yaml.safe_dump([play]))
+    return site.playbook("gateway.yml", *flags, gpufleet=spec, gateway_port=port, gateway_tokens=[TOKEN])
+
+
+def test_a_card_change_a_version_change_and_a_drain_lose_no_request(site, node, endless, gateway):
+    four = [*CARDS, {**CARDS[0], "id": "GPU-d"}]
+    site.hosts["gpu2"] = site.local_host(site.folder / "state2")
+    site.hosts["gpu1"]["gpufleet_gpus"] = [{**it, "model": "L4"} if at > 1 else it for at, it in enumerate(four)]
+    site.hosts["gpu2"]["gpufleet_gpus"] = [{**it, "model": "L4"} for it in CARDS]
+    spec = fleet({**endless, "devices": ["4090"]}, replicas=2, prefer_node="gpu1")
+    site.deploy(spec)
+    assert apply_role(site, spec, gateway.port, "--check").changed()
+    assert TOKEN not in apply_role(site, spec, gateway.port, "--diff", "-vvv").out
+    assert not apply_role(site, spec, gateway.port).changed()
+    assert not site.deploy(spec).changed()
+
+    sku = spec["skus"]["s"]
+    with Load(gateway.port) as load:
+        sku["devices"] = ["L4"]
+        site.deploy(spec)
+        assert sorted(card for it in node.servers().values() for card in it["cards"]) == ["GPU-c", "GPU-d"]
+        sku.update(version="0.12.10", executable=str(installed("0.12.10")))
+        site.deploy(spec)
+        assert {it["version"] for it in node.servers().values()} == {"0.12.10"}
+        spec["facility"] = {"holds": [{"where": {"node": "gpu1"}, "drain": True}]}
+        site.deploy(spec)
+        assert node.servers() == {}
+        before = load.outcomes["whole"]
+        eventually(lambda: load.outcomes["whole"] > before + 3)
+    print(load.outcomes)
+    assert list(load.outcomes) == ["whole"]
+    assert "changed=1" not in site.deploy(spec).out
+
+
+def test_a_sole_replica_is_warm_before_its_predecessor_stops_and_a_failure_costs_nothing(site, node, endless, gateway):
+    gateway()
+    spec = fleet({**endless, "devices": [{"id": "GPU-a"}]})
+    site.deploy(spec)
+    first = node.servers()["chat-1"]
+    with Load(gateway.port, clients=2) as load:
+        spec["skus"]["s"].update(devices=[{"id": "GPU-b"}], require_gpu=True)
+        assert "the previous server was never stopped" in site.deploy(spec, ok=False).out
+        assert node.servers()["chat-1"]["pid"] == first["pid"]
+        spec["skus"]["s"]["require_gpu"] = False
+        site.deploy(spec)
+        spec["skus"]["s"].update(devices=[{}], parallel=2)  # its own card would do, but a spare one keeps it up
+        site.deploy(spec)
+    assert list(load.outcomes) == ["whole"]
+    last = node.servers()["chat-1"]
+    assert last["cards"] == ["GPU-a"]
+    assert {os.getsid(pid) for pid in node.leftovers()} == {last["pid"]}
+    assert not site.deploy(spec).changed()
+
+
+def test_a_replica_that_is_rolled_back_takes_requests_again(site, node, endless, gateway):
+    gateway()
+    spec = fleet({**endless, "devices": [{}]}, replicas=2)
+    site.deploy(spec)
+    spec["skus"]["s"]["require_gpu"] = True
+    assert "chat-2 was not changed" in site.deploy(spec, ok=False).out
+    (found,) = node.ask("facts")["facts"]["gateways"]
+    assert [(it["name"], it["draining"]) for it in found["routes"]] == [("chat-1", False), ("chat-2", False)]
+    assert found["drift"] is None
+
+
+def routes_to(node):
+    keys = ("name", "node", "address", "port", "engine", "models")
+    return [{name: it[name] for name in keys} for it in node.servers().values()]
+
+
+def test_requests_go_by_model_and_all_else_is_refused(node, endless, sku, gateway):
+    other = {**sku, "name": "other-1", "models": [{**sku["models"][0], "name": "Team/Other:v1"}]}
+    node.converge({**endless, "name": "chat-1"}, other)
+    gateway(routes=routes_to(node), max_request="1MiB")
+
+    def ask(*args, **options):
+        return request(connect(gateway.port), *args, **options)
+
+    def finish_reason(model, **more):
+        return json.loads(ask("/v1/completions", completion(model, **more))[1])["choices"][0]["finish_reason"]
+
+    assert [it["id"] for it in json.loads(ask("/v1/models")[1])["data"]] == ["Team/Other:v1", "tiny"]
+    assert (finish_reason("tiny:latest", max_tokens=9), finish_reason("team/other:v1")) == ("length", "stop")
+    assert finish_reason("Team/Other:v1", user="x" * 900_000) == "stop"  # the model is named last
+    assert ask("/v1/completions", completion("none"))[0] == 404
+    assert [ask(path, token=token)[0] for path in ("/v1/models", "/") for token in (None, "x" * 20)] == [401] * 4
+    for path in ("/api/pull", "/api/create", "/api/copy", "/api/show", "/api/push", "/api/chat/../pull", "//api/pull"):
+        assert ask(path, {"model": "tiny"})[0] == 403
+    assert ask("/api/delete", {"model": "tiny"}, method="DELETE")[0] == 403
+    link = connect(gateway.port)
+    link.request("POST", "/api/chat", headers={"Authorization": f"bearer {TOKEN}", "Content-Length": "2000000"})
+    assert link.getresponse().status == 413
+
+    gateway(management=True)
+    assert [ask("/api/show", {"model": "tiny"})[0], ask("/api/tags")[0]] == [200, 200]
+    assert TOKEN not in "".join(it.read_text() for it in (node.place.state / "gateways").rglob("*") if it.is_file())
+
+
+def test_a_stream_arrives_as_it_is_made_and_a_dead_server_is_passed_over(node, endless, gateway):
+    node.converge({**endless, "name": "chat-1", "context": 32768})
+    gateway(routes=routes_to(node))
+    link = connect(gateway.port)
+    body = json.dumps(completion(stream=True, max_tokens=300_000))
+    link.request("POST", "/v1/completions", body, {"Authorization": f"Bearer {TOKEN}"})
+    response = link.getresponse()
+    assert response.readline().startswith(b"data: ")
+    node.converge({"name": "chat-1", "state": "absent"})
+    with contextlib.suppress(http.client.IncompleteRead):
+        assert b'"length"' not in response.read()  # so the first line came before the server had finished
+
+    node.converge(*({**endless, "name": name} for name in ("chat-1", "chat-2")))
+    gateway(routes=routes_to(node))
+    node.kill(node.servers()["chat-1"])
+    assert {request(connect(gateway.port), "/v1/completions", completion(max_tokens=2))[0] for _ in range(6)} == {200}
+    node.kill(node.servers()["chat-2"])
+    eventually(lambda: "no_server" in request(connect(gateway.port), "/v1/completions", completion())[1])
+
+
+def test_tls_serves_and_bad_settings_leave_the_gateway_as_it_was(node, gateway, tmp_path):
+    chain, key, other = (str(tmp_path / name) for name in ("chain.pem", "key.pem", "other.pem"))
+    for certificate, private in ((chain, key), (f"{other}.crt", other)):
+        made = ["-keyout", private, "-out", certificate, "-subj", "/CN=lab", "-addext", "subjectAltName=IP:127.0.0.1"]
+        subprocess.run(
+            ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", *made], check=True, capture_output=True
+        )
+    assert gateway(certificate=chain, certificate_key=key)["url"] == f"https://127.0.0.1:{gateway.port}"
+    faults = {
+        "HAProxy refuses": {"certificate": chain, "certificate_key": other},
+        "Give certificate_key too": {"certificate": chain},
+        "missing or empty": {"certificate": "/nowhere"},
+        "16 to 512": {"tokens": ["short"]},
+        "not an address of this node": {"bind": "192.0.2.1"},
+    }
+    for said, settings in faults.items():
+        (error,) = node.ask("gateway", {"owner": "prod", "port": gateway.port, **settings})["errors"]
+        assert said in error
+    assert not gateway(certificate=chain, certificate_key=key)["changed"]
+    link = http.client.HTTPSConnection("127.0.0.1", gateway.port, context=ssl.create_default_context(cafile=chain))
+    assert request(link, "/v1/models")[0] == 200
+
+
+def test_a_server_with_a_key_gets_its_own_and_not_the_clients(site, node, gateway, tmp_path):
+    (tmp_path / "vllm").symlink_to(REPOSITORY / "tests/lab/engine_stand_in.py")
+    (tmp_path / "weights").mkdir()
+    (tmp_path / "weights/config.json").write_text("{}")
+    (tmp_path / "weights/model.safetensors").write_text("words")
+    sku = {"engine": "vllm", "executable": str(tmp_path / "vllm"), "api_key": "k%ey#$x{}", "require_gpu": False}
+    gateway()
+    site.deploy(fleet({**sku, "models": [{"name": "m", "from": str(tmp_path / "weights")}]}))
+    status, text = request(connect(gateway.port), "/v1/completions", completion("m"))
+    assert (status, "words" in text) == (200, True)
+
+
+def test_what_listens_beyond_loopback_unprotected_is_warned_of(node, sku):
+    assert (
+        "with no authentication" in node.converge({**sku, "name": "a-1", "bind": "0.0.0.0"}, check=True)["warnings"][0]
+    )
+    assert node.converge({**sku, "name": "a-1"}, check=True)["warnings"] == []
+    assert "with no tokens" in node.ask("gateway", {"owner": "prod", "bind": "0.0.0.0"}, check=True)["warnings"][0]

@@ -1,0 +1,20 @@
+"""A deploy with no front end, which is quicker than a playbook and can end after any trip."""
+
+from ansible_collections.gpufleet.llm.plugins.module_utils._model.schema import plain
+from ansible_collections.gpufleet.llm.plugins.module_utils._plan.plan import make_plan
+from ansible_collections.gpufleet.llm.plugins.module_utils._plan.reading import read_fleet, read_nodes
+from ansible_collections.gpufleet.llm.plugins.module_utils._plan.trips import trips_of
+
+
+def trips(nodes, spec):
+    """`nodes` by name."""
+    facts = [{**node.ask("facts")["facts"], "name": name} for name, node in nodes.items()]
+    return trips_of(make_plan(read_fleet(spec), read_nodes(facts)))
+
+
+def roll_out(nodes, spec, most=None):
+    """Returns the orders that were carried out."""
+    done = [(name, orders) for trip in trips(nodes, spec)[:most] for name, orders in trip.items()]
+    for name, orders in done:
+        assert nodes[name].ask("converge", plain(orders, secrets=True))["errors"] == []
+    return [orders for _, orders in done]
