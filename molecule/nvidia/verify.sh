@@ -1,7 +1,7 @@
 # Two A100s and an NVSwitch. nouveau held a card, so the node has been rebooted.
 test "$(nvidia-smi -L | grep -c A100)" = 2
 grep 'Open Kernel Module .* 580\.' /run/lab-cards/proc/driver/nvidia/version
-busybox zcat "/boot/initrd.img-$(uname -r)" | busybox cpio -t | grep modprobe.d/gpufleet-nvidia.conf
+lsinitramfs "/boot/initrd.img-$(uname -r)" | grep modprobe.d/gpufleet-nvidia.conf
 systemctl is-active nvidia-persistenced
 systemctl is-active nvidia-fabricmanager
 grep libcuda.so.580 /etc/cdi/nvidia.yaml
