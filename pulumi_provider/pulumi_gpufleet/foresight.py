@@ -9,7 +9,6 @@ from ansible_collections.gpufleet.llm.plugins.module_utils._model.errors import 
 from ansible_collections.gpufleet.llm.plugins.module_utils._model.facts import Node
 from ansible_collections.gpufleet.llm.plugins.module_utils._model.schema import plain, read
 from ansible_collections.gpufleet.llm.plugins.module_utils._model.server import Server
-from ansible_collections.gpufleet.llm.plugins.module_utils._plan.orders import Orders, decide
 
 from .inputs import InstanceInputs
 from .presence import glance, visit
@@ -31,6 +30,9 @@ def check_fit(inputs: InstanceInputs) -> None:
         return
     if not node.gpus or any(gpu.problem for gpu in node.gpus):
         return
+    # The planner is large, and a run that changes nothing has no use for it.
+    from ansible_collections.gpufleet.llm.plugins.module_utils._plan.orders import Orders, decide
+
     devices = "sku.devices" if inputs.devices is None else "devices"
     bare, empty = replace(servers[0], devices=(), port=None), replace(node, instances=(), listening=())
     for path, some in (("sku", [bare]), (devices, servers[:1]), ("replicas", servers)):
@@ -40,7 +42,7 @@ def check_fit(inputs: InstanceInputs) -> None:
 
 def _fits(inputs: InstanceInputs, servers: Sequence[Server]) -> bool:
     try:
-        visit(inputs.node, "converge", plain(Orders(inputs.owner, tuple(servers)), secrets=True), check=True)
+        visit(inputs.node, "converge", {"owner": inputs.owner, "instances": plain(servers, secrets=True)}, check=True)
     except GpufleetError:
         return False
     return True

@@ -13,7 +13,6 @@ from pulumi import dynamic
 from ansible_collections.gpufleet.llm.plugins.module_utils._model.errors import GpufleetError
 from ansible_collections.gpufleet.llm.plugins.module_utils._model.schema import plain, read
 from ansible_collections.gpufleet.llm.plugins.module_utils._model.server import Server
-from ansible_collections.gpufleet.llm.plugins.module_utils._plan.orders import Orders
 
 from . import copies, foresight, node_setup
 from .inputs import InstanceInputs, NodeInputs, Props, SkuInputs
@@ -46,7 +45,7 @@ class NodeProvider(Provider):
     def _state(self, props: Props, *, reading: bool = False) -> dict[str, Any]:
         node = read(NodeInputs, self._own(props))
         try:
-            facts = (glance if reading else visit)(node, "facts", {})["facts"]
+            facts = (glance if reading else visit)(node, "overview", {})
         except AwayError as away:
             if not (reading or away.declared):
                 raise
@@ -166,8 +165,8 @@ class InstanceProvider(Provider):
     @staticmethod
     def _converge(inputs: InstanceInputs, servers: Sequence[Server], token: str, *, prune: bool = True) -> list[Props]:
         """Pruning by token also finds the replicas that a failed update has left out of state."""
-        orders = Orders(owner=inputs.owner, instances=tuple(servers), token=token, prune=prune)
-        found: list[Props] = visit(inputs.node, "converge", plain(orders, secrets=True))["instances"]
+        orders = {"owner": inputs.owner, "instances": plain(servers, secrets=True), "token": token, "prune": prune}
+        found: list[Props] = visit(inputs.node, "converge", orders)["instances"]
         return found
 
     def _apply(self, olds: Props, news: Props, token: str) -> dict[str, Any]:
@@ -201,10 +200,11 @@ class InstanceProvider(Provider):
         with plain_errors():
             inputs = self._read(props)
             try:
-                found = glance(inputs.node, "list", {"owner": inputs.owner, "health": False})["instances"]
+                found = glance(inputs.node, "overview", {})["instances"]
             except AwayError as away:
                 return dynamic.ReadResult(id_, self._state_while_away(props, props, props["token"], away))
-            return dynamic.ReadResult(id_, self._state(props, props["token"], found))
+            ours = [server for server in found if server["owner"] == inputs.owner]
+            return dynamic.ReadResult(id_, self._state(props, props["token"], ours))
 
     def delete(self, _id: str, props: Props) -> None:
         with plain_errors():

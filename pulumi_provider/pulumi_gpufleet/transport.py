@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import hashlib
+import inspect
 import json
 import os
 import shlex
@@ -13,6 +14,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Mapping, Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -106,8 +108,17 @@ def _command(node: NodeInputs) -> list[str]:
     return ["ssh", "-T", *options, *defaults, "--", host, shlex.join(command)]
 
 
+@cache
+def _digest() -> str:
+    """Of the core's sources, which is much quicker than packing them."""
+    core, digest = Path(inspect.getfile(NodeSettings)).parents[1], hashlib.sha256()
+    for path in sorted(core.rglob("*.py")):
+        digest.update(f"{path.relative_to(core)}\0".encode() + path.read_bytes() + b"\0")
+    return digest.hexdigest()[:16]
+
+
 def _run(node: NodeInputs, request: bytes, files: Sequence[Path], code: bytes) -> tuple[int, str, str]:
-    values = {"SIZE": len(code), "DIGEST": hashlib.sha256(bundle()).hexdigest()[:16], "NOT_CACHED": NOT_CACHED}
+    values = {"SIZE": len(code), "DIGEST": _digest(), "NOT_CACHED": NOT_CACHED}
     bootstrap = "".join(f"{name} = {value!r}\n" for name, value in values.items()) + _BOOTSTRAP
     with tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as err:
         with contextlib.suppress(BrokenPipeError):  # its exit status says why it stopped reading

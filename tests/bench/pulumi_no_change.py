@@ -14,18 +14,19 @@ from tests.lab.sshd import running_sshd
 from tests.pulumi.stacks import over_ssh
 
 ROUNDS = 5
+# In a module of its own, so that it is pickled by name as gpufleet's are.
 IDLE = """
-import pulumi
 from pulumi import dynamic
 
-class Idle(dynamic.ResourceProvider):
+class Provider(dynamic.ResourceProvider):
     serialize_as_secret_always = False
 
     def create(self, props):
         return dynamic.CreateResult("id", props)
 
-for number in range({count}):
-    dynamic.Resource(Idle(), f"idle{{number}}", {{"number": number}})
+class Idle(dynamic.Resource):
+    def __init__(self, name):
+        super().__init__(Provider(), name, {})
 """
 
 
@@ -38,7 +39,8 @@ def timed(site):
 def main(count):
     with tempfile.TemporaryDirectory() as folder, running_sshd(Path(folder, "ssh")) as ssh_config:
         ours, idle = Site(tempfile.mkdtemp(dir=folder)), Site(tempfile.mkdtemp(dir=folder))
-        cards = [{**CARDS[0], "id": f"GPU-{number}"} for number in range(8)]
+        # Declared cards are in every instance's inputs, and real ones are not. So there is only one, in slices.
+        cards = [{**CARDS[0], "memory_mib": 1024 * count}]
         sku = {"devices": [{"sharing": "shared", "memory": "1GiB"}], "require_gpu": False}
         ours.program(
             f"node = gpufleet.Node('gpu1', **{over_ssh(ours, ssh_config, cards=cards)!r})\n"
@@ -47,9 +49,12 @@ def main(count):
             "    gpufleet.Instance(f'chat{number}', node=node, sku=sku)"
         )
         idle.program("")
-        (idle.folder / "__main__.py").write_text(IDLE.format(count=count))  # without the import of gpufleet
+        (idle.folder / "idle.py").write_text(IDLE)
+        idle.env["PYTHONPATH"] = str(idle.folder)
+        # Without the import of gpufleet.
+        (idle.folder / "__main__.py").write_text(f"import idle\nfor n in range({count}):\n    idle.Idle(f'idle{{n}}')")
         try:
-            for site in (ours, idle):
+            for site in (idle, ours):
                 site.pulumi("up")
             rounds = [(timed(ours), timed(idle)) for _ in range(ROUNDS)]
         finally:

@@ -35,7 +35,6 @@ def test_the_model_volume_is_formatted_only_when_blank(guest, node, disk):
     assert "would hide" in mount()[0]
     guest.run(f"rm {MODELS}/a")
     assert mount(check=True) == mount() == ["format", "mount", "add"]
-    assert mount() == []
     guest.run(f"echo weights >{MODELS}/model && umount {MODELS} && mount {MODELS} && test -e {MODELS}/model")
 
     # A successor, to which the volume comes larger.

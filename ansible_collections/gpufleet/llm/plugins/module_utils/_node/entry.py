@@ -23,7 +23,7 @@ from .._plan.orders import Orders, read_orders
 from .boot import after_boot
 from .converge import Converge
 from .ledger import Entry
-from .listing import facts, list_servers
+from .listing import facts, list_servers, overview
 from .machine import Machine
 from .model_volume import mount_volume
 from .proposal import explain
@@ -63,6 +63,7 @@ def _sync_devices(machine: Machine, args: Mapping[str, Any]) -> Answer:
 OPERATIONS: dict[str, tuple[bool, Callable[[Machine, Mapping[str, Any]], Answer]]] = {
     "facts": (False, facts),
     "list": (False, lambda machine, args: {"instances": list_servers(machine, read(Query, args))}),
+    "overview": (False, overview),
     "converge": (True, _converge),
     "sync_devices": (True, _sync_devices),
     "gateway": (True, _gateway),

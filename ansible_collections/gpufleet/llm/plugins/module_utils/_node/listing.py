@@ -17,6 +17,7 @@ from .descriptions import describe
 from .files import disk_usage, read_text
 from .machine import Machine
 from .probes.cpu_power import CpuPower
+from .probes.host import read_capacity
 from .survey import Survey
 
 
@@ -50,6 +51,13 @@ def facts(machine: Machine, args: Mapping[str, Any]) -> dict[str, Any]:
         **model_facts(machine, skus),
     )
     return {"facts": {**plain(node, full=True), "state_dir": str(machine.state.root)}}
+
+
+def overview(machine: Machine, _: Mapping[str, Any]) -> dict[str, Any]:
+    """All that a Pulumi refresh needs of a node, in one trip."""
+    capacity, servers = read_capacity(), list_servers(machine, Query(health=False))
+    gpus = plain(machine.cards.gpus, full=True)
+    return {"gpus": gpus, "cpus": capacity.cpus, "memory_mib": capacity.memory_mib, "instances": servers}
 
 
 def _health(machine: Machine, stamp: Stamp) -> dict[str, Any]:
