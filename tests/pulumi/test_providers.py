@@ -38,6 +38,7 @@ def test_the_old_servers_go_first_only_when_that_makes_room(here):
     assert [it.property for it in refused] == ["replicas"]
 
 
+@pytest.mark.system
 def test_a_fleet_keeps_its_gateway_routed_and_repairs_drift(node, here):
     provider = FleetProvider()
     spec = {
