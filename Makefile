@@ -1,7 +1,7 @@
 PYTHON ?= python3
 RUN := PATH="$(CURDIR)/.venv/bin:$$PATH"
 
-.PHONY: setup demo lint quick test test-guest test-shared
+.PHONY: setup demo dist generate lint quick test test-system test-packaging test-guest test-setup test-shared
 
 setup:
 	@$(PYTHON) scripts/setup.py
@@ -9,20 +9,37 @@ setup:
 demo: setup
 	@$(RUN) python scripts/demo.py
 
+dist: setup
+	$(RUN) python scripts/dist.py
+
+generate: setup
+	$(RUN) python scripts/reference.py
+	$(RUN) python scripts/role_files.py
+
 lint: setup
 	$(RUN) ruff check .
 	$(RUN) ruff format --check .
 	$(RUN) mypy
 	$(RUN) pytest -q tests/unit/test_imports.py
+	$(RUN) ansible-lint </dev/null
 
 quick: setup
 	$(RUN) pytest -q tests/unit
 
 test: setup
-	$(RUN) pytest -q tests/unit tests/integration
+	$(RUN) pytest -q tests/unit tests/integration tests/pulumi -m "not system"
+
+test-system: setup
+	$(RUN) pytest -q tests/integration tests/pulumi -m system
+
+test-packaging: setup
+	$(RUN) pytest -q tests/packaging
 
 test-guest: setup
 	$(RUN) pytest -q tests/guest
+
+test-setup: setup
+	$(RUN) pytest -q tests/setup
 
 test-shared: setup
 	$(RUN) pytest -q tests/shared

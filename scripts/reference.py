@@ -9,8 +9,9 @@ from typing import Any
 
 from ansible_collections.gpufleet.llm.plugins.module_utils._model import kinds, pools, requests, schema, server
 from ansible_collections.gpufleet.llm.plugins.module_utils._model.facts import Node, NodeSettings
-from ansible_collections.gpufleet.llm.plugins.module_utils._model.fleet import CountOrShare, Fleet
+from ansible_collections.gpufleet.llm.plugins.module_utils._model.fleet import Fleet
 from ansible_collections.gpufleet.llm.plugins.module_utils._model.gateway import GatewaySettings
+from ansible_collections.gpufleet.llm.plugins.module_utils._model.instance import CountOrShare
 from ansible_collections.gpufleet.llm.plugins.module_utils._model.schema import REQUIRED, Key, Kind, Record, keys_of
 
 DOCS = Path(__file__).resolve().parents[1] / "docs"

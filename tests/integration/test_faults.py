@@ -3,10 +3,13 @@
 import itertools
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+
+import pytest
 
 from ansible_collections.gpufleet.llm.plugins.module_utils._node import procs
 from tests.contract import on_cards
@@ -71,6 +74,7 @@ def test_a_converge_that_is_killed_before_any_act_is_completed_by_the_next(node,
     assert point > 30
 
 
+@pytest.mark.system
 def test_a_rollout_behind_a_gateway_that_ends_after_any_trip_is_completed_by_the_next(node, sku):
     """One replica can start beside its predecessor, and the other cannot."""
     port, nodes = free_port(), {"gpu1": node}
@@ -110,7 +114,8 @@ def test_a_cut_in_ssh_is_put_right_by_the_next_deploy(site, node, sku, ssh_confi
         ansible_ssh_args=f"-F {ssh_config} -o ControlMaster=no",
         ansible_ssh_executable=str(site.folder / "ssh"),
     )
-    (site.folder / "ssh").write_text(f'#!/bin/sh\necho $$ >{site.folder}/ssh.pid\nexec {BIN}/ssh "$@"\n')
+    ssh = shutil.which("ssh", path=site.env["PATH"])
+    (site.folder / "ssh").write_text(f'#!/bin/sh\necho $$ >{site.folder}/ssh.pid\nexec {ssh} "$@"\n')
     # It starts only when it is let, so the cut comes while the old server is down.
     (site.folder / "ollama").write_text(
         f'#!/bin/sh\n[ "$CUDA_VISIBLE_DEVICES" != GPU-b ] || {{ touch {site.folder}/waiting\n'

@@ -5,6 +5,8 @@ import re
 import shutil
 import subprocess
 
+import pytest
+
 from tests.lab.node import LocalNode
 from tests.lab.site import CARDS, Unsafe
 from tests.lab.sshd import free_port
@@ -84,6 +86,7 @@ def in_browser(page):
     ).stdout
 
 
+@pytest.mark.system
 def test_the_report_shows_the_fleet_and_keeps_text_as_text(site, sku):
     odd = '<img src=x onerror="document.title=1">{{ 7 * 7 }}'
     add_nodes(site, {"a": "r1"})

@@ -4,6 +4,7 @@ import contextlib
 import http.client
 import json
 import os
+import shutil
 import ssl
 import subprocess
 
@@ -12,11 +13,13 @@ import yaml
 
 from tests.lab.models import tiny_gguf
 from tests.lab.node import eventually
-from tests.lab.ollamas import installed
 from tests.lab.paths import REPOSITORY
+from tests.lab.programs import installed_ollama
 from tests.lab.site import CARDS
 from tests.lab.sshd import free_port
 from tests.lab.traffic import TOKEN, Load, completion, connect, request
+
+pytestmark = pytest.mark.system
 
 
 @pytest.fixture
@@ -67,7 +70,7 @@ def test_a_card_change_a_version_change_and_a_drain_lose_no_request(site, node, 
         sku["devices"] = ["L4"]
         site.deploy(spec)
         assert sorted(card for it in node.servers().values() for card in it["cards"]) == ["GPU-c", "GPU-d"]
-        sku.update(version="0.12.10", executable=str(installed("0.12.10")))
+        sku.update(version="0.12.10", executable=str(installed_ollama("0.12.10")))
         site.deploy(spec)
         assert {it["version"] for it in node.servers().values()} == {"0.12.10"}
         spec["facility"] = {"holds": [{"where": {"node": "gpu1"}, "drain": True}]}
@@ -188,7 +191,8 @@ def test_tls_serves_and_bad_settings_leave_the_gateway_as_it_was(node, gateway, 
 
 
 def test_a_server_with_a_key_gets_its_own_and_not_the_clients(site, node, gateway, tmp_path):
-    (tmp_path / "vllm").symlink_to(REPOSITORY / "tests/lab/engine_stand_in.py")
+    shutil.copy(REPOSITORY / "tests/lab/engine_stand_in.py", tmp_path / "vllm")
+    (tmp_path / "vllm").chmod(0o755)
     (tmp_path / "weights").mkdir()
     (tmp_path / "weights/config.json").write_text("{}")
     (tmp_path / "weights/model.safetensors").write_text("words")

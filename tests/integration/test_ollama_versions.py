@@ -15,7 +15,7 @@ from ansible_collections.gpufleet.llm.plugins.module_utils._doctor.condense impo
 from ansible_collections.gpufleet.llm.plugins.module_utils._doctor.diagnose import diagnose
 from ansible_collections.gpufleet.llm.plugins.module_utils._doctor.log import Log
 from tests.lab.models import tiny_gguf
-from tests.lab.ollamas import installed
+from tests.lab.programs import installed_ollama
 
 OLDEST = "0.1.12"  # has no server config line, no /api/ps, and a llama.cpp too old for the lab's model
 VERSIONS = ("0.5.12", "0.9.6", "0.12.10", "0.24.0")
@@ -37,7 +37,7 @@ def serving(version, home, **env):
     # With no PATH, 0.1 finds no nvidia-smi even on a machine that has one.
     env = {"HOME": str(home), "TMPDIR": str(home), "OLLAMA_HOST": address, "OLLAMA_NO_CLOUD": "1", **env}
     with (home / "log").open("ab") as log:
-        server = subprocess.Popen([installed(version), "serve"], env=env, stdout=log, stderr=log)
+        server = subprocess.Popen([installed_ollama(version), "serve"], env=env, stdout=log, stderr=log)
     try:
         while True:
             assert server.poll() is None, (home / "log").read_text()

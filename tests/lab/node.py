@@ -1,11 +1,13 @@
 """Talking to a node's entry as the Pulumi provider does, which is several times quicker than a playbook."""
 
+import io
 import json
 import os
 import signal
 import subprocess
 import sys
 import time
+import zipfile
 from pathlib import Path
 
 from ansible_collections.gpufleet.llm.plugins.module_utils._node.bundle import bundle
@@ -56,8 +58,10 @@ class Node:
 class LocalNode(Node):
     def __init__(self, place):
         self.place, self.settings = place, dict(place.settings)
-        self.core = place.folder / "core.zip"
-        self.core.write_bytes(bundle())
+        # Unpacked, so that Python keeps what it compiles.
+        self.core = place.folder / "core"
+        if not self.core.exists():
+            zipfile.ZipFile(io.BytesIO(bundle())).extractall(self.core)
 
     def start(self, request):
         child = subprocess.Popen(

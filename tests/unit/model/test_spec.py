@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ansible_collections.gpufleet.llm.plugins.module_utils._model.errors import SpecError
-from ansible_collections.gpufleet.llm.plugins.module_utils._model.fleet import Instance
+from ansible_collections.gpufleet.llm.plugins.module_utils._model.instance import Instance
 from ansible_collections.gpufleet.llm.plugins.module_utils._model.schema import keys_of, plain, read
 from ansible_collections.gpufleet.llm.plugins.module_utils._model.server import Server, Sku, spec_hash
 from ansible_collections.gpufleet.llm.plugins.module_utils._plan.asking import ask

@@ -13,6 +13,6 @@ def _fragment(request: type) -> str:
 
 
 class ModuleDocFragment:
-    DOCUMENTATION = _fragment(Exam)
-    TREATMENT = _fragment(Treatment)
-    WATCHDOG = _fragment(Watchdog)
+    DOCUMENTATION: str = _fragment(Exam)
+    TREATMENT: str = _fragment(Treatment)
+    WATCHDOG: str = _fragment(Watchdog)

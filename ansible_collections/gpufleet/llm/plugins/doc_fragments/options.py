@@ -21,11 +21,12 @@ def _fragment(declared: options.Options, **more: object) -> str:
 
 
 class ModuleDocFragment:
-    DOCUMENTATION = _fragment(options.node_options())
-    CHANGES = _fragment({}, attributes=CHANGES)
-    READS = _fragment({}, attributes=READS)
-    INSTANCE = _fragment(options.instance_options())
-    INSTANCES = _fragment(options.instances_options())
-    FACTS = _fragment(options.facts_options())
-    GATEWAY = _fragment(options.gateway_options())
-    QUERY = _fragment(options.query_options())
+    # Annotated, or ansible-test would take them for literals.
+    DOCUMENTATION: str = _fragment(options.node_options())
+    CHANGES: str = _fragment({}, attributes=CHANGES)
+    READS: str = _fragment({}, attributes=READS)
+    INSTANCE: str = _fragment(options.instance_options())
+    INSTANCES: str = _fragment(options.instances_options())
+    FACTS: str = _fragment(options.facts_options())
+    GATEWAY: str = _fragment(options.gateway_options())
+    QUERY: str = _fragment(options.query_options())

@@ -10,5 +10,5 @@ from ..module_utils._setup.settings import Request
 
 
 class ModuleDocFragment:
-    DOCUMENTATION = json.dumps({"options": documentation(setup_options())})
-    SETTINGS = json.dumps({"options": documentation(options_of(Request))})
+    DOCUMENTATION: str = json.dumps({"options": documentation(setup_options())})
+    SETTINGS: str = json.dumps({"options": documentation(options_of(Request))})

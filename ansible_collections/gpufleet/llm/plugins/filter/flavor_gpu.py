@@ -7,7 +7,7 @@ DOCUMENTATION = r"""
 name: flavor_gpu
 short_description: Read the cards of an OpenStack flavor
 version_added: 0.1.0
-author: The gpufleet developers
+author: The gpufleet developers (!UNKNOWN)
 description:
   - Reads PCI aliases, placement resources and other extra specs first, then the flavor's name. It contacts nothing.
   - A number in the name that could be the flavor's cores, RAM or disk is not taken for the card's memory.

@@ -7,7 +7,7 @@ DOCUMENTATION = r"""
 name: pick_flavor
 short_description: Choose an OpenStack flavor by a preference of cards
 version_added: 0.1.0
-author: The gpufleet developers
+author: The gpufleet developers (!UNKNOWN)
 description:
   - Takes the first entry of the preference that an enabled flavor serves. It contacts nothing.
   - Among equals, a stated memory size comes before an unknown one, then the fewest cards, then the smallest flavor.

@@ -7,7 +7,7 @@ DOCUMENTATION = r"""
 name: plan
 short_description: Place a fleet's servers on nodes
 version_added: 0.1.0
-author: The gpufleet developers
+author: The gpufleet developers (!UNKNOWN)
 description:
   - Fits every replica by cards, CPU, memory, port, failure domain, power budget and pool. What runs and still fits
     stays where it is.

@@ -12,7 +12,7 @@ description:
   - It runs an HAProxy of its own, and leaves the system's service and configuration alone. The role C(gateway)
     installs HAProxy, finds the servers and calls this module. From then on C(deploy) keeps the routes.
 version_added: 0.2.0
-author: The gpufleet developers
+author: The gpufleet developers (!UNKNOWN)
 extends_documentation_fragment:
   - gpufleet.llm.options
   - gpufleet.llm.options.gateway

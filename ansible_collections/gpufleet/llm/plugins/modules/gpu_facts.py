@@ -12,7 +12,7 @@ description:
   - A value that a card does not report is null. A card that is broken or hangs is listed with a C(problem).
   - A list of these facts is what the P(gpufleet.llm.plan#filter) filter takes.
 version_added: 0.1.0
-author: The gpufleet developers
+author: The gpufleet developers (!UNKNOWN)
 extends_documentation_fragment:
   - gpufleet.llm.options
   - gpufleet.llm.options.reads

@@ -12,7 +12,7 @@ description:
   - Refuses, before any change, a value outside a card's range, and a card that a process or a server uses.
     If the driver refuses a change, every card gets its earlier settings back.
 version_added: 0.1.0
-author: The gpufleet developers
+author: The gpufleet developers (!UNKNOWN)
 extends_documentation_fragment:
   - gpufleet.llm.options
   - gpufleet.llm.setup.settings

@@ -12,7 +12,7 @@ description:
   - Cards that still fit stay bound. A change that fails is rolled back, and the previous server runs on.
   - The name is used as given. Avoid an owner whose fleet spec has C(prune) on.
 version_added: 0.1.0
-author: The gpufleet developers
+author: The gpufleet developers (!UNKNOWN)
 extends_documentation_fragment:
   - gpufleet.llm.options
   - gpufleet.llm.options.changes

@@ -10,7 +10,7 @@ short_description: List a node's LLM servers
 description:
   - Lists the servers that gpufleet manages on the node. Those that match every filter given are returned.
 version_added: 0.1.0
-author: The gpufleet developers
+author: The gpufleet developers (!UNKNOWN)
 extends_documentation_fragment:
   - gpufleet.llm.options
   - gpufleet.llm.options.reads

@@ -13,7 +13,7 @@ description:
     and servers that swap cards stop, start and roll back together.
   - Servers that can converge do, and then the module fails if any other could not.
 version_added: 0.1.0
-author: The gpufleet developers
+author: The gpufleet developers (!UNKNOWN)
 extends_documentation_fragment:
   - gpufleet.llm.options
   - gpufleet.llm.options.changes

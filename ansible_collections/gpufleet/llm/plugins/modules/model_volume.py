@@ -12,7 +12,7 @@ description:
   - A blank disk is formatted with ext4. One with ext4, ext3, XFS or Btrfs is used as it is, and any other is refused.
   - An ext4 file system is grown when its disk has grown.
 version_added: 0.1.0
-author: The gpufleet developers
+author: The gpufleet developers (!UNKNOWN)
 options:
   volume:
     description: The id of an attached Cinder volume, or a path under C(/dev).

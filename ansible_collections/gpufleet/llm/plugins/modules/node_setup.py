@@ -12,7 +12,7 @@ description:
     The roles C(node), C(nvidia), C(rocm), C(docker) and C(ollama) call it. It needs root, and never reboots.
   - An option that is not given is taken from the variable of the same name.
 version_added: 0.1.0
-author: The gpufleet developers
+author: The gpufleet developers (!UNKNOWN)
 extends_documentation_fragment:
   - gpufleet.llm.setup
 attributes:

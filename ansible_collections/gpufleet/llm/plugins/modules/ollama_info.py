@@ -12,7 +12,7 @@ description:
   - It needs nothing installed on the node. Without root it says what it could not read.
   - It changes nothing but the files under O(save_to).
 version_added: 0.1.0
-author: The gpufleet developers
+author: The gpufleet developers (!UNKNOWN)
 extends_documentation_fragment:
   - gpufleet.llm.options
   - gpufleet.llm.doctor

@@ -14,7 +14,7 @@ description:
     owns is only restarted, and one that is healthy or whose backend is unknown is never touched.
   - It fails only if a repair could not be prepared or undone. See RV(servers[].outcome) for the rest.
 version_added: 0.1.0
-author: The gpufleet developers
+author: The gpufleet developers (!UNKNOWN)
 extends_documentation_fragment:
   - gpufleet.llm.options
   - gpufleet.llm.doctor.treatment

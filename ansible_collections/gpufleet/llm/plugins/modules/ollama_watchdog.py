@@ -11,7 +11,7 @@ description:
   - Installs or removes C(gpufleet-watchdog.timer), which does what M(gpufleet.llm.ollama_remediate) does,
     with back-off and a limit on attempts, and writes Prometheus metrics. The role C(watchdog) calls it.
 version_added: 0.1.0
-author: The gpufleet developers
+author: The gpufleet developers (!UNKNOWN)
 extends_documentation_fragment:
   - gpufleet.llm.options
   - gpufleet.llm.doctor.watchdog

@@ -9,7 +9,7 @@ from typing import Any
 
 import jinja2
 
-from ..module_utils._model.fleet import split_replica
+from ..module_utils._model.instance import split_replica
 
 _STYLE = """
 :root{color-scheme:light dark;--page:#f5f6f8;--box:#fff;--ink:#1b2330;--dim:#596375;--line:#dde1e8;--track:#e8ebf0;

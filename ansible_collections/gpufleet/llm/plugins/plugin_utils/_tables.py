@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ..module_utils._model.fleet import split_replica
+from ..module_utils._model.instance import split_replica
 from ._reach import outside_url, tunnel_command
 
 Row = Mapping[str, Any]

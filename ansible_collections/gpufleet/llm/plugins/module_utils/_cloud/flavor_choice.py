@@ -92,7 +92,7 @@ def pick_flavor(flavors: Sequence[Record], wish: FlavorWish) -> Record:
                 return flavor
     if wish.default_flavor:
         return _named(flavors, wish.default_flavor, "default_flavor")
-    listed = sorted(summary(flavor) for flavor, _ in offers)
+    listed = sorted(summary(flavor) for flavor, __ in offers)
     more = f" and {len(listed) - MOST_LISTED} more" * (len(listed) > MOST_LISTED)
     exist = f"The GPU flavors are {', '.join(listed[:MOST_LISTED])}{more}."
     none = "This project has no GPU flavor that is enabled; try another region, or name a flavor."

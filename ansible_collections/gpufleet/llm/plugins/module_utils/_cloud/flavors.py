@@ -93,7 +93,7 @@ def _requested(specs: Mapping[str, str], named_gpu: bool) -> Iterator[list[tuple
     """The devices that the scheduler is asked for, by each way of asking."""
     for name in ("pci_passthrough:alias", "pci_passthrough:gpu_specs"):
         parts = (entry.partition(":") for entry in specs.get(name, "").split(",") if entry.strip())
-        aliases = [(simplify(alias), whole(count or 1) or 0) for alias, _, count in parts]
+        aliases = [(simplify(alias), whole(count or 1) or 0) for alias, __, count in parts]
         unknown = [it for it in aliases if not _NO_CARD.search(it[0])]
         yield [it for it in aliases if _is_card(it[0])] or (unknown if named_gpu and len(unknown) == 1 else [])
     classes = ((simplify(name.partition(":")[2]), it) for name, it in specs.items() if name.startswith("resources"))
@@ -175,7 +175,7 @@ def flavor_gpu(flavor: Record) -> FlavorGpu:
     named_gpu = speaks_of_gpus(text) and stated_count(text) != 0
     readings = []
     for devices in _requested(specs, named_gpu or bool(_card_in_name(text, flavor, False))):
-        if total := sum(max(count, 0) for _, count in devices):
+        if total := sum(max(count, 0) for __, count in devices):
             readings += [FlavorGpu(True, count=total), *(described(name) for name, count in devices if count > 0)]
     readings += _from_hints(specs)
     names = (name_of(flavor), *(value for name, value in specs.items() if name.startswith("scs:name")))

@@ -112,6 +112,6 @@ def pick_image(images: Sequence[Record], image: str | None = None, vendor: str |
     offers = [(it, traits_of(it)) for it in images if _is_fit(it)]
     offers = [it for it in offers if it[1].system is not None and it[1].vendor in (None, vendor or "nvidia")]
     if not offers:
-        systems = ", ".join(f"{system} {release}" for system, release, _ in _SYSTEMS)
+        systems = ", ".join(f"{system} {release}" for system, release, __ in _SYSTEMS)
         raise SpecError([("image", f"none of the {len(images)} images is an active one of {systems}. Name one.")])
     return min(offers, key=lambda offer: _rank(offer[1]))[0]

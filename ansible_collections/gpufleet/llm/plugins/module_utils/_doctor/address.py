@@ -16,7 +16,7 @@ def listening_on(log: str, env: Mapping[str, str] | None) -> tuple[str, int] | N
     if not said and env is None:
         return None
     text = said[-1] if said else (env or {}).get("OLLAMA_HOST", "").strip("\"' ")
-    scheme, _, rest = text.rpartition("://")
+    scheme, __, rest = text.rpartition("://")
     try:
         parts = urlsplit(f"//{rest}")
         host = parts.hostname or ""

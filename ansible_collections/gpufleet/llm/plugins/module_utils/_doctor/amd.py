@@ -109,7 +109,7 @@ def _findings(evidence: Evidence) -> Iterator[Finding]:
         if evidence.log.last("igpu_dropped", "igpu_small") and not evidence.log.last("gfx_rejected"):
             yield from vulkan.integrated(evidence, "amd")
         yield from targets
-    if all(gfx.is_integrated(target) for _, target in amd_targets.targets(evidence)) or evidence.cards_of("amd"):
+    if all(gfx.is_integrated(target) for __, target in amd_targets.targets(evidence)) or evidence.cards_of("amd"):
         yield from vulkan.integrated(evidence, "amd")
     yield from _groups(evidence)
 

@@ -48,7 +48,7 @@ def targets(evidence: Evidence) -> list[tuple[int, str]]:
         named = dict.fromkeys(it for it in (*_rejected(evidence), *seen) if it and it != coerced)
         cards = [(at, target, gfx.is_integrated(target)) for at, target in enumerate(named)]
     discrete = [card for card in cards if not card[2]]
-    return [(index, target) for index, target, _ in discrete or cards]
+    return [(index, target) for index, target, __ in discrete or cards]
 
 
 def _fault(value: str, real: list[str], usable: frozenset[str]) -> str | None:
@@ -72,7 +72,7 @@ def _respelt(value: str, usable: frozenset[str]) -> str | None:
 
 def findings(evidence: Evidence) -> Iterator[Finding]:
     cards, usable, rejected = targets(evidence), supported(evidence), _rejected(evidence)
-    real = [target for _, target in cards]
+    real = [target for __, target in cards]
     logged = tuple(rejected[target] for target in real if target in rejected)
     proof = logged or tuple(f"This Ollama has no ROCm code for {it}." for it in dict.fromkeys(real) if it not in usable)
     needs = () if logged or evidence.release_known else (_NEED_VERSION,)

@@ -18,7 +18,7 @@ class Container:
         self.image = loose.text(config.get("Image")) or ""
         name = self.image.partition("@")[0]
         # A colon before the last slash is a registry's port.
-        self.repository, _, self.tag = name.rpartition(":") if ":" in name.rpartition("/")[2] else (name, "", "")
+        self.repository, __, self.tag = name.rpartition(":") if ":" in name.rpartition("/")[2] else (name, "", "")
         self.compose_service = loose.text(loose.mapping(config.get("Labels")).get("com.docker.compose.service"))
         self.privileged = self._settings.get("Privileged") is True
         self.groups = loose.words(self._settings.get("GroupAdd")) or ()

@@ -32,7 +32,7 @@ def why_not(old: Json, others: Iterable[Json]) -> str | None:
     if old["HostConfig"].get("AutoRemove"):
         return REMOVES_ITSELF
     for other in others:
-        kind, _, joined = ((other.get("HostConfig") or {}).get("NetworkMode") or "").partition(":")
+        kind, __, joined = ((other.get("HostConfig") or {}).get("NetworkMode") or "").partition(":")
         if kind == "container" and (joined == old["Name"][1:] or old["Id"].startswith(joined)):
             return f"The container {other['Names'][0][1:]} shares its network, and would lose it."
         if other["Id"] == old["Id"] and len(other["Names"]) > 1:

@@ -142,4 +142,4 @@ def published_ports(container: Inspected, preferred: Sequence[int]) -> list[int]
         for binding in bindings or ()
         if inner.endswith("/tcp") and str(binding.get("HostPort")).isdigit()
     }
-    return list(dict.fromkeys(port for _, port in sorted(pairs)))
+    return list(dict.fromkeys(port for __, port in sorted(pairs)))

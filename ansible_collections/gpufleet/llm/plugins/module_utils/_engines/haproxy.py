@@ -231,7 +231,7 @@ def commands(proxy: Proxy, slots: Sequence[Slot]) -> list[str] | None:
         if len(missing) > len(spare):
             return None
         for address, slot in zip(missing, spare):
-            host, _, port = address.rpartition(":")
+            host, __, port = address.rpartition(":")
             steps = (f"addr {host.strip('[]')} port {port}", "state ready", "health up")
             adding += [f"set server {name}/{slot.name} {step}" for step in steps]
         removing += [

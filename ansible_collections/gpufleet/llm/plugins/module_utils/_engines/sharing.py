@@ -41,7 +41,7 @@ def hami_environment(stamp: Stamp) -> dict[str, str]:
         # With no number it holds for every card, whichever place NVML gives this one.
         return {**env, "CUDA_DEVICE_MEMORY_LIMIT": f"{stamp.devices[0].memory_mib}m"}
     on_the_bus = sorted(zip(stamp.devices, stamp.cards), key=lambda it: (it[1].pci_address or "", it[1].index or 0))
-    for at, (binding, _) in enumerate(on_the_bus):
+    for at, (binding, __) in enumerate(on_the_bus):
         if binding.sharing == "hami":
             env[f"CUDA_DEVICE_MEMORY_LIMIT_{at}"] = f"{binding.memory_mib}m"
     return env

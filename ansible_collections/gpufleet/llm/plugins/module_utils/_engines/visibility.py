@@ -30,7 +30,7 @@ def _by_position(stamp: Stamp) -> bool:
 def visibility(stamp: Stamp, *, confined: bool) -> dict[str, str]:
     bound = list(zip(stamp.devices, stamp.cards))
     cuda = [binding.id for binding, card in bound if card.maker in ("nvidia", None)]
-    rocm = [card for _, card in bound if card.maker in ROCM_VENDORS]
+    rocm = [card for __, card in bound if card.maker in ROCM_VENDORS]
     env = {"GPUFLEET_CARDS": ",".join(binding.id for binding in stamp.devices)}
     if _by_position(stamp):
         cuda = [str(at) for at in range(len(cuda))]

@@ -28,7 +28,7 @@ _VENDORS = {
 
 def _words(name: str) -> list[str]:
     text = re.sub(r"[\W_]+", " ", _TRADE_MARK.sub(" ", name.casefold()))
-    for _ in range(2):  # nvidiartx4090
+    for __ in range(2):  # nvidiartx4090
         text = _GLUED.sub(lambda glued: f" {glued[0]} ", text)
     return _GIGABYTES.sub(r"\1gb", text).split()
 

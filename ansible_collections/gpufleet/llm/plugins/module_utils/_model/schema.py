@@ -4,6 +4,8 @@ A dataclass declares each key once, with `key(kind, doc)`. The reader, the modul
 documentation all come from that declaration, and `plain` writes what the reader reads.
 """
 
+# key() is only called in the body of a dataclass.
+# pylint: disable=invalid-field-call
 from __future__ import annotations
 
 import dataclasses
@@ -243,7 +245,7 @@ class Record(Kind):
         record = evolve(blank, **found)
         if not self.lenient and hasattr(record, "faults"):
             # A rule across keys would only echo a fault of the key that it names.
-            faulty = [at for at, _ in faults[start:]]
+            faulty = [at for at, __ in faults[start:]]
             across = ((child(path, name), problem) for name, problem in record.faults())
             faults.extend((at, problem) for at, problem in across if not any(bad.startswith(at) for bad in faulty))
         return record

@@ -79,7 +79,7 @@ def after_boot(machine: Machine, _args: Mapping[str, Any]) -> dict[str, Any]:
     while waiting and time.monotonic() < deadline:
         gpus = read_cards().gpus
         resolved = [(stamp, with_todays_cards(stamp, gpus)) for stamp in waiting]
-        for today in filter(None, (today for _, today in resolved)):
+        for today in filter(None, (today for __, today in resolved)):
             try:
                 _bring_back(machine, today)
             except (GpufleetError, OSError) as error:

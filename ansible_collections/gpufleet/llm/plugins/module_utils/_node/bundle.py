@@ -28,7 +28,8 @@ main()
 def _sources(name: str) -> Iterator[tuple[str, str]]:
     """Read through the importer, because under Ansible the code is itself in a zip."""
     spec = importlib.util.find_spec(f"{_CORE}.{name}")
-    assert spec is not None
+    if spec is None:
+        raise ModuleNotFoundError(name)
     source = spec.loader.get_source(spec.name) or ""  # type: ignore[union-attr]
     if spec.submodule_search_locations is None:
         yield f"{name.replace('.', '/')}.py", source

@@ -1,5 +1,7 @@
 """Running a program of the node."""
 
+# The core also runs without Ansible.
+# pylint: disable=ansible-bad-function
 from __future__ import annotations
 
 import os

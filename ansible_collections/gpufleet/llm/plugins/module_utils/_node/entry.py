@@ -5,6 +5,8 @@
 An answer with `errors` has failed, and one with `faults` was refused before anything was read.
 """
 
+# The core also runs without Ansible.
+# pylint: disable=ansible-bad-function
 from __future__ import annotations
 
 import json

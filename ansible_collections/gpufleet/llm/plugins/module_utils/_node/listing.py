@@ -53,7 +53,7 @@ def facts(machine: Machine, args: Mapping[str, Any]) -> dict[str, Any]:
     return {"facts": {**plain(node, full=True), "state_dir": str(machine.state.root)}}
 
 
-def overview(machine: Machine, _: Mapping[str, Any]) -> dict[str, Any]:
+def overview(machine: Machine, __: Mapping[str, Any]) -> dict[str, Any]:
     """All that a Pulumi refresh needs of a node, in one trip."""
     capacity, servers = read_capacity(), list_servers(machine, Query(health=False))
     gpus = plain(machine.cards.gpus, full=True)
@@ -85,7 +85,7 @@ def list_servers(machine: Machine, query: Query) -> list[dict[str, Any]]:
     entries = machine.entries()
     survey = Survey(machine, entries, lambda stamp: query.names(stamp.owner, stamp.name))
     servers = []
-    for _, entry in sorted(entries.items()):
+    for __, entry in sorted(entries.items()):
         stamp = entry.stamp
         if stamp is None or not query.names(stamp.owner, stamp.name):
             continue

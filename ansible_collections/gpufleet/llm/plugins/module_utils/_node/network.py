@@ -51,7 +51,7 @@ def interface_address(name: str) -> str | None:
 
 def addresses() -> dict[str, str]:
     """What `docker` and `private` stand for, and `outside`: where another node is likeliest to reach this one."""
-    names = (name for _, name in socket.if_nameindex() if name != "lo" and not name.startswith(_LOCAL_BRIDGES))
+    names = (name for __, name in socket.if_nameindex() if name != "lo" and not name.startswith(_LOCAL_BRIDGES))
     own = list(filter(None, map(interface_address, names)))
     private = [it for it in own if any(ipaddress.ip_address(it) in ipaddress.ip_network(net) for net in _PRIVATE)]
     found = {

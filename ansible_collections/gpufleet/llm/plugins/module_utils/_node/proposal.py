@@ -67,7 +67,7 @@ def _check_shared_store(orders: Orders, server: Server, old: Stamp | None, entri
             shared = old is not None and set(old.spec.models) & set(other.spec.models)
             if other.name in in_orders or shared or (server.sku and server.sku == other.spec.sku):
                 continue
-        for _, problem in source_conflicts([replace(other.spec, sku=other.instance), server]):
+        for __, problem in source_conflicts([replace(other.spec, sku=other.instance), server]):
             raise GpufleetError(f"models: {problem}")
 
 

@@ -106,7 +106,7 @@ class Survey:
             holder = holders.get(user, Holder(user, foreign=True))
             if memory_mib and all(binding.id != slot for binding in holder.devices):
                 holders[user] = replace(holder, devices=(*holder.devices, Binding(slot, "shared", memory_mib)))
-        return tuple(holder for _, holder in sorted(holders.items()) if holder.devices or holder.port)
+        return tuple(holder for __, holder in sorted(holders.items()) if holder.devices or holder.port)
 
     def status(self, entry: Entry) -> str:
         if entry.step:
@@ -148,7 +148,7 @@ class Survey:
     def node(self, entries: Mapping[str, Entry]) -> Node:
         """The facts, with the claims of these entries, which may be newer than the survey."""
         capacity = read_capacity()
-        holders = filter(None, (self.holder(entry) for _, entry in sorted(entries.items())))
+        holders = filter(None, (self.holder(entry) for __, entry in sorted(entries.items())))
         return Node(
             name=self.machine.name,
             labels=self.machine.settings.labels,

@@ -82,9 +82,9 @@ def _bounds(resources: Mapping[str, Limits], amounts: Amounts, side: str) -> Ite
 
 def _raised(resources: Mapping[str, Limits], amounts: Amounts, pool: str) -> Amounts:
     """The least amounts that meet every minimum. Each pass reads only the last, so order cannot matter."""
-    for _ in range(_MOST_RAISES):
+    for __ in range(_MOST_RAISES):
         raised = dict(amounts)
-        for name, least, _ in _bounds(resources, amounts, "min"):
+        for name, least, __ in _bounds(resources, amounts, "min"):
             if least > raised.get(name, 0):
                 raised[name] = Decimal(math.ceil(least)) if name in _WHOLE else least
         if raised == amounts:

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 
 from .._model.errors import SpecError
 from .._model.facts import Node
-from .._model.fleet import Fleet, replica_name
+from .._model.fleet import Fleet
+from .._model.instance import replica_name
 from .._model.pools import Pool
 from .._model.schema import Faults, evolve
 from .admission import NotAdmittedError, admit

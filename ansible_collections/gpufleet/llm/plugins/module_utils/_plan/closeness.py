@@ -33,12 +33,12 @@ def assign(rows: Sequence[Row]) -> list[int | None]:
         count, costs = rows[0]
         cheapest: list[int | None] = [*sorted(costs, key=costs.__getitem__)[:count]]
         return cheapest + [None] * (count - len(cheapest))
-    return cheapest_assignment([costs for count, costs in rows for _ in range(count)])
+    return cheapest_assignment([costs for count, costs in rows for __ in range(count)])
 
 
 def _narrowed(rows: Sequence[Row], cards: Sequence[Gpu]) -> Iterator[list[Row]]:
     """The rows, kept to each group of cards that are close, and then to one model a request."""
-    offered = sorted({at for _, costs in rows for at in costs})
+    offered = sorted({at for __, costs in rows for at in costs})
     groups: dict[tuple[object, ...], list[int]] = defaultdict(list)
     models: dict[tuple[object, ...], set[int]] = defaultdict(set)
     for at in offered:

@@ -95,7 +95,7 @@ class Moves(dict[Deck, tuple[Move, ...]]):
     def __init__(self, decks: Decks, reach: Reach, requests: Sequence[tuple[int, Offers]]) -> None:
         super().__init__()
         self.decks, self.reach, self.requests = decks, reach, requests
-        self.cards = sum(count for count, _ in requests)
+        self.cards = sum(count for count, __ in requests)
 
     def __missing__(self, deck: Deck) -> tuple[Move, ...]:
         if self.reach not in deck.reaches:
@@ -129,7 +129,7 @@ class Moves(dict[Deck, tuple[Move, ...]]):
             if len(rows[-1][1]) < count:
                 return []
         cards, moves = [spot.type.example.card for spot in spots], []
-        each = [offers for count, offers in self.requests for _ in range(count)]
+        each = [offers for count, offers in self.requests for __ in range(count)]
         for slots in close_choices(rows, cards):
             taken = tuple(offers[spots[at].type] for offers, at in zip(each, slots))
             left = self.decks.after(deck, slots, taken)

@@ -8,11 +8,14 @@ from decimal import Decimal
 from typing import NamedTuple
 
 from .._engines.registry import engine_for
-from .._model.fleet import Instance
+from .._model.instance import Instance
 from .._model.quantities import format_size
 from .._model.schema import Faults, child, evolve, keys_of
 from .._model.server import Server, Settings, Sku
 from .slots import Slot
+
+if TYPE_CHECKING:
+    from decimal import Decimal
 
 
 class Reach(NamedTuple):
@@ -80,7 +83,7 @@ def source_conflicts(servers: Iterable[Server]) -> Iterator[tuple[Server, str]]:
 
 def is_instances_own(path: str, instance: Settings) -> bool:
     """Whether a server has the value at this path from its instance, rather than from its SKU."""
-    top, _, variable = path.partition("[")[0].partition(".")
+    top, __, variable = path.partition("[")[0].partition(".")
     if top in ("env", "secret_env"):
         return variable in getattr(instance, top)
     return top in keys_of(Settings) and (top not in keys_of(Sku) or bool(getattr(instance, top)))
@@ -88,11 +91,11 @@ def is_instances_own(path: str, instance: Settings) -> bool:
 
 def unechoed(faults: Faults, more: Iterable[tuple[str, str]]) -> Faults:
     """Both lists, without the later faults that only follow from a key which could not be read."""
-    unread = {path for path, _ in faults}
+    unread = {path for path, __ in faults}
     stems = {path.rpartition(".")[0] for path in unread} | {path.partition("[")[0] for path in unread}
 
     def follows(path: str) -> bool:
-        parent, _, last = path.partition("[")[0].rpartition(".")
+        parent, __, last = path.partition("[")[0].rpartition(".")
         needs = {"require_gpu": "devices", "warm": "models"}.get(last)
         return path in unread or bool(needs and (parent in stems or child(parent, needs) in stems))
 

@@ -68,8 +68,8 @@ def match_cards(
     """
     held = {binding.id: binding for binding in bound}
     offers = [_offers(request, slots, claims, held) for request in requests]
-    rows = [(it.count, {rank: cost for rank, (cost, _) in its.items()}) for it, its in zip(requests, offers)]
-    indexes = [index for index, request in enumerate(requests) for _ in range(request.count)]
+    rows = [(it.count, {rank: cost for rank, (cost, __) in its.items()}) for it, its in zip(requests, offers)]
+    indexes = [index for index, request in enumerate(requests) for __ in range(request.count)]
     cards = [slot.card for slot in slots]
 
     def badness(ranks: Sequence[int]) -> tuple[int, int, int]:
@@ -81,8 +81,8 @@ def match_cards(
     chosen = [(index, rank) for index, rank in zip(indexes, anyhow) if rank is not None]
     if len(indexes) > 1 and not unmet:
         choices = close_choices(rows, cards)
-        if may_mix or all(slots[rank].id in held for _, rank in chosen):
-            choices.append(tuple(rank for _, rank in chosen))
+        if may_mix or all(slots[rank].id in held for __, rank in chosen):
+            choices.append(tuple(rank for __, rank in chosen))
         if not choices:
             return Match((), (next(at for at, it in enumerate(requests) if it.count > 1),), unlike=True)
         chosen = list(zip(indexes, min(choices, key=badness)))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -74,7 +75,7 @@ class Explainer:
             if kind.moves.reach not in deck.reaches:
                 continue
             for (cpus, memory_mib), bins in groups.items():
-                first = next(iter(bins))
+                (first,) = itertools.islice(bins, 1)
                 if not kind.moves[deck]:
                     yield (*self._card_lack(kind, deck), first, len(bins))
                 elif cpus < kind.cpus:
@@ -91,7 +92,7 @@ class Explainer:
             counts[lack] += bins
             if lack not in nearest or distance < nearest[lack][0]:
                 nearest[lack] = distance, it
-        found = [(self._refusal(kind, it), counts[lack]) for lack, (_, it) in nearest.items()]
+        found = [(self._refusal(kind, it), counts[lack]) for lack, (__, it) in nearest.items()]
         # Its own node says best why it cannot stay; but it is counted once.
         if kind.avoid and (own := self.displaced.get(kind.example.name)) and len(self.seating.rooms) == 1:
             return [(own, 1)]

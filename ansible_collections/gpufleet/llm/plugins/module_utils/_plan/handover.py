@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from .._model.facts import Node
-from .._model.fleet import split_replica
+from .._model.instance import split_replica
 from .devices import diff_devices
 from .room import Seat
 from .slots import Claim, has_room, slots_of

@@ -103,7 +103,7 @@ class Market:
         size = sum(
             count * max((it.share_of(taken) for it, taken in offers.items()), default=0) for count, offers in requests
         )
-        choices = min((sum(it.supply for it in offers) for _, offers in requests), default=10**9)
+        choices = min((sum(it.supply for it in offers) for __, offers in requests), default=10**9)
         return Wish(demand, tuple(requests), size, choices)
 
     def wish(self, demand: Demand) -> Wish:

@@ -143,7 +143,7 @@ def _split(sku: Sku, cards: int) -> tuple[int, int, int]:
 
 
 def _hub_need(sku: Sku, shape: ModelShape, cards: int) -> int:
-    engine, (ways, stages, _) = _HUB_ENGINES[sku.engine], _split(sku, cards)
+    engine, (ways, stages, __) = _HUB_ENGINES[sku.engine], _split(sku, cards)
     context = sku.context or _count(flag_value(sku.args, engine.context_flags)) or shape.trained_context
     parallel = sku.parallel or _count(flag_value(sku.args, engine.parallel_flags)) or 1
     cache_type = (flag_value(sku.args, ["--kv-cache-dtype"]) or "").lower()

@@ -10,8 +10,8 @@ from typing import Any
 from .._model.cards import CARD_ID
 from .._model.errors import SpecError
 from .._model.facts import Holder, Node
-from .._model.fleet import split_replica
 from .._model.gateway import ROUTES, Route
+from .._model.instance import split_replica
 from .._model.kinds import NAME
 from .._model.schema import (
     MOST_ITEMS,

@@ -8,7 +8,7 @@ from collections.abc import Collection, Mapping, Sequence
 
 from .._model.cards import Binding
 from .._model.facility import Facility
-from .._model.fleet import split_replica
+from .._model.instance import split_replica
 from .._model.server import DEFAULT_PORTS
 from .bins import Bin, Item, Kind, micro
 from .bundles import Lot, bundle
@@ -41,8 +41,8 @@ class Packer:
         mean_pressure = sum(sorted(it.pressure * it.supply for it in types)) / max(1, sum(it.supply for it in types))
         self.decks = Decks(1 / mean_pressure if mean_pressure else 1)
         sized = [(size, it.server) for it in demands if (size := seating.market.wish(it).size)]
-        cards = sum(size for size, _ in sized) or 1
-        cpus, memory_mib = sum(micro(it.cpus) for _, it in sized), sum(it.memory for _, it in sized)
+        cards = sum(size for size, __ in sized) or 1
+        cpus, memory_mib = sum(micro(it.cpus) for __, it in sized), sum(it.memory for __, it in sized)
         bins = (self._bin(room) for name, room in seating.rooms.items() if name not in closed)
         self.yard = Yard(bins, cpus / cards, memory_mib / cards)
         self.packed: list[Kind] = []
@@ -100,7 +100,7 @@ class Packer:
     def pack(self, demands: Sequence[Demand]) -> list[Demand]:
         """Returns those that do not fit. What an earlier call has placed keeps a place."""
         kinds = self.kinds_of(demands)
-        for _, alike in itertools.groupby(sorted(kinds, key=_scarcity), key=_scarcity):
+        for __, alike in itertools.groupby(sorted(kinds, key=_scarcity), key=_scarcity):
             self._pack_alike(list(alike))
         if any(kind.left for kind in kinds):
             # Moving the earlier ones could open a place that one of their own should have had.
@@ -128,7 +128,7 @@ class Packer:
                 self._place(kind, holes=True)
         for lot in self._lots([kind for kind in singles if kind.left]):
             moves = self.moves(*(kind.wish for kind in lot.kinds))
-            for _ in self.yard.place(lot.kinds, moves, lot.times):
+            for __ in self.yard.place(lot.kinds, moves, lot.times):
                 pass
         for kind in kinds if singles else sorted(kinds, key=lambda kind: self._weight([kind]), reverse=True):
             self._place(kind)
@@ -149,7 +149,7 @@ class Packer:
                 slices[kind.moves.reach, commonest.total_mib][kind] = size
             else:
                 lots.append(Lot((kind,), kind.left, 1))
-        lots += [lot for (_, card_mib), sizes in slices.items() for lot in bundle(sizes, card_mib)]
+        lots += [lot for (__, card_mib), sizes in slices.items() for lot in bundle(sizes, card_mib)]
         cards = sum(free[it] for it in {it for kind in kinds for it in kind.wish.requests[0][1]})
         first, rest = [], []
         for lot in sorted(lots, key=lambda lot: (-lot.fill, self._weight(lot.kinds))):
@@ -203,7 +203,7 @@ class Packer:
         if isinstance(port, Refusal):
             it.lift([item])
             return False
-        sharings = (request.sharing for request in server.requests for _ in range(request.count))
+        sharings = (request.sharing for request in server.requests for __ in range(request.count))
         chosen = sorted(zip(item.slots, sharings, item.taken_mib))
         slots = it.room.slots
         devices = tuple(Binding(slots[at].id, sharing, taken or slots[at].memory_mib) for at, sharing, taken in chosen)

@@ -8,7 +8,8 @@ from dataclasses import dataclass
 
 from .._model.facility import Hold
 from .._model.facts import Node
-from .._model.fleet import Fleet, split_replica
+from .._model.fleet import Fleet
+from .._model.instance import split_replica
 from .._model.schema import evolve, suggest
 from .demands import Demand, Reach
 from .domains import holds_by_node
@@ -45,7 +46,7 @@ class _Situation:
 
 def _by_priority(demands: Sequence[Demand]) -> Iterator[list[Demand]]:
     ordered = sorted(demands, key=lambda demand: -demand.rules.priority)
-    return (list(level) for _, level in itertools.groupby(ordered, key=lambda demand: demand.rules.priority))
+    return (list(level) for __, level in itertools.groupby(ordered, key=lambda demand: demand.rules.priority))
 
 
 def _shut_out(demand: Demand, node: Node, holds: Mapping[str, Hold]) -> Refusal | None:
@@ -227,7 +228,7 @@ def place(
         (it for it in copies if id(it) in bars), key=lambda it: (not bars[id(it)], it.holder.verified_at or 0)
     )
     current = {copy.holder.name: copy for copy in ranked}
-    displaced = {name: bar for name, copy in current.items() if (bar := bars[id(copy)])}
+    displaced = {name: refusal for name, copy in current.items() if (refusal := bars[id(copy)])}
     situation = _Situation(fleet, demands, nodes, now, holds, copies, current, leaving, refused)
     while True:
         attempt = _Attempt(situation, displaced)

@@ -8,7 +8,8 @@ from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from .._model.facts import Node
-from .._model.fleet import Fleet, split_replica
+from .._model.fleet import Fleet
+from .._model.instance import split_replica
 from .asking import ask
 from .demands import Demand
 from .handover import Change, idle_removals
@@ -109,7 +110,7 @@ def make_plan(fleet: Fleet, facts: Sequence[Node], now: float | None = None) -> 
     nodes = list(by_name.values())
     now = max((node.read_at for node in nodes if node.read_at), default=None) if now is None else now
     asked = ask(fleet, nodes)
-    not_admitted = [demand for demand, _ in asked.refused]
+    not_admitted = [demand for demand, __ in asked.refused]
     wanted = {demand.name for demand in (*asked.demands, *not_admitted)}
     copies = sorted(copies_of(fleet.name, nodes), key=lambda copy: split_replica(copy.holder.name))
     unwanted = [copy for copy in copies if copy.holder.name not in wanted]
@@ -131,7 +132,9 @@ def make_plan(fleet: Fleet, facts: Sequence[Node], now: float | None = None) -> 
     if unplaced:
         refused.update(_hold_back_pruning(fleet, by_name, changes, freeing, next(iter(unplaced))))
     gone = [copy for copy in leaving if copy.holder.name not in refused]
-    gone += [copy for copy in left_behind if current[copy.holder.name].node is not copy.node]  # the others have a move step
+    gone += [
+        copy for copy in left_behind if current[copy.holder.name].node is not copy.node
+    ]  # the others have a move step
     down = {name for name in disruptive if current[name].holder.status in ("dead", "stopped", "interrupted")}
     work = Work(changes, disruptive, down, placement.phases, list(map(_where, left_behind)), freeing)
     waves = make_waves(fleet, by_name, work)

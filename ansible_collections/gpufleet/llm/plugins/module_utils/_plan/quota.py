@@ -31,7 +31,7 @@ class Quota:
             yield f"pool {name}", pool, self.used[name, "paid"]
 
     def _count(self, demand: Demand, amounts: Amounts, sign: int) -> None:
-        for _, _, used in self._tiers(demand):
+        for __, __, used in self._tiers(demand):
             for name, amount in amounts.items():
                 used[name] += sign * amount
 

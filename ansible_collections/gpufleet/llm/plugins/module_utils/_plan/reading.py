@@ -8,7 +8,8 @@ from typing import Any
 
 from .._model.errors import SpecError
 from .._model.facts import Node
-from .._model.fleet import MOST_SERVERS, Fleet, Instance, replica_name
+from .._model.fleet import Fleet
+from .._model.instance import MOST_SERVERS, Instance, replica_name
 from .._model.schema import MOST_ITEMS, Faults, ListOf, Record, attempt, child, read_with, suggest
 from .._model.server import Server, Sku, combine
 from .cost import price_faults
@@ -86,7 +87,7 @@ def _check_size(spec: dict[str, Any]) -> None:
     """Before anything is read: with YAML's aliases a short file can stand for an endless spec."""
     level: list[Any] = [spec]
     values = 0
-    for _ in range(DEEPEST):
+    for __ in range(DEEPEST):
         values += sum(map(len, level))
         if values > MOST_VALUES:
             raise SpecError([("gpufleet", f"has more than the limit of {MOST_VALUES} values.")])

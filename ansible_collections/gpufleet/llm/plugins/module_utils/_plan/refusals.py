@@ -102,5 +102,5 @@ def summarise(refusals: Sequence[tuple[Refusal, int]]) -> str:
     ]
     if len(reasons) > MOST_REASONS:
         reasons[MOST_REASONS:] = [f"and {len(reasons) - MOST_REASONS} more reasons"]
-    nearest = min((refusal for refusal, _ in refusals), key=lambda refusal: (refusal.distance, refusal.detail))
+    nearest = min((refusal for refusal, __ in refusals), key=lambda refusal: (refusal.distance, refusal.detail))
     return f"0 of {sum(counts.values())} nodes fit: {', '.join(reasons)}. Nearest: {nearest.detail}."

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Optional
 
 from .._model.cards import Gpu
 from .._model.facility import Hold
 from .._model.facts import Holder, Node
-from .._model.fleet import split_replica
+from .._model.instance import split_replica
 from .._model.requests import SLICED
 from .cost import cost_of
 from .domains import Path, holds_by_node, path_of
@@ -17,7 +17,7 @@ from .plan import Plan
 from .power import Meter, load_of, tidy
 
 Row = dict[str, Any]
-Listing = Mapping[tuple[str, str | None, str], Mapping[str, Any]]  # by node, owner and name
+Listing = Mapping[tuple[str, Optional[str], str], Mapping[str, Any]]  # by node, owner and name
 
 
 def _card(gpu: Gpu, holders: Sequence[Holder]) -> Row:

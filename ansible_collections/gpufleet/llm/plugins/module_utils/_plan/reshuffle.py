@@ -31,10 +31,10 @@ class Dice:
 
 
 def _undo(change: _Change) -> None:
-    for it, _, put in change:
+    for it, __, put in change:
         if put:
             it.lift(put)
-    for it, lifted, _ in change:
+    for it, lifted, __ in change:
         for item in lifted:
             it.put(item)
 
@@ -76,7 +76,7 @@ class Reshuffle:
             if gain is None or gain < (0, 0):
                 _undo(change)
                 continue
-            lifted = (item.kind for _, items, _ in change for item in items)
+            lifted = (item.kind for __, items, __ in change for item in items)
             waiting = [it for it in dict.fromkeys((*waiting, *lifted)) if it.left]
             since_gain.append(change)
             if gain > (0, 0):
@@ -90,23 +90,23 @@ class Reshuffle:
 
     def _gain(self, change: _Change) -> tuple[float, int] | None:
         """In cards, then in servers; None if something mandatory has lost its place."""
-        lifted = [item.kind for _, items, _ in change for item in items]
-        put = [item.kind for _, _, items in change for item in items]
+        lifted = [item.kind for __, items, __ in change for item in items]
+        put = [item.kind for __, __, items in change for item in items]
         if any(kind.left and kind in self.mandatory for kind in lifted):
             return None
         return round(sum(it.wish.size for it in put) - sum(it.wish.size for it in lifted), 9), len(put) - len(lifted)
 
     def _refill(self, first: Kind, waiting: Sequence[Kind]) -> _Change:
         dice = self.dice
-        others = (dice.pick(self.bins) for _ in range(dice.pick((0, 1, 1, 2, 2))))
+        others = (dice.pick(self.bins) for __ in range(dice.pick((0, 1, 1, 2, 2))))
         share = dice.pick((0.3, 0.6, 1))
         change: _Change = []
         for it in dict.fromkeys((dice.pick(self.hosts(first)), *others)):
             lifted = [item for item in it.items if item.kind in self.movable and dice.roll() < share]
             it.lift(lifted)
             change.append((it, lifted, []))
-        rivals = waiting if len(waiting) <= _MOST_RIVALS else [dice.pick(waiting) for _ in range(_MOST_RIVALS)]
-        queue = [*(item.kind for _, lifted, _ in change for item in lifted), *rivals]
+        rivals = waiting if len(waiting) <= _MOST_RIVALS else [dice.pick(waiting) for __ in range(_MOST_RIVALS)]
+        queue = [*(item.kind for __, lifted, __ in change for item in lifted), *rivals]
         noise = dice.pick((0.3, 1, 10))
         queue.sort(key=lambda kind: (kind not in self.mandatory, -(kind.wish.size + 0.01) * (1 + noise * dice.roll())))
         for kind in (first, *queue):
@@ -118,7 +118,7 @@ class Reshuffle:
 
     def _put(self, kind: Kind, change: _Change) -> bool:
         start = int(self.dice.roll() * len(change)) if kind.left else 0
-        for it, _, put in change[start:] + change[:start] if kind.left else ():
+        for it, __, put in change[start:] + change[:start] if kind.left else ():
             if item := it.try_kind(kind):
                 put.append(item)
                 return True

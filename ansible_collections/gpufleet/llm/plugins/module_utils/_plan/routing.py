@@ -6,8 +6,9 @@ import ipaddress
 from collections.abc import Collection, Iterator, Mapping
 
 from .._model.facts import Holder, Node
-from .._model.fleet import Fleet, split_replica
+from .._model.fleet import Fleet
 from .._model.gateway import Gateway, Route
+from .._model.instance import split_replica
 from .._model.schema import evolve
 from .._model.server import Server
 from .room import Seat

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from .._model.facts import Holder, Node
-from .._model.fleet import split_replica
+from .._model.instance import split_replica
 from .._model.requests import SLICED
 from .demands import Demand
 from .devices import diff_devices

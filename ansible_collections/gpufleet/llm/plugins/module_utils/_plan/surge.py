@@ -7,7 +7,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from .._model.facts import Holder, Node
-from .._model.fleet import Fleet, split_replica
+from .._model.fleet import Fleet
+from .._model.instance import split_replica
 from .._model.schema import evolve
 from .demands import Demand
 from .devices import diff_devices

@@ -8,7 +8,8 @@ from dataclasses import replace
 from typing import Any
 
 from .._model.facts import Node
-from .._model.fleet import Fleet, replica_name, split_replica
+from .._model.fleet import Fleet
+from .._model.instance import replica_name, split_replica
 from .._model.schema import evolve, plain
 from .._model.server import Server, Sku, combine
 from .orders import Orders

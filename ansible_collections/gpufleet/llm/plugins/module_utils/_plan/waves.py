@@ -7,7 +7,8 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from .._model.facts import Node
-from .._model.fleet import Fleet, split_replica
+from .._model.fleet import Fleet
+from .._model.instance import split_replica
 from .handover import Change, Group, order_changes
 
 Where = tuple[str, str]  # a node and a server
@@ -20,7 +21,7 @@ class Wave:
 
     @property
     def names(self) -> list[str]:
-        return sorted({name for _, name in (*self.changes, *self.departures)}, key=split_replica)
+        return sorted({name for __, name in (*self.changes, *self.departures)}, key=split_replica)
 
 
 @dataclass(frozen=True)
@@ -77,7 +78,7 @@ def make_waves(fleet: Fleet, nodes: Mapping[str, Node], work: Work) -> list[Wave
                 groups.append((max(work.phases.get(name, 0) for name in (*group.members, *group.after)), node, group))
 
     def turn(item: tuple[int, str, Group]) -> tuple[object, ...]:
-        phase, _, group = item
+        phase, __, group = item
         first = group.members[0]
         return phase, bool(group.after), () if group.after else (first not in work.down, split_replica(first))
 

@@ -173,7 +173,7 @@ def boot_script(kept: Sequence[tuple[CardState, Settings]]) -> str:
     """After a boot no MIG device exists, and from Hopper on the mode is off too. One card's failure stops no other."""
     fresh = ((replace(card, now=Settings(), mig_pending=True), settings) for card, settings in kept)
     steps = [command for card, settings in fresh for command in commands(card, settings)]
-    steps += [RENEW_CDI] if any(settings.mig for _, settings in kept) else []
+    steps += [RENEW_CDI] if any(settings.mig for __, settings in kept) else []
     lines = (f"{shlex.join(command)} || status=1\n" for command in steps)
     return f"# Written by gpufleet.llm.gpu_settings.\nstatus=0\n{''.join(lines)}exit $status\n"
 

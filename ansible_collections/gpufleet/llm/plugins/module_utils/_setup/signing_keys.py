@@ -65,7 +65,7 @@ def _armoured(packets: bytes) -> str:
     crc = 0xB704CE
     for byte in packets:
         crc ^= byte << 16
-        for _ in range(8):
+        for __ in range(8):
             crc = (crc << 1) ^ (0x1864CFB if crc & 0x800000 else 0)
     body = "\n".join(textwrap.wrap(base64.b64encode(packets).decode(), 64))
     check = base64.b64encode(crc.to_bytes(3, "big")).decode()

@@ -29,7 +29,7 @@ def _frames(response: http.client.HTTPResponse) -> Chunks:
 class Engine(EngineSocket):
     @contextlib.contextmanager
     def ask(
-        self, method: str, path: str, body: Any = None, timeout: float = _PATIENCE_S, /, **query: object
+        self, method: str, route: str, body: Any = None, timeout: float = _PATIENCE_S, /, **query: object
     ) -> Iterator[http.client.HTTPResponse]:
         """A body is JSON, or else a tar stream."""
         is_json = isinstance(body, dict)
@@ -38,7 +38,7 @@ class Engine(EngineSocket):
             try:
                 connection.connect()
                 connection.sock.settimeout(timeout)
-                target = f"{quote(path, safe='/:@')}?{urlencode(query)}"
+                target = f"{quote(route, safe='/:@')}?{urlencode(query)}"
                 connection.request(method, target, json.dumps(body) if is_json else body, headers)
                 response = connection.getresponse()
                 if response.status >= 400:

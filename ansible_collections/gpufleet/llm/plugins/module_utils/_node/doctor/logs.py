@@ -1,5 +1,7 @@
 """Reading a log of any size in bounded time and memory."""
 
+# The core also runs without Ansible.
+# pylint: disable=ansible-bad-function
 from __future__ import annotations
 
 import os
@@ -9,6 +11,7 @@ import subprocess
 import time
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
+from typing import IO, cast
 
 from ..._doctor.condense import BLOCK, condense
 from ..commands import which
@@ -63,7 +66,7 @@ def read_file(path: str, unread: list[str]) -> str:
         start = file.seek(max(size - _MOST_BYTES, 0))
         if start:
             unread.append(f"All but the last {_MOST_BYTES // BLOCK} MiB of its log.")
-        return condense(file.read(BLOCK) for _ in range(start, size, BLOCK))
+        return condense(file.read(BLOCK) for __ in range(start, size, BLOCK))
 
 
 def read_journal(invocation: str, unread: list[str]) -> str:
@@ -73,9 +76,9 @@ def read_journal(invocation: str, unread: list[str]) -> str:
         argv = [which("journalctl") or "journalctl", f"_SYSTEMD_INVOCATION_ID={invocation}", "--output=cat", "--all"]
         argv += ["--quiet", "--no-pager", *([f"--lines={lines}"] if lines else [])]
         with subprocess.Popen(argv, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as it:
-            assert it.stdout
+            out = cast("IO[bytes]", it.stdout)
             try:
-                while select.select([it.stdout], [], [], LIMIT_S)[0] and (chunk := os.read(it.stdout.fileno(), BLOCK)):
+                while select.select([out], [], [], LIMIT_S)[0] and (chunk := os.read(out.fileno(), BLOCK)):
                     yield chunk
             finally:
                 it.kill()

@@ -1,5 +1,7 @@
 """The watchdog: one check, and the timer that repeats it."""
 
+# The core also runs without Ansible.
+# pylint: disable=ansible-bad-function
 from __future__ import annotations
 
 import contextlib

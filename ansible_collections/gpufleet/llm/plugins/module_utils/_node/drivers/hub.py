@@ -52,7 +52,8 @@ class _KeepTokenHome(urllib.request.HTTPRedirectHandler):
 class Repository:
     def __init__(self, source: str, env: Mapping[str, str]) -> None:
         match = re.fullmatch(HUB_SOURCE, source)
-        assert match, "the spec has checked it"
+        if match is None:
+            raise GpufleetError(f"{source}: expected hf://org/repo[/file.gguf][@revision].")
         self.source, self.name, self.file = source, match["repo"], match["file"]
         self.revision = urllib.parse.quote(match["revision"] or "main", safe="")
         env = {**os.environ, **env}
@@ -117,7 +118,7 @@ class Repository:
         if not file.sha256:
             target.unlink(missing_ok=True)  # nothing would show that a leftover is of this revision
         problem: object = "it keeps arriving incomplete"
-        for _ in range(ATTEMPTS):
+        for __ in range(ATTEMPTS):
             try:
                 self._append(url, target, file.size)
             except (urllib.error.URLError, http.client.HTTPException, ConnectionError, TimeoutError) as error:

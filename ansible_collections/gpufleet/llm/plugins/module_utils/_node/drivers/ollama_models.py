@@ -124,7 +124,7 @@ class OllamaModels(Driver):
         name = staged_name(helper)
         try:
             request = {"model": name, "files": {file: f"sha256:{digest}" for file, digest in digests.items()}}
-            for _ in Client(helper.reach, helper.port).stream("/api/create", request, SILENCE_S):
+            for __ in Client(helper.reach, helper.port).stream("/api/create", request, SILENCE_S):
                 pass
             return Fetched(self._arrived(store, name), model.source, signature, content_of(digests))
         finally:

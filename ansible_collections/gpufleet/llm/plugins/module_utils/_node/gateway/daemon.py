@@ -1,5 +1,7 @@
 """One gateway's HAProxy: under systemd, or else as a detached process."""
 
+# The core also runs without Ansible.
+# pylint: disable=ansible-bad-function
 from __future__ import annotations
 
 import contextlib

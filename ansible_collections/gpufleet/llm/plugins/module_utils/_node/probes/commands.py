@@ -4,13 +4,15 @@ A call into a failing GPU driver can sleep where no signal reaches it. A thread 
 process from exiting, and `subprocess.run` waits for such a child for ever.
 """
 
+# The core also runs without Ansible.
+# pylint: disable=ansible-bad-function
 from __future__ import annotations
 
 import os
 import time
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, NamedTuple
+from typing import IO, TYPE_CHECKING, NamedTuple, cast
 
 if TYPE_CHECKING:
     from subprocess import Popen
@@ -42,6 +44,10 @@ def run_together(commands: Sequence[Sequence[str]], timeout_s: float, stdin: byt
             _abandon(child)
 
 
+def _pipe(stream: IO[bytes] | None) -> IO[bytes]:
+    return cast("IO[bytes]", stream)
+
+
 def _start(argv: Sequence[str], stdin: bytes) -> Popen[bytes] | OSError:
     from subprocess import DEVNULL, PIPE, Popen  # not at the top: a node without cards starts nothing
 
@@ -50,9 +56,8 @@ def _start(argv: Sequence[str], stdin: bytes) -> Popen[bytes] | OSError:
         child = Popen(argv, stdin=PIPE, stdout=PIPE, stderr=DEVNULL, cwd="/", start_new_session=True)
     except OSError as error:
         return error
-    assert child.stdin
-    with suppress(BrokenPipeError), child.stdin:
-        child.stdin.write(stdin)
+    with suppress(BrokenPipeError), _pipe(child.stdin) as pipe:
+        pipe.write(stdin)
     return child
 
 
@@ -62,10 +67,9 @@ def _collect(children: Sequence[Popen[bytes]], deadline: float) -> dict[Popen[by
     outputs = {child: bytearray() for child in children}
     with selectors.DefaultSelector() as streams:
         for child, output in outputs.items():
-            assert child.stdout
-            streams.register(child.stdout, selectors.EVENT_READ, output)
+            streams.register(_pipe(child.stdout), selectors.EVENT_READ, output)
         while streams.get_map() and (left := deadline - time.monotonic()) > 0:
-            for stream, _ in streams.select(left):
+            for stream, __ in streams.select(left):
                 chunk = os.read(stream.fd, 1 << 16)
                 stream.data.extend(chunk)
                 if not chunk:
@@ -85,8 +89,7 @@ def _status(child: Popen[bytes], wait_s: float) -> int | None:
 def _abandon(child: Popen[bytes]) -> None:
     import signal
 
-    assert child.stdout
-    child.stdout.close()
+    _pipe(child.stdout).close()
     if child.poll() is None:
         with suppress(OSError):
             os.killpg(child.pid, signal.SIGKILL)

@@ -20,7 +20,7 @@ def parse_matrix(text: str) -> dict[int, list[int]]:
         if len(row) > 1 and re.fullmatch(r"GPU[0-9]{1,3}", row[0]) and "X" in row
     ]
     return {
-        index: [other for (other, _), cell in zip(cards, cells) if re.fullmatch(r"NV[0-9]+", cell)]
+        index: [other for (other, __), cell in zip(cards, cells) if re.fullmatch(r"NV[0-9]+", cell)]
         for index, cells in cards
     }
 

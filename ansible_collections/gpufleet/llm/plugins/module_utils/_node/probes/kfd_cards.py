@@ -41,7 +41,7 @@ def parse_cards(
             held = None if processes is None else tuple(processes.get(agent.gpu_id, ()))
             found.append((replace(gpu, processes=held), agent.unique_id))
     # ROCr selects nothing by a UUID that is zero, or that two agents share.
-    uniques = [unique for _, unique in found]
+    uniques = [unique for __, unique in found]
     return tuple(
         replace(gpu, id=f"GPU-{unique:016x}") if unique and uniques.count(unique) == 1 else gpu for gpu, unique in found
     )

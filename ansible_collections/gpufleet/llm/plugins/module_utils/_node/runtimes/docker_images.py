@@ -24,7 +24,7 @@ def _host(address: str) -> str:
 
 
 def registry_of(image: str) -> str:
-    first, slash, _ = image.partition("/")
+    first, slash, __ = image.partition("/")
     return _host(first) if slash and (first == "localhost" or re.search("[.:]", first)) else _HUB
 
 

@@ -91,7 +91,7 @@ class Sdk:
             client.rename(container, name)
 
     def set_policy(self, container: str, policy: str) -> None:
-        name, _, tries = policy.partition(":")
+        name, __, tries = policy.partition(":")
         with self.asking("change the container's restart policy") as client:
             client.update_container(container, restart_policy={"Name": name, "MaximumRetryCount": int(tries or 0)})
 

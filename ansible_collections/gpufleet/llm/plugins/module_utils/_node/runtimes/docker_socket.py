@@ -73,7 +73,7 @@ class EngineSocket:
     def __init__(self, path: str | None = None) -> None:
         self.path = path or find_socket()
         self._connection = UnixConnection(self.path)
-        response, _ = self._get("/_ping")
+        response, __ = self._get("/_ping")
         release = response.getheader("Libpod-Api-Version") or ""
         self.podman = bool(release)
         self.podman_release = tuple(int(part) for part in release.split(".")[:2] if part.isdigit())

@@ -1,5 +1,7 @@
 """A detached process with a log and a pid record. It needs no root, and stays down after a reboot."""
 
+# The core also runs without Ansible.
+# pylint: disable=ansible-bad-function
 from __future__ import annotations
 
 import contextlib

@@ -62,7 +62,7 @@ class SystemdRuntime(Runtime):
 
     def kept(self) -> dict[str, str]:
         marker = f"LogExtraFields={procs.MARKER}="
-        return {_setting(text, marker) or "": _setting(text, unit.STAMP_KEY) or "" for _, text in self._installed()}
+        return {_setting(text, marker) or "": _setting(text, unit.STAMP_KEY) or "" for __, text in self._installed()}
 
     def _see(self, stamp: Stamp, shown: dict[str, str]) -> Seen:
         name, text, pid = unit.unit_name(stamp), self._text_if_current(stamp), int(shown["MainPID"])
@@ -81,7 +81,7 @@ class SystemdRuntime(Runtime):
         return {stamp.generation: self._see(stamp, it) for stamp, it in zip(stamps, shown)}
 
     def foreign(self, gpus: Sequence[Gpu]) -> list[Foreign]:
-        return systemd_foreign.running_services(gpus, {name for name, _ in self._installed()})
+        return systemd_foreign.running_services(gpus, {name for name, __ in self._installed()})
 
     def check(self, stamp: Stamp) -> str:
         refuse_container_network(stamp)

@@ -65,7 +65,7 @@ def _nvidia(card: CardState) -> CardState:
         now=Settings(
             amount(said("requested_power_limit", "power_limit", "current_power_limit"), "W"),
             modes.get(said("persistence_mode")),
-            None if mig_on is None else tuple(profile for _, profile in (listed.migs.values() if listed else ())),
+            None if mig_on is None else tuple(profile for __, profile in (listed.migs.values() if listed else ())),
         ),
         mig_on=bool(mig_on),
         mig_pending=modes.get(said("pending_mig"), mig_on) != mig_on,

@@ -36,7 +36,7 @@ def _opened(place: str) -> Iterator[tuple[IO[bytes], int]]:
 
 
 def fetch(place: str) -> bytes:
-    with _opened(place) as (source, _):
+    with _opened(place) as (source, __):
         content = source.read(_LONGEST_TEXT + 1)
     if len(content) > _LONGEST_TEXT:
         raise GpufleetError(f"{place} is larger than the limit of 1 MiB for a key or a list of checksums.")

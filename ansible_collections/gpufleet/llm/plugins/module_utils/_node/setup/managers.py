@@ -19,10 +19,10 @@ class Apt:
         return [words for line in text.splitlines() if len(words := line.split()) == 5]
 
     def installed(self) -> dict[str, str]:
-        return {name: version for name, version, _, _, status in self._states() if status == "installed"}
+        return {name: version for name, version, __, __, status in self._states() if status == "installed"}
 
     def held(self) -> set[str]:
-        return {name for name, _, want, _, _ in self._states() if want == "hold"}
+        return {name for name, __, want, __, __ in self._states() if want == "hold"}
 
     def hold(self, names: Collection[str], held: bool) -> None:
         run("apt-mark", "hold" if held else "unhold", *sorted(names))
@@ -68,7 +68,7 @@ class Dnf:
         ]
         # Several kernels are installed at once, so their packages are asked for with the version.
         kernels = {f"{name}-{version}.{arch}": version for name, version, arch in rows if name.startswith("kernel")}
-        return {**{name: version for name, version, _ in rows}, **kernels}
+        return {**{name: version for name, version, __ in rows}, **kernels}
 
     def held(self) -> set[str]:
         locks = self._dnf("--cacheonly", "--disablerepo=*", "versionlock", "list", check=False)

@@ -54,7 +54,7 @@ def _install(installer: Installer, wanted: Sequence[Archive], version: str) -> N
                 )
             with download.open("rb") as file:
                 unpacker = {b"\x28\xb5": "zstd", b"\x1f\x8b": "gzip"}.get(file.read(2), "tar")
-            installer.ensure(Packages(tuple(tool for tool in {"tar", unpacker} if not which(tool))))
+            installer.ensure(Packages(tuple(tool for tool in dict.fromkeys(("tar", unpacker)) if not which(tool))))
             run("tar", "-xf", str(download), "-C", str(tree), "--no-same-owner", "--no-same-permissions", timeout=3600)
         tree.chmod(0o755)
         _require_version(tree, version, wanted[0].place)

@@ -101,7 +101,7 @@ class _Reader:
             if self.strings > MOST_STRINGS:
                 raise GpufleetError(f"its header is damaged, or over the limit of {MOST_STRINGS} strings.")
             size_at = struct.Struct(self.order + "Q").unpack_from
-            for _ in range(length):
+            for __ in range(length):
                 self.skip(size_at(self.data, self.skip(8))[0])
         elif length <= MOST_LAYERS:
             return self.unpack(f"{length}{self._layout(kind)}")
@@ -119,7 +119,7 @@ class _Reader:
         name, (rank,) = self.text(), self.unpack("I")
         if rank > 8:
             raise GpufleetError(f"its header is damaged: a tensor has {rank} dimensions.")
-        *dimensions, kind, _ = self.unpack(f"{rank}QIQ")
+        *dimensions, kind, __ = self.unpack(f"{rank}QIQ")
         return tensor(name, dimensions, kind)
 
 
@@ -136,5 +136,5 @@ def read_header(read: Callable[[int], bytes]) -> Header:
     tensors, keys = reader.unpack("QQ")
     if max(tensors, keys) > MOST_ENTRIES:
         raise GpufleetError(f"its header claims {keys} keys and {tensors} tensors; the limit is {MOST_ENTRIES}.")
-    metadata = dict((reader.text(), reader.value()) for _ in range(keys))  # noqa: C402
-    return Header(metadata, tuple(reader.tensor() for _ in range(tensors)))
+    metadata = dict((reader.text(), reader.value()) for __ in range(keys))  # noqa: C402
+    return Header(metadata, tuple(reader.tensor() for __ in range(tensors)))
