@@ -4,6 +4,7 @@
   gather_facts: false
   vars:
     __gpufleet_newline: "\n"
+    __gpufleet_spec: "{{ gpufleet | default(none) }}"
     # Also the hosts that --limit leaves out: what runs there is unknown, not gone.
     __gpufleet_everyone: "{{ query('ansible.builtin.inventory_hostnames', gpufleet_hosts | default('all')) }}"
     __gpufleet_facts: "{{ ansible_play_hosts | map('extract', hostvars, ['ansible_facts', 'gpufleet_node']) }}"

@@ -22,21 +22,28 @@ from ..module_utils._plan.plan import Plan, make_plan
 from ..module_utils._plan.reading import read_fleet, read_nodes
 from ..module_utils._plan.report import report_data
 from ..module_utils._plan.routing import Router, gateways_of
-from ..module_utils._plan.trips import Trip, questions, routing_trip, trips_of
+from ..module_utils._plan.trips import Trip, changes_in_words, questions, routing_trip, trips_of
 from ..plugin_utils._report_page import report_page
 from ..plugin_utils._tables import Row, in_order, table, tunnels, url_from_here
 
 
-def check_spec(spec: Any, owners: Sequence[str]) -> dict[str, Any]:
-    """Holds secrets. `owners` has each host's fleet name in the inventory; empty where it has none."""
+def spec_faults(spec: Any, owners: Sequence[str]) -> list[str]:
+    """`owners` has each host's fleet name in the inventory; empty where it has none."""
     fleets = sorted({str(owner) or "none" for owner in owners})
     if len(fleets) > 1:
-        way_out = "Name one's hosts with -e gpufleet_hosts=GROUP."
-        return {"faults": [f"the hosts have different fleets ({', '.join(fleets)}). {way_out}"]}
+        return [
+            f"the hosts have different fleets ({', '.join(fleets)}). Name one's hosts with -e gpufleet_hosts=GROUP."
+        ]
     try:
-        return {"faults": [], **questions(read_fleet(spec))}
+        read_fleet(spec)
     except SpecError as error:
-        return {"faults": error.lines}
+        return error.lines
+    return []
+
+
+def estimate(spec: Any) -> Any:
+    """Holds secrets."""
+    return questions(read_fleet(spec))["estimate"]
 
 
 def _nodes(everyone: Sequence[str], facts: Sequence[Row], hosts: Row) -> tuple[Node, ...]:
@@ -84,12 +91,7 @@ def rollout(spec: Any, everyone: Sequence[str], facts: Sequence[Row], hosts: Row
     trips, router = trips_of(plan, at_once=check_mode), Router(plan.fleet, plan.nodes)
     for name, seat in plan.seats.items():
         router.arrive(plan.demands[name].server, seat)
-    routing = [
-        f"set the routes of the gateway on {node}"
-        for node in router.gateways
-        if any(node in it and it[node].routes is not None for it in trips)
-    ]
-    lines = [*map(str, plan.steps), *routing, *(f"cannot place {name}" for name in plan.unplaced)]
+    lines = [*changes_in_words(plan, trips), *(f"cannot place {name}" for name in plan.unplaced)]
     return {
         "lines": lines or ["Nothing to change."],
         "routed": bool(router.gateways),
@@ -201,7 +203,8 @@ def status_table(found: Sequence[Row], hosts: Row) -> list[str]:
 class FilterModule:
     def filters(self) -> dict[str, Callable[..., Any]]:
         return {
-            "_check_spec": check_spec,
+            "_spec_faults": spec_faults,
+            "_estimate": estimate,
             "_routes": routes,
             "_gateway_routes": gateway_routes,
             "_report": report,

@@ -136,3 +136,8 @@ def trips_of(plan: Plan, *, at_once: bool = False) -> list[Trip]:
         itinerary.visit(purged, reachable if clean else (), clean=clean)
     itinerary.route()
     return itinerary.trips
+
+
+def changes_in_words(plan: Plan, trips: Sequence[Trip]) -> list[str]:
+    routed = {name for trip in trips for name, orders in trip.items() if orders.routes is not None}
+    return [*map(str, plan.steps), *(f"set the routes of the gateway on {name}" for name in sorted(routed))]
