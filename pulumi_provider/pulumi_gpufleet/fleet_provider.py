@@ -15,7 +15,8 @@ from typing import Any, NamedTuple
 from pulumi import dynamic
 
 from ansible_collections.gpufleet.llm.plugins.module_utils._model.errors import GpufleetError, SpecError
-from ansible_collections.gpufleet.llm.plugins.module_utils._model.fleet import Fleet, split_replica
+from ansible_collections.gpufleet.llm.plugins.module_utils._model.fleet import Fleet
+from ansible_collections.gpufleet.llm.plugins.module_utils._model.instance import split_replica
 from ansible_collections.gpufleet.llm.plugins.module_utils._model.schema import (
     Faults,
     ListOf,

@@ -10,7 +10,7 @@ from ansible_collections.gpufleet.llm.plugins.module_utils._engines.registry imp
 from ansible_collections.gpufleet.llm.plugins.module_utils._model import server
 from ansible_collections.gpufleet.llm.plugins.module_utils._model.errors import SpecError
 from ansible_collections.gpufleet.llm.plugins.module_utils._model.facts import NodeSettings
-from ansible_collections.gpufleet.llm.plugins.module_utils._model.fleet import MOST_REPLICAS, replica_name
+from ansible_collections.gpufleet.llm.plugins.module_utils._model.instance import MOST_REPLICAS, replica_name
 from ansible_collections.gpufleet.llm.plugins.module_utils._model.kinds import MODEL_VOLUME, NAME, Verbatim
 from ansible_collections.gpufleet.llm.plugins.module_utils._model.schema import (
     REQUIRED,

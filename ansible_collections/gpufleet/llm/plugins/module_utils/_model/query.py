@@ -8,7 +8,7 @@ from typing import Any
 
 from .card_names import name_matches
 from .cards import Gpu
-from .fleet import split_replica
+from .instance import split_replica
 from .schema import Choice, Flag, Integer, Text, key
 
 STATUSES = ("running", "stopped", "dead", "changing", "interrupted", "unknown")
