@@ -32,7 +32,7 @@ def specs():
             yield pytest.param(variables, id=page.name)
 
 
-@pytest.mark.parametrize("variables", specs())
+@pytest.mark.parametrize("variables", list(specs()))
 def test_every_spec_in_the_manual_fits_the_schema_and_is_placed(variables):
     SCHEMA.validate(variables)
     if "{{" not in str(variables["gpufleet"]):
