@@ -77,4 +77,4 @@ def test_debians_firmware_and_rocm_packages_install(archive):
 def test_debians_docker_packages_install(archive):
     system = archive.host().system
     assert "containerd" in archive.resolve(engine_packages(system, Docker()))
-    assert "python3-requests" in archive.resolve(sdk_source(system, "/usr/bin/python3", True, True)[0])
+    assert "python3-requests" in archive.resolve(sdk_source(system, "/usr/bin/python3", True, True).packages)

@@ -9,7 +9,11 @@ from hypothesis import strategies as st
 from ansible_collections.gpufleet.llm.plugins.module_utils._model.errors import GpufleetError
 from ansible_collections.gpufleet.llm.plugins.module_utils._node.runtimes import programs
 from ansible_collections.gpufleet.llm.plugins.module_utils._setup import docker, ollama
-from ansible_collections.gpufleet.llm.plugins.module_utils._setup.apt_sources import parse_sources, with_components
+from ansible_collections.gpufleet.llm.plugins.module_utils._setup.apt_sources import (
+    lists,
+    parse_sources,
+    with_components,
+)
 from ansible_collections.gpufleet.llm.plugins.module_utils._setup.options import Common, Docker, Ollama, read_options
 from ansible_collections.gpufleet.llm.plugins.module_utils._setup.signing_keys import keys_in, trusted_part
 from ansible_collections.gpufleet.llm.plugins.module_utils._setup.system import identify
@@ -70,15 +74,37 @@ def test_a_proxys_percent_signs_are_not_taken_for_systemds_specifiers():
 
 
 @pytest.mark.parametrize(
-    ("system", "engine", "sdk", "with_pip"),
-    [("noble", "docker.io", "python3-docker", False), ("el9", "docker-ce", "python3-pip", True)],
+    ("system", "engine", "sdk", "pip"),
+    [
+        ("noble", "docker.io", ("python3-docker",), ()),
+        ("el9", "docker-ce", ("python3-pip", "python3-requests"), ("--no-deps", "docker>=7.1,<8")),
+    ],
 )
-def test_the_sdk_comes_from_the_system_wherever_pip_is_externally_managed(system, engine, sdk, with_pip):
+def test_pip_never_changes_what_the_systems_packages_have_installed(system, engine, sdk, pip):
     system = host(system).system
-    packages, pip = docker.sdk_source(system, "/usr/bin/python3", True, not with_pip)
-    assert (docker.engine_packages(system, Docker()).names[0], packages.names, pip) == (engine, (sdk,), with_pip)
+    source = docker.sdk_source(system, "/usr/bin/python3", True, not pip)
+    assert (docker.engine_packages(system, Docker()).names[0], source.packages.names, source.pip) == (engine, sdk, pip)
     with pytest.raises(GpufleetError, match="ansible_python_interpreter"):
         docker.sdk_source(system, "/opt/python", False, True)
+
+
+def test_podmans_docker_command_is_refused_by_name():
+    docker.refuse_rivals(host("el9", packages={"podman": "5.4.0"}))
+    with pytest.raises(GpufleetError, match="podman-docker"):
+        docker.refuse_rivals(host("el9", packages={"podman-docker": "5.4.0"}))
+
+
+@pytest.mark.parametrize(
+    ("theirs", "same"),
+    [
+        ("https://example.org/stable/deb/$(ARCH)", True),
+        ("http://me:pw@example.org/stable/deb/amd64/", True),
+        ("https://example.org/stable/deb/arm64", False),
+    ],
+)
+def test_a_repository_of_the_users_is_known_however_they_have_spelled_it(theirs, same):
+    sources = parse_sources({"toolkit.list": f"deb [signed-by=/k.gpg] {theirs} /"})
+    assert lists(sources, "https://example.org/stable/deb/amd64", "amd64") == same
 
 
 def test_missing_components_are_added_with_the_users_mirror_and_key():

@@ -119,7 +119,7 @@ def test_a_runfiles_driver_is_never_covered_with_packages():
 
 def test_secure_boot_stops_only_a_build_whose_key_is_not_enrolled():
     machine = host("noble", nvidia("Ada"), secure_boot=True)
-    with pytest.raises(GpufleetError, match=r"Secure Boot is on.*MOK\.der"):
+    with pytest.raises(GpufleetError, match=r"Secure Boot is on.*--new-key.*MOK\.der"):
         plan(machine)
     assert plan(machine, WORKING).choice is None
     assert plan_driver(machine, NONE, Nvidia(), Common(module_key_enrolled=True)).choice
@@ -132,6 +132,20 @@ def test_later_kernels_get_their_headers():
         "linux-headers-5.15.0-130-generic",
         "linux-headers-generic-hwe-22.04",
     ]
+
+
+@pytest.mark.parametrize(
+    ("kernel", "installed", "names"),
+    [
+        ("5.14.0-1.el9.x86_64", [], ["kernel-devel-5.14.0-1.el9.x86_64", "kernel-devel-matched-5.14.0-1.el9.x86_64"]),
+        ("5.14.0-1.el9.x86_64", ["kernel-devel-matched"], ["kernel-devel-5.14.0-1.el9.x86_64"]),
+        ("5.14.0-1.el9.aarch64+64k", ["kernel-64k-devel-matched"], ["kernel-64k-devel-5.14.0-1.el9.aarch64"]),
+        ("5.15.0-1.el9uek.x86_64", [], ["kernel-uek-devel-5.15.0-1.el9uek.x86_64"]),
+    ],
+)
+def test_dkms_brings_no_other_kernel_than_the_running_one(kernel, installed, names):
+    machine = host("el9", nvidia("Ada"), kernel=kernel, packages=dict.fromkeys(installed, "5.14.0"))
+    assert [name for name in plan(machine).packages.names if name.startswith("kernel")] == names
 
 
 def test_a_mirror_serves_the_repository_and_its_key_for_the_nodes_architecture():

@@ -50,11 +50,15 @@ def test_each_system_has_its_place_in_amds_repository(system, url, suite):
     assert (repository.url, repository.suite) == (url, suite)
 
 
-def test_an_ubuntu_cloud_image_gets_the_modules_that_it_leaves_out():
-    assert (
-        "linux-modules-extra-6.8.0-51-generic"
-        in plan(host("noble", amd("RDNA 3")), AmdState(has_module=False)).driver.names
-    )
+@pytest.mark.parametrize(("system", "package"), [("noble", "linux-modules-extra"), ("el9", "kernel-modules")])
+def test_a_cloud_image_gets_the_modules_that_it_leaves_out(system, package):
+    machine = host(system, amd("RDNA 3"))
+    assert f"{package}-{machine.kernel}" in plan(machine, AmdState(has_module=False)).driver.names
+
+
+def test_a_kernel_without_graphics_drivers_is_refused_by_name():
+    with pytest.raises(GpufleetError, match="cloud-amd64 is built without graphics drivers"):
+        plan(host("bookworm", amd("RDNA 3"), kernel="6.1.0-28-cloud-amd64"), AmdState(has_drm=False))
 
 
 @pytest.mark.parametrize(

@@ -14,6 +14,7 @@ from .files import make_folder, write_atomic
 
 _CORE = __name__.rpartition("._node.")[0]
 _PACKAGES = ("_model", "_plan", "_doctor", "_engines", "_node")
+_LEFT_OUT = ("_node.setup",)  # only Ansible runs it, and it needs _setup
 _MAIN = """\
 import sys
 
@@ -36,7 +37,8 @@ def _sources(name: str) -> Iterator[tuple[str, str]]:
         return
     yield f"{name.replace('.', '/')}/__init__.py", source
     for module in pkgutil.iter_modules(spec.submodule_search_locations):
-        yield from _sources(f"{name}.{module.name}")
+        if (inner := f"{name}.{module.name}") not in _LEFT_OUT:
+            yield from _sources(inner)
 
 
 @cache

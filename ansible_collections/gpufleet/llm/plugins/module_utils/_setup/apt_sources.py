@@ -35,6 +35,15 @@ def _stanzas(text: str) -> Iterator[Source]:
                 yield from (Source(url.rstrip("/"), suite, components, key) for suite in said.get("suites", ()))
 
 
+def lists(sources: Sequence[Source], url: str, arch: str) -> bool:
+    """As apt compares them: without the scheme and credentials, and with the architecture filled in."""
+
+    def place(it: str) -> str:
+        return re.sub(r"^[a-z+]+://(?:[^/]*@)?", "", it).replace("$(ARCH)", arch)
+
+    return any(place(source.url) == place(url) for source in sources)
+
+
 def with_components(sources: Sequence[Source], codename: str, wanted: Sequence[str]) -> str:
     """Lines that add the missing components to Debian's own sources, with their mirror and their key."""
     lines = []

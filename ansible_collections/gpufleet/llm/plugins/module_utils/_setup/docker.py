@@ -4,18 +4,31 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from .._model.errors import GpufleetError
 from .options import Common, Docker
 from .packages import Packages, Repository
-from .system import System
+from .system import Host, System
 
 DAEMON_PATH = "/etc/docker/daemon.json"
 PROXY_PATH = "/etc/systemd/system/docker.service.d/gpufleet-proxy.conf"
 _DEB_KEY = "9DC858229FC7DD38854AE2D88D81803C0EBFCD88"
 _RPM_KEY = "060A61C51B558A7F742B77AAC52FEB6B621E9F35"
 Settings = Mapping[str, Any]
+
+
+class SdkSource(NamedTuple):
+    packages: Packages = Packages()
+    pip: tuple[str, ...] = ()  # what `pip install` gets after them, if it is needed
+
+
+def refuse_rivals(host: Host) -> None:
+    if "podman-docker" in host.packages:
+        raise GpufleetError(
+            "The command docker on this node is Podman's, from podman-docker, which Docker's packages conflict with. "
+            "Remove that package, or set node_docker: false."
+        )
 
 
 def engine_packages(system: System, options: Docker) -> Packages:
@@ -36,16 +49,18 @@ def engine_packages(system: System, options: Docker) -> Packages:
     return Packages(("docker.io", *(("docker-cli",) if system.codename == "trixie" else ()), *needed))
 
 
-def sdk_source(system: System, python: str, is_systems: bool, externally_managed: bool) -> tuple[Packages, bool]:
-    """The packages that the Docker SDK needs for this Python, and whether pip then installs it."""
+def sdk_source(system: System, python: str, is_systems: bool, externally_managed: bool) -> SdkSource:
+    if is_systems and system.family == "el":
+        # The SDK runs on the system's requests. pip would hide that from cloud-init, or fail to uninstall it.
+        return SdkSource(Packages(("python3-pip", "python3-requests")), ("--no-deps", "docker>=7.1,<8"))
     if is_systems:
-        return (Packages(("python3-pip",)), True) if system.family == "el" else (Packages(("python3-docker",)), False)
+        return SdkSource(Packages(("python3-docker",)))
     if externally_managed:
         raise GpufleetError(
             f"{python} lacks the Docker SDK, pip may not change it, and the system's packages are for another Python. "
             "Set ansible_python_interpreter to /usr/bin/python3, or to a virtual environment."
         )
-    return Packages(), True
+    return SdkSource(pip=("docker>=7.1",))
 
 
 def parse_daemon(content: bytes | None) -> Settings:

@@ -12,6 +12,8 @@ from .options import Common
 from .system import Host, System
 
 _EPEL_9_KEY = "FF8AD1344597106ECE813B918A3872BF3228467C"
+_UBUNTUS_MOK = ("update-secureboot-policy --new-key", "/var/lib/shim-signed/mok/MOK.der")
+_DKMS_MOK = ("dkms generate_mok", "/var/lib/dkms/mok.pub")
 
 
 class Repository(NamedTuple):
@@ -48,15 +50,24 @@ def source_file(system: System, repository: Repository) -> tuple[str, str]:
     return f"/etc/apt/sources.list.d/{name}.list", f"{line.strip()}\n"
 
 
+def _flavour(host: Host) -> str:
+    return "kernel-uek" if "uek" in host.kernel else "kernel-64k" if host.kernel.endswith("+64k") else "kernel"
+
+
+def kernel_rpm(host: Host, part: str) -> str:
+    """The package of that part of the running kernel."""
+    return f"{_flavour(host)}-{part}-{host.kernel.partition('+')[0]}"
+
+
 def for_dkms(host: Host, common: Common, driver: str) -> Packages:
     """What building a kernel module takes, now and for later kernels."""
     if host.secure_boot and not (host.module_key_enrolled or common.module_key_enrolled):
-        key = "/var/lib/shim-signed/mok/MOK.der" if host.system.family == "ubuntu" else "/var/lib/dkms/mok.pub"
+        make, key = _UBUNTUS_MOK if host.system.family == "ubuntu" else _DKMS_MOK
         raise GpufleetError(
             f"Secure Boot is on, and the kernel would refuse {driver}, which is built on the node. Turn Secure Boot "
-            f"off in the firmware, or enrol the key of DKMS: install dkms, run `mokutil --import {key}`, and confirm "
-            "at the console during the next boot. If it signs with a trusted key already, set "
-            "gpufleet_module_key_enrolled: true."
+            f"off in the firmware, or enrol the key of DKMS: install dkms, make the key with `{make}`, run "
+            f"`mokutil --import {key}`, and confirm at the console during the next boot. If it signs with a trusted "
+            "key already, set gpufleet_module_key_enrolled: true."
         )
     if host.system.family == "el":
         url = common.epel_url.rstrip("/")
@@ -67,8 +78,11 @@ def for_dkms(host: Host, common: Common, driver: str) -> Packages:
             _EPEL_9_KEY,
             dnf_options="gpgcheck=1\nincludepkgs=dkms",
         )
-        kernel = "kernel-uek" if "uek" in host.kernel else "kernel-64k" if host.kernel.endswith("+64k") else "kernel"
-        return Packages((f"{kernel}-devel-{host.kernel.partition('+')[0]}", "dkms"), (epel,))
+        names = [kernel_rpm(host, "devel")]
+        # dkms requires it. Left to itself dnf takes the newest, and with it a new kernel that lacks its modules.
+        if "uek" not in host.kernel and f"{_flavour(host)}-devel-matched" not in host.packages:
+            names.append(kernel_rpm(host, "devel-matched"))
+        return Packages((*names, "dkms"), (epel,))
     following = [
         name.replace("-image-", "-headers-")
         for name in sorted(host.packages)

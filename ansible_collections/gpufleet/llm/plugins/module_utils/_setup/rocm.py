@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from .._model.errors import GpufleetError
 from .generations import amd_generation, pass_over
 from .options import Common, Rocm
-from .packages import Packages, Repository, for_dkms
+from .packages import Packages, Repository, for_dkms, kernel_rpm
 from .system import Card, Host, System, numbers
 
 GROUPS = ("render", "video")
@@ -81,8 +81,9 @@ def _driver(host: Host, state: AmdState, options: Rocm, common: Common, dkms: bo
             f"The kernel {host.kernel} is built without graphics drivers, so it cannot run amdgpu. Install the "
             f"standard kernel (on Debian, linux-image-{system.deb_arch}), boot it, and run setup again."
         )
-    # Ubuntu's cloud images leave out amdgpu, and the modules that AMD's own build of it needs.
-    extra = (f"linux-modules-extra-{host.kernel}",) if system.family == "ubuntu" and not state.has_module else ()
+    # Cloud images leave out amdgpu, and the modules that AMD's own build of it needs.
+    modules = {"ubuntu": (f"linux-modules-extra-{host.kernel}",), "el": (kernel_rpm(host, "modules"),)}
+    extra = () if state.has_module else modules.get(system.family, ())
     if not dkms:
         components = ("non-free-firmware",) if system.family == "debian" else ()
         return Packages((_FIRMWARE[system.family], *extra), components=components)

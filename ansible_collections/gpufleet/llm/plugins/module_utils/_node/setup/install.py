@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 
 from ..._model.errors import GpufleetError
-from ..._setup.apt_sources import parse_sources, with_components
+from ..._setup.apt_sources import lists, parse_sources, with_components
 from ..._setup.options import Common
 from ..._setup.packages import Packages, key_path, source_file
 from ..._setup.signing_keys import trusted_part
@@ -18,6 +18,7 @@ from .job import Job
 from .managers import Dnf, manager_for
 
 _APT = Path("/etc/apt")
+_DNF_MODULES = "/etc/dnf/modules.d"
 _COMPONENTS = _APT / "sources.list.d/gpufleet-components.list"
 
 
@@ -36,18 +37,20 @@ class Installer:
 
     def replace(self, packages: Packages, branch: int, old: Collection[str], begin: Callable[[], None]) -> None:
         """Put a branch of a driver in the place of the packages `old`, in one transaction that follows `begin`."""
-        change = f"install {' '.join(packages.names)} (branch {branch})"
+        # Naming the headers that are there would upgrade them, and the kernel with them.
+        names = [name for name in packages.names if name in old or name not in self.installed]
+        change = f"install {' '.join(names)} (branch {branch})"
         if self.job.check:
-            self._prepare(packages, packages.names, change)
+            self._prepare(packages, names, change)
             return
         held = self.manager.held() & set(old)
         if held:
             self.manager.hold(held, False)
         try:
-            offered = self._prepare(packages, packages.names, change, branch, old) or {}
+            offered = self._prepare(packages, names, change, branch, old) or {}
             stale = [name for name in old if numbers(offered.get(name, ""))[:1] != (branch,)]
             begin()
-            self._install(packages.names, [it for it in stale if it not in packages.names], replacing=True)
+            self._install(names, [it for it in stale if it not in names], replacing=True)
         except BaseException:
             if kept := held & self.manager.installed().keys():
                 self.manager.hold(kept, True)
@@ -73,7 +76,8 @@ class Installer:
     ) -> dict[str, str] | None:
         """Add the sources, and return what they offer; None in check mode. A failure takes them out again."""
         files, start = self._files(packages), len(self.job.changes)
-        before = {path: read_text(Path(path)) for path in files}
+        streams = [f"{_DNF_MODULES}/{packages.stream.partition(':')[0]}.module"] if packages.stream else []
+        before = {path: read_text(Path(path)) for path in (*files, *streams)}
         try:
             for path, text in files.items():
                 self.job.write(path, text)
@@ -104,7 +108,7 @@ class Installer:
             files[str(_COMPONENTS)] = texts.get(str(_COMPONENTS), "") + lines
         for repository in packages.repositories:
             # apt stops working altogether when one repository is listed with two keys.
-            if any(source.url == repository.url for source in theirs):
+            if lists(theirs, repository.url, self.system.deb_arch):
                 continue
             path, key = key_path(self.system, repository), ""
             if not self.job.check:

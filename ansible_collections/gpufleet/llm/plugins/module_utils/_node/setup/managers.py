@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import time
 from collections.abc import Collection, Sequence
 
 from ..._model.errors import GpufleetError
@@ -10,7 +11,22 @@ from ..._setup.system import System
 from ..commands import run
 
 _INSTALL_S = 3600  # DKMS builds for every kernel
+_LOCK_WAIT_S = 600
+_LOCKED = re.compile(r"Could not get lock|Unable to (?:lock|acquire)|(?:is|was) locked by another process")
 _APT_ENV = {"DEBIAN_FRONTEND": "noninteractive", "NEEDRESTART_SUSPEND": "1"}  # or needrestart restarts services
+
+
+def _in_turn(*argv: str, timeout: float = 180) -> None:
+    """A fresh machine upgrades itself as it boots, and apt waits by itself only for some of its locks."""
+    deadline = time.monotonic() + _LOCK_WAIT_S
+    while True:
+        try:
+            run(*argv, env=_APT_ENV, timeout=timeout)
+            return
+        except GpufleetError as error:
+            if not _LOCKED.search(str(error)) or time.monotonic() > deadline:
+                raise
+        time.sleep(2)
 
 
 class Apt:
@@ -25,7 +41,7 @@ class Apt:
         return {name for name, __, want, __, __ in self._states() if want == "hold"}
 
     def hold(self, names: Collection[str], held: bool) -> None:
-        run("apt-mark", "hold" if held else "unhold", *sorted(names))
+        _in_turn("apt-mark", "hold" if held else "unhold", *sorted(names))
 
     def refresh(self) -> str:
         """What went wrong, if anything: one dead repository need not stop an install from the others."""
@@ -47,7 +63,7 @@ class Apt:
             "--yes",
             "--no-install-recommends",
             "--allow-downgrades" if replacing else "--no-remove",
-            *("-o", "Dpkg::Options::=--force-confold", "-o", "DPkg::Lock::Timeout=600"),
+            *("-o", "Dpkg::Options::=--force-confold", "-o", f"DPkg::Lock::Timeout={_LOCK_WAIT_S}"),
             *names,
             *(f"{name}-" for name in remove),
             timeout=_INSTALL_S,
@@ -56,7 +72,7 @@ class Apt:
     def _apt(self, *argv: str, timeout: float) -> None:
         # apt explains unmet dependencies, and DKMS a failed build, on standard output.
         try:
-            run("sh", "-c", 'exec apt-get --quiet "$@" 2>&1', "sh", *argv, env=_APT_ENV, timeout=timeout)
+            _in_turn("sh", "-c", 'exec apt-get --quiet "$@" 2>&1', "sh", *argv, timeout=timeout)
         except GpufleetError as error:
             raise GpufleetError(f"`apt-get {argv[0]}` {str(error).partition('` ')[2]}") from None
 
