@@ -16,7 +16,12 @@ from ansible_collections.gpufleet.llm.plugins.module_utils._plan.orders import O
 from ansible_collections.gpufleet.llm.plugins.module_utils._plan.plan import Plan, make_plan
 from ansible_collections.gpufleet.llm.plugins.module_utils._plan.reading import read_nodes
 from ansible_collections.gpufleet.llm.plugins.module_utils._plan.routing import gateways_of
-from ansible_collections.gpufleet.llm.plugins.module_utils._plan.trips import questions, routing_trip, trips_of
+from ansible_collections.gpufleet.llm.plugins.module_utils._plan.trips import (
+    changes_in_words,
+    questions,
+    routing_trip,
+    trips_of,
+)
 
 from . import copies
 from .inputs import NodeInputs
@@ -88,8 +93,7 @@ def reroute(fleet: Fleet, nodes: Nodes) -> list[str]:
 
 
 def changes_of(plan: Plan) -> list[str]:
-    routed = {name for trip in trips_of(plan) for name, orders in trip.items() if orders.routes is not None}
-    return [*map(str, plan.steps), *(f"set the routes of the gateway on {name}" for name in sorted(routed))]
+    return changes_in_words(plan, trips_of(plan))
 
 
 def roll_out(plan: Plan, nodes: Nodes, token: str | None = None) -> list[str]:

@@ -39,6 +39,7 @@ def test_the_old_servers_go_first_only_when_that_makes_room(here):
 
 
 @pytest.mark.system
+@pytest.mark.system
 def test_a_fleet_keeps_its_gateway_routed_and_repairs_drift(node, here):
     provider = FleetProvider()
     spec = {
