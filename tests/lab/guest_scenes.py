@@ -1,6 +1,6 @@
 """Set the bare guest up for a role's scenario: python -m tests.lab.guest_scenes ROLE GUEST_FOLDER VARIABLES_FILE
 
-A scene removes what its role would install, so that scenarios can follow each other on one boot.
+A scene undoes what would hide its role's work, so that scenarios can follow each other on one boot.
 """
 
 from __future__ import annotations
@@ -53,7 +53,7 @@ def _node(guest: Guest) -> None:
 
 def _docker(guest: Guest) -> None:
     set_cards(guest, [])
-    purge(guest, "python3-docker")  # an engine that is there stays: putting it back would take minutes
+    # An engine that is there stays: putting it back would take minutes.
     guest.run("mkdir -p /etc/docker; cat >/etc/docker/daemon.json", input=USERS_DAEMON_JSON)
 
 
@@ -74,7 +74,9 @@ def _rocm(guest: Guest) -> None:
 
 def _nvidia(guest: Guest) -> None:
     guest.run(
-        "systemctl stop 'nvidia-*'; cd /etc; rm -f modprobe.d/gpufleet-* gpufleet/* cdi/* systemd/system/*/nvidia-*"
+        "systemctl stop 'nvidia-*'; cd /etc; "
+        "rm -f modprobe.d/gpufleet-* gpufleet/nvidia-drivers gpufleet/gpu-settings.* cdi/* "
+        "systemd/system/*/nvidia-* systemd/system/*/gpufleet-gpu-settings.service"
     )
     # Without Docker, which the scenario of node has, each reboot is a minute shorter.
     purge(guest, "nvidia-*", "libcuda1", "docker.io", "containerd")

@@ -12,6 +12,8 @@ from tests.lab.guest_mirror import mirror_variables, serve_mirror
 from tests.lab.paths import REPOSITORY
 from tests.lab.site import BIN
 
+DRIVER_ONLY = {"node_docker": False, "node_ollama": False}
+
 
 class Bench:
     def __init__(self, guest, folder):

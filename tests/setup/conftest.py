@@ -1,10 +1,18 @@
 """The files share one boot, in the order of their names: those that need a bare machine come first."""
 
+from pathlib import Path
+
 import pytest
 
 from tests.lab.guest import session
 
 from .bench import Bench
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(items):
+    """NVIDIA's file goes last: it removes Docker, and reboots."""
+    items.sort(key=lambda item: item.path == Path(__file__).with_name("test_nvidia.py"))
 
 
 @pytest.fixture(scope="session")

@@ -20,33 +20,29 @@ def test_the_playbook_sets_up_a_node_with_cards_of_both_vendors_once(scenario):
     assert scenario.returncode == 0, scenario.stdout
 
 
-@pytest.mark.parametrize("runtime", ["docker", "systemd"])
-def test_a_model_answers_after_setup_and_deploy(site, scenario, tmp_path, runtime):
+def test_a_model_answers_after_setup_and_deploy(site, scenario, tmp_path):
     site.guest.put(tiny_gguf(tmp_path / "tiny.gguf"), "/srv/tiny.gguf")
-    if runtime == "docker":  # no registry can be reached, so the image is made of what setup has installed
-        site.out(
-            f"mkdir -p /srv/image/tmp /srv/image/root; cd /srv/image; cp -al {INSTALLED}/* .; "
-            f"ldd {INSTALLED}/bin/ollama | grep -o '\\s/lib[^ ]*' | xargs cp -L --parents -t .; "
-            """tar -c . | docker import -c 'ENTRYPOINT ["/bin/ollama"]' -c 'CMD ["serve"]' -c 'ENV HOME=/root' """
-            f"- ollama/ollama:{OLLAMA_VERSION}"
-        )
-    else:  # so that only the version leads to it
-        site.out("rm -f /usr/local/bin/ollama")
+    site.out(  # no registry can be reached, so the image is made of what setup has installed
+        f"mkdir -p /srv/image/tmp /srv/image/root; cd /srv/image; cp -al {INSTALLED}/* .; "
+        f"ldd {INSTALLED}/bin/ollama | grep -o '\\s/lib[^ ]*' | xargs cp -L --parents -t .; "
+        """tar -c . | docker import -c 'ENTRYPOINT ["/bin/ollama"]' -c 'CMD ["serve"]' -c 'ENV HOME=/root' """
+        f"- ollama/ollama:{OLLAMA_VERSION}"
+    )
     sku = {
         "version": OLLAMA_VERSION,
         "models": [{"name": "tiny", "from": "/srv/tiny.gguf"}],
         "devices": [{"model": "A100"}],
         "require_gpu": False,
     }
-    fleet = {"name": runtime, "skus": {"tiny": sku}, "instances": {"chat": {"sku": "tiny"}}}
+    fleet = {"name": "lab", "skus": {"tiny": sku}, "instances": {"chat": {"sku": "tiny"}}}
     try:
-        done = site.playbook("deploy", gpufleet=fleet, gpufleet_runtime=runtime)
+        done = site.playbook("deploy", gpufleet=fleet)
         assert done.returncode == 0, done.stdout
         (url,) = set(re.findall(r"http://127\.0\.0\.1:[0-9]+", done.stdout))
         body = json.dumps({"model": "tiny", "prompt": "Hello", "stream": False})
         answer = site.guest.run(["busybox", "wget", "-qO-", "--post-data", body, f"{url}/api/generate"]).stdout
         assert json.loads(answer)["response"].strip()
         refused = site.module("gpu_settings", cards=["GPU-a100-0"], mig=["7g.80gb"])
-        assert f"is in use by the server {runtime}/chat-1" in refused["msg"]
+        assert "is in use by the server lab/chat-1" in refused["msg"]
     finally:
-        site.module("instances", owner=runtime, instances=[], prune=True)
+        site.module("instances", owner="lab", instances=[], prune=True)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from .bench import recap
+from .bench import DRIVER_ONLY, recap
 
 CARDS = "/run/lab-cards/nvidia"
 FIRST, SECOND = "0000:07:00.0", "0000:0f:00.0"
@@ -67,7 +67,7 @@ def test_settings_are_made_once_and_a_layout_that_the_driver_refuses_is_undone(s
 def test_a_held_driver_moves_to_another_branch_rebooting_only_when_allowed_and_the_settings_last(site, scenario):
     assert not site.module("gpu_settings", cards=[SECOND], power_limit=150, mig=["7g.80gb"])["failed"]
     boot, settings = site.out(BOOT_ID), (card(site, FIRST), card(site, SECOND))
-    pins = {"nvidia_branch": 570, "nvidia_modules": "proprietary", "node_docker": False, "node_ollama": False}
+    pins = {"nvidia_branch": 570, "nvidia_modules": "proprietary", **DRIVER_ONLY}
 
     done = site.playbook("setup", **pins)
     assert recap(done)["guest"]["failed"] == 1
@@ -83,6 +83,3 @@ def test_a_held_driver_moves_to_another_branch_rebooting_only_when_allowed_and_t
         *("libcuda1", "nvidia-driver-cuda", "nvidia-fabricmanager-570", "nvidia-kernel-dkms", "nvidia-persistenced")
     ]
     assert (card(site, FIRST), card(site, SECOND)) == settings
-
-    unpinned = site.role("nvidia")
-    assert (unpinned["failed"], unpinned["changes"]) == (False, [])

@@ -1,7 +1,5 @@
 import pytest
 
-from tests.lab.guest_disk import OLLAMA_VERSION
-
 HOME = "/opt/gpufleet/ollama"
 OLD = "/srv/mirror/ollama/v0.13.5/ollama-linux-amd64.tgz"
 
@@ -31,9 +29,9 @@ def test_an_archive_that_is_not_the_pinned_one_changes_nothing(site, scenario, v
 
 
 def test_versions_sit_side_by_side_and_come_through_a_proxy(site, scenario):
-    site.out(f"rm -rf {HOME}/{OLLAMA_VERSION}")
+    site.out(f"rm -rf {HOME}/0.12.0; mv {HOME}/0.13.5 {HOME}/0.12.0")
     # Nothing listens on port 1: only the proxy has these files.
     place = {"ollama_url": "http://127.0.0.1:1/ollama", "gpufleet_proxy": "http://127.0.0.1:8080"}
-    result = site.role("ollama", ollama_version=OLLAMA_VERSION, ollama_rocm=False, **place)
+    result = site.role("ollama", ollama_version="0.13.5", ollama_rocm=False, **place)
     assert (result["failed"], result["changed"]) == (False, True), result
-    assert site.out(f"ls {HOME}").split() == ["0.13.5", OLLAMA_VERSION]
+    assert site.out(f"cd {HOME}; ls 0.1*/bin/ollama").split() == ["0.12.0/bin/ollama", "0.13.5/bin/ollama"]

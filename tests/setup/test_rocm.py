@@ -12,16 +12,8 @@ def test_the_role_gives_a_card_that_is_newer_than_the_kernel_amds_driver(scenari
     assert scenario.returncode == 0, scenario.stdout
 
 
-def test_a_power_limit_outside_the_cards_range_is_refused(site, scenario):
-    result = site.module("gpu_settings", power_limit=351)
-    assert "takes 200 to 350 W, not 351" in result["msg"]
-    assert site.out(f"cat {CAP}") == "327000000"
-
-
 def test_a_power_limit_is_set_now_and_by_the_unit(site, scenario):
     assert site.module("gpu_settings", power_limit=280)["changed"]
     assert site.out(f"cat {CAP}") == "280000000"
-    assert (
-        site.out(f"echo 1 >{CAP}; systemctl daemon-reload; systemctl restart gpufleet-gpu-settings; cat {CAP}")
-        == "280000000"
-    )
+    site.out(f"echo 1 >{CAP}; systemctl daemon-reload && systemctl restart gpufleet-gpu-settings")
+    assert site.out(f"cat {CAP}") == "280000000"

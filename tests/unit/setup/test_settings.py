@@ -50,6 +50,7 @@ def test_only_what_differs_is_set(card, args, commands):
         (A100, {"power_limit": 300, "persistence": False}, "forgets its power limit"),
         (A100, {"mig": ["4g.40gb", "4g.40gb"]}, "8 slices"),
         (A100, {"mig": ["1g.10gb; reboot"]}, "expected a MIG profile"),
+        (RADEON, {"power_limit": 351}, "takes 200 to 350 W, not 351"),
         (RADEON, {"mig": ["1g.10gb"]}, "does not support MIG"),
         (RADEON, {"persistence": True}, "no such mode"),
         (replace(A100, users=("process 7",)), {"power_limit": 300}, "in use by process 7"),
