@@ -31,7 +31,7 @@ from ansible_collections.gpufleet.llm.plugins.module_utils._model.schema import 
 )
 from ansible_collections.gpufleet.llm.plugins.module_utils._model.server import Server
 from ansible_collections.gpufleet.llm.plugins.module_utils._plan.orders import Orders
-from ansible_collections.gpufleet.llm.plugins.module_utils._plan.outcome import plan_data
+from ansible_collections.gpufleet.llm.plugins.module_utils._plan.outcome import notes, plan_data
 from ansible_collections.gpufleet.llm.plugins.module_utils._plan.plan import Plan
 from ansible_collections.gpufleet.llm.plugins.module_utils._plan.reading import read_fleet
 
@@ -175,6 +175,8 @@ class FleetProvider(Provider):
             # A second pass, since orders with a token could not remove what a playbook or a predecessor has made.
             problems = roll_out(survey(fleet, nodes).plan, nodes, token)
             adopted = not problems
+        for note in notes(found.plan):
+            say(f"warning: {note}")
         for copy in found.plan.undeclared:
             say(
                 f"warning: {copy.holder.name} on {copy.node.name} is no longer declared, and was kept. "

@@ -209,3 +209,11 @@ def test_what_listens_beyond_loopback_unprotected_is_warned_of(node, sku):
     )
     assert node.converge({**sku, "name": "a-1"}, check=True)["warnings"] == []
     assert "with no tokens" in node.ask("gateway", {"owner": "prod", "bind": "0.0.0.0"}, check=True)["warnings"][0]
+
+
+def test_a_gateway_whose_settings_are_lost_is_set_up_again_on_its_port(node, gateway):
+    gateway()
+    (node.place.state / "gateways/prod/gateway.json").write_text("{")
+    assert "Run the gateway role again" in node.ask("facts")["warnings"][0]
+    assert gateway()["changed"]
+    assert request(connect(gateway.port), "/v1/models")[0] == 200

@@ -18,6 +18,7 @@ from ..module_utils._model.gateway import Gateway
 from ..module_utils._model.requests import Model
 from ..module_utils._model.schema import plain
 from ..module_utils._node.local_shapes import with_local_shapes
+from ..module_utils._plan.outcome import notes
 from ..module_utils._plan.plan import Plan, make_plan
 from ..module_utils._plan.reading import read_fleet, read_nodes
 from ..module_utils._plan.report import report_data
@@ -88,13 +89,11 @@ def rollout(spec: Any, everyone: Sequence[str], facts: Sequence[Row], hosts: Row
         plan = _plan(read_fleet(spec), _nodes(everyone, facts, hosts))
     except SpecError as error:
         return {"lines": error.lines, "problems": error.lines, "notes": [], "waves": [], "uploads": {}, "routed": False}
-    trips, router = trips_of(plan, at_once=check_mode), Router(plan.fleet, plan.nodes)
-    for name, seat in plan.seats.items():
-        router.arrive(plan.demands[name].server, seat)
+    trips = trips_of(plan, at_once=check_mode)
     lines = [*changes_in_words(plan, trips), *(f"cannot place {name}" for name in plan.unplaced)]
     return {
         "lines": lines or ["Nothing to change."],
-        "routed": bool(router.gateways),
+        "routed": bool(gateways_of(plan.fleet, plan.nodes)),
         "problems": [
             *(
                 f"{name} cannot be placed: {why}"
@@ -113,7 +112,7 @@ def rollout(spec: Any, everyone: Sequence[str], facts: Sequence[Row], hosts: Row
                 "To remove it, declare it with state: absent, or set prune: true."
                 for copy in plan.undeclared
             ),
-            *router.notes(),
+            *notes(plan),
         ],
         "waves": list(map(_written, trips)),
         "uploads": {node["name"]: _uploads(trips, node) for node in facts},

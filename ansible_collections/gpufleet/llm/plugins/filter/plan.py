@@ -75,9 +75,13 @@ from ..module_utils._plan.plan import make_plan
 from ..module_utils._plan.reading import read_fleet, read_nodes
 
 
+def _number(name: str, value: Any) -> Any:
+    return None if value is None else read_with(Number(), value, name)
+
+
 def plan(spec: Any, nodes: Any, now: Any = None, minutes: Any = None, price_list: Any = None) -> dict[str, Any]:
     try:
-        now, minutes = (it and read_with(Number(), it, name) for name, it in (("now", now), ("minutes", minutes)))
+        now, minutes = _number("now", now), _number("minutes", minutes)
         fleet = read_fleet({**spec, "price_list": price_list} if price_list and isinstance(spec, Mapping) else spec)
         return plan_data(make_plan(fleet, with_local_shapes(fleet, read_nodes(nodes)), now), minutes)
     except GpufleetError as error:

@@ -12,6 +12,7 @@ from .schema import MOST_ITEMS, REQUIRED, Choice, Flag, Integer, ListOf, MapOf, 
 from .shape import ModelShape
 
 BINDINGS = ListOf(Record(Binding, lenient=True))
+NO_ANSWER = "it does not answer"
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,8 @@ class Holder:
     cpus: float = key(Number(), "Cores that it reserves.", 0)
     memory_mib: int = key(Size(), "Memory that it reserves.", 0)
     watts: float | None = key(Number(), "The power that its spec declares.")
+    pool: str | None = key(Text(), "Its pool, with /free for that tier; empty for none, and null if not known.")
+    resources: Mapping[str, float] = key(MapOf(Number()), "What it has of its pool's disk and other resources.", {})
     devices: tuple[Binding, ...] = key(BINDINGS, "Its cards.", ())
     port: int | None = key(Integer(), "Its port.")
     address: str | None = key(Address(), "The address that it listens on.")
@@ -35,12 +38,17 @@ class Holder:
     backend: str | None = key(Text(), "gpu, partial, cpu or unknown, as last verified.")
     pending: tuple[Binding, ...] = key(BINDINGS, "Cards that a change in flight has claimed besides.", ())
     pending_port: int | None = key(Integer(), "The port that a change in flight has claimed.")
+    twice: bool = key(Flag(), "It runs beside its predecessor, so a slice that both have counts twice.", False)
     status: str = key(Text(), "running, stopped, dead, changing, interrupted or unknown.", "running")
     protect: bool = key(Flag(), "Whether it refuses removal.", False)
     spec_hash: str | None = key(Text(), "Changes with whatever needs a restart.")
     runtime: str | None = key(Text(), "docker, systemd or process.")
     drift: tuple[str, ...] = key(ListOf(Text()), "How it differs from what was last applied.", ())
     verified_at: float | None = key(Number(), "When its last change was verified, in epoch seconds.")
+
+    @property
+    def is_serving(self) -> bool:
+        return self.status not in ("dead", "stopped", "interrupted") and NO_ANSWER not in self.drift
 
 
 @dataclass(frozen=True)

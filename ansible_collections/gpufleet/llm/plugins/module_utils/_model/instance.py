@@ -42,6 +42,10 @@ class Instance(Settings):
     max_unavailable: int | Percent | None = key(REPLICAS_AT_ONCE, "Replicas that change at once; default the fleet's.")
     surge: bool = key(Flag(), "Behind a gateway, warm a changed server on another port before the old one stops.", True)
 
+    @property
+    def pool_and_tier(self) -> str:
+        return f"{self.pool}/free" if self.tier == "free" else self.pool or ""
+
 
 def replica_name(instance: str, number: int) -> str:
     return f"{instance}-{number}"

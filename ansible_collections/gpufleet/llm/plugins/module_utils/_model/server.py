@@ -140,6 +140,7 @@ class Settings(Overridable):
 class Server(Settings, Sku):
     name: str = key(SERVER_NAME, "The server's name.", REQUIRED)
     sku: str | None = key(NAME, "The name of its SKU, for listings.")
+    pool: str | None = key(Text(), "The pool and tier that a plan has counted it in, for the next plan.")
 
     @property
     def requests(self) -> tuple[DeviceRequest, ...]:
@@ -212,6 +213,7 @@ WITHOUT_RESTART = frozenset(
     (
         "name",
         "sku",
+        "pool",
         "state",
         "protect",
         "purge",

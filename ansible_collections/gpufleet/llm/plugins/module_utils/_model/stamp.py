@@ -26,7 +26,9 @@ class Stamp:
     host_vendors: tuple[str, ...] = key(ListOf(Text()), "The vendors of all cards in the node.", ())
     program: str | None = key(Text(), "The executable or the image that the runtime chose.")
     fetching: bool = key(Flag(), "A temporary server with no cards, which only fetches models.", False)
-    twin: bool = key(Flag(), "It started beside its predecessor, so its unit has the instance's second name.", False)
+    twin: bool = key(
+        Flag(), "Its unit has the instance's second name. A start beside a predecessor changes over.", False
+    )
     token: str | None = key(Text(), "Names the Pulumi resource that may delete it.")
     verified_at: float | None = key(Number(), "When it became the last good generation, in epoch seconds.")
     backend: str | None = key(Text(), "gpu, partial, cpu or unknown, as verified.")

@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from .._model.errors import GpufleetError
+from .._model.facts import NO_ANSWER
 from .._model.gateway import Gateway
 from .._model.query import Query
 from .._model.schema import MOST_ITEMS, ListOf, Record, plain, read_with
@@ -93,7 +94,7 @@ def list_servers(machine: Machine, query: Query) -> list[dict[str, Any]]:
         if not query.admits(server, stamp.cards):
             continue
         if query.health:
-            answers = server["status"] == "running" and "it does not answer" not in server["drift"]
+            answers = server["status"] == "running" and NO_ANSWER not in server["drift"]
             server.update(_health(machine, stamp) if answers else {"healthy": False, "backend": None})
         if query.log_lines and stamp.runtime not in machine.unreadable:
             server["log"] = machine.log(stamp, query.log_lines).splitlines()

@@ -117,7 +117,7 @@ class _Checker:
             return replace(old, spec=server, token=token)
         _check_shared_store(self.orders, server, old, self.entries)
         runtime, self.runtime_reasons[server.name] = machine.choose_runtime(old)
-        twin = intent.surges and old is not None and not old.twin
+        twin = old is not None and old.twin != intent.surges
         return replace(_new_stamp(machine, self.orders, server, intent.seat, runtime, self.node, twin), token=token)
 
 

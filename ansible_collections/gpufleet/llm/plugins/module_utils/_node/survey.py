@@ -6,9 +6,10 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 from .._model.cards import Binding, GpuProcess
-from .._model.facts import Holder, Node
+from .._model.facts import NO_ANSWER, Holder, Node
 from .._model.stamp import Stamp
 from .._plan.slots import slots_of
 from . import firewall, network, procs
@@ -66,7 +67,7 @@ class Survey:
         if seen.running and stamp.spec.state == "started":
             yield from firewall.drift(stamp)
             if not self._answers(stamp):
-                yield "it does not answer"
+                yield NO_ANSWER
 
     def _user_of(self, pid: int, ours: set[str], scopes: Mapping[str, str | None]) -> str | None:
         """The foreign holder that a process belongs to; None for one of gpufleet's."""
@@ -122,15 +123,20 @@ class Survey:
             return None
         status = self.status(entry)
         both = [it.spec for it in entry.generations]
+        twice = beside is not None and (entry.retiring is not None or beside.twin != stamp.twin)
+        together: Callable[..., Any] = sum if twice else max
         return Holder(
             name=stamp.name,
             owner=stamp.owner,
             sku=stamp.spec.sku,
-            cpus=max(spec.cpus for spec in both),
-            memory_mib=max(spec.memory for spec in both),
+            cpus=together(spec.cpus for spec in both),
+            memory_mib=together(spec.memory for spec in both),
             devices=stamp.devices,
             port=stamp.port,
             watts=stamp.spec.watts,
+            pool=stamp.spec.pool or "",
+            resources=stamp.spec.resources,
+            twice=twice,
             address=stamp.address,
             engine=stamp.spec.engine,
             models=tuple(model.name for model in stamp.spec.models),

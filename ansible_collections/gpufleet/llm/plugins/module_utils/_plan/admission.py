@@ -17,6 +17,7 @@ from .._model.server import Server
 from .demands import Demand
 
 Amounts = dict[str, Decimal]
+IN_FACTS = ("cpus", "memory", "gpus")  # what a server's seat shows
 _WHOLE = (*SIZED, "gpus")
 _MOST_RAISES = 200
 
@@ -109,7 +110,7 @@ def admit(demand: Demand, pool: Pool) -> Demand:
     server, rules = demand.server, demand.rules
     resources, asked = tier_of(pool, rules.tier).resources, _requested(server)
     where = f"the free tier of pool {rules.pool}" if rules.tier == "free" else f"pool {rules.pool}"
-    for name in sorted(asked.keys() - resources.keys()) if rules.tier == "free" else ():
+    if rules.tier == "free" and (name := min(asked.keys() - resources.keys(), default=None)):
         raise NotAdmittedError(f"it asks for {name}: {shown(name, asked[name])}, and {where} has no {name}.")
     amounts = _raised(resources, asked, where)
     for name, most, source in (*_bounds(resources, amounts, "max"), ("gpus", Decimal(MOST_CARDS), "a server")):
@@ -121,6 +122,8 @@ def admit(demand: Demand, pool: Pool) -> Demand:
     granted = evolve(
         server,
         cpus=int(cpus) if cpus.is_integer() else cpus,
+        pool=rules.pool_and_tier,
+        resources={name: float(it) for name, it in amounts.items() if name not in IN_FACTS},
         memory=int(amounts.get("memory", 0)),
         devices=_with_cards(server, int(amounts.get("gpus", 0))),
     )

@@ -102,12 +102,12 @@ class Explainer:
         demand, limits = kind.example, self.seating.limits
         if it.name == kind.avoid and demand.name in self.displaced:
             return self.displaced[demand.name]
-        for move in (
-            kind.moves[it.deck][:1] if limits and kind.cpus <= it.cpus and kind.memory_mib <= it.memory_mib else ()
-        ):
-            if limits and (refusal := limits.refuse(demand, it.name, it.cards(move.slots))):
-                return refusal
+        moves = kind.moves[it.deck] if kind.cpus <= it.cpus and kind.memory_mib <= it.memory_mib else ()
+        if limits and moves and (refusal := limits.refuse(demand, it.name, it.cards(moves[0].slots))):
+            return refusal
         fit = self.seating.fit(demand, it.name)
         if isinstance(fit, Seat):
-            return Refusal("no free port", f"other new servers take the ports that it could have on {it.name}", 0)
+            return Refusal(
+                "room only after this plan", f"{it.name} has room once the other changes are made; run again", 0
+            )
         return fit

@@ -46,7 +46,7 @@ class Orders:
         MapOf(ListOf(CARD_ID)), "By server, the cards that a plan chose. They are taken if they are still free.", {}
     )
     planned_ports: Mapping[str, int] = key(
-        MapOf(Integer(1, 65535)), "By server, the port that a gateway will be told of. It must have that one.", {}
+        MapOf(Integer(1, 65535)), "By server, the port that a plan chose. It must have that one.", {}
     )
     surge: tuple[str, ...] = key(
         ListOf(Text(), MOST_ITEMS), "Servers to start beside their predecessors, which the next call removes.", ()

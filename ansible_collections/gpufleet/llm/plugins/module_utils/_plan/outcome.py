@@ -9,9 +9,11 @@ from .._model.cards import Gpu
 from .._model.facts import Holder, Node
 from .._model.schema import plain
 from .cost import cost_of
+from .domains import path_of, title
 from .limits import load_for
 from .plan import Plan
-from .power import Load, Meter, load_of, tidy, watts_of
+from .power import Load, running_meter, tidy, watts_of
+from .routing import Router
 
 
 def untouched(plan: Plan) -> Iterator[tuple[Node, Holder]]:
@@ -38,13 +40,9 @@ def _loads(plan: Plan) -> dict[str, Load]:
 
 
 def _power(plan: Plan, loads: dict[str, Load]) -> list[dict[str, Any]]:
-    meter = Meter(plan.fleet.facility, list(plan.nodes.values()), plan.now)
-    if meter.domains:
-        for node, holder in untouched(plan):
-            if not holder.foreign:
-                meter.take(node.name, load_of(node, holder))
-        for name, load in loads.items():
-            meter.take(plan.seats[name].node, load)
+    meter = running_meter(plan.fleet.facility, list(plan.nodes.values()), plan.now, untouched(plan))
+    for name, load in loads.items() if meter.domains else ():
+        meter.take(plan.seats[name].node, load)
     return meter.report()
 
 
@@ -70,3 +68,18 @@ def plan_data(plan: Plan, minutes: float | None = None) -> dict[str, Any]:
         "power": _power(plan, loads),
         "cost": cost_of(plan.fleet, {name: plan.demands[name] for name in plan.seats}, minutes),
     }
+
+
+def notes(plan: Plan) -> Iterator[str]:
+    """What an operator should know, though it fails nothing."""
+    facility, router = plan.fleet.facility, Router(plan.fleet, plan.nodes)
+    paths = [set(path_of(facility, node)) for node in plan.nodes.values()] if facility.holds else []
+    for at, hold in enumerate(facility.holds):
+        if not any(path.issuperset(hold.where.items()) for path in paths):
+            yield f"facility.holds[{at}] holds no node: none has {dict(hold.where)}."
+    for row in _power(plan, _loads(plan)) if facility.budgets else ():
+        if row["limit_w"] is not None and row["used_w"] > row["limit_w"]:
+            yield f"{title(tuple(row['where'].items()))} uses {row['used_w']} W, above its limit of {row['limit_w']} W."
+    for name, seat in plan.seats.items() if router.gateways else ():
+        router.arrive(plan.demands[name].server, seat)
+    yield from router.notes()

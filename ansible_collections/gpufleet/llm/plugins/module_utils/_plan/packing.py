@@ -118,7 +118,7 @@ class Packer:
 
     def _pack_alike(self, kinds: list[Kind]) -> None:
         """Kinds with as many cards to choose from."""
-        kinds.sort(key=lambda kind: (-kind.wish.size, -self._weight([kind])))
+        kinds.sort(key=lambda kind: (not kind.is_particular, -kind.wish.size, -self._weight([kind])))
         for kind in kinds:
             if kind.is_particular or kind.moves.cards > 1:
                 self._place(kind)
@@ -127,10 +127,8 @@ class Packer:
             if kind.wish.is_one_slice:
                 self._place(kind, holes=True)
         for lot in self._lots([kind for kind in singles if kind.left]):
-            moves = self.moves(*(kind.wish for kind in lot.kinds))
-            for __ in self.yard.place(lot.kinds, moves, lot.times):
-                pass
-        for kind in kinds if singles else sorted(kinds, key=lambda kind: self._weight([kind]), reverse=True):
+            self._put(lot.kinds, lot.times)
+        for kind in kinds:
             self._place(kind)
 
     def _lots(self, kinds: Sequence[Kind]) -> list[Lot]:
@@ -164,20 +162,28 @@ class Packer:
         if not kind.left or (limits and limits.quota.refuse(kind.example)):
             return
         nodes = self._replicas[split_replica(kind.example.name)[0]] if rules.spread else []
+        preferred = self.yard.bins.get(rules.prefer_node or "")
+        while preferred and kind.left and preferred.try_kind(kind):
+            self.yard.file(preferred)
+            self._turns[kind].append(preferred)
+            nodes.append(preferred.name)
+        if not rules.spread:
+            self._put([kind], kind.left, holes=holes)
+            return
         on_node, in_domain = Counter(nodes), Counter(self._domain(node, rules.spread) for node in nodes)
 
-        def rank(it: Bin) -> tuple[int, ...]:
-            return it.name != rules.prefer_node, in_domain[self._domain(it.name, rules.spread)], on_node[it.name]
+        def rank(it: Bin) -> tuple[int, int]:
+            return in_domain[self._domain(it.name, rules.spread)], on_node[it.name]
 
-        for it in self.yard.place(
-            [kind], kind.moves, kind.left, holes=holes, rank=rank if kind.is_particular else None
-        ):
-            if kind.is_particular:
-                self._turns[kind].append(it)
-            if rules.spread:
-                nodes.append(it.name)
-                on_node[it.name] += 1
-                in_domain[self._domain(it.name, rules.spread)] += 1
+        for it in self.yard.place([kind], kind.moves, kind.left, rank=rank):
+            self._turns[kind].append(it)
+            nodes.append(it.name)
+            on_node[it.name] += 1
+            in_domain[self._domain(it.name, rules.spread)] += 1
+
+    def _put(self, kinds: Sequence[Kind], times: int, *, holes: bool = False) -> None:
+        if times:
+            list(self.yard.place(kinds, self.moves(*(kind.wish for kind in kinds)), times, holes=holes))
 
     def _domain(self, node: str, level: str | None) -> tuple[str | None, ...]:
         return domain_at(self.facility, self.seating.rooms[node].node, level) if level else ()

@@ -10,16 +10,16 @@ from .._model.facility import Hold
 from .._model.facts import Node
 from .._model.fleet import Fleet
 from .._model.instance import split_replica
-from .._model.schema import evolve, suggest
-from .demands import Demand, Reach
+from .._model.schema import evolve
+from .demands import Demand
 from .domains import holds_by_node
-from .explaining import Explainer, on_hold
+from .explaining import Explainer
 from .limits import Limits
+from .obstacles import Obstacles, shut_out
 from .packing import Packer
 from .refusals import Refusal, barred
 from .room import Seat, replaced_by
 from .seating import Copy, Seating, copies_of
-from .steps import protected
 
 
 @dataclass(frozen=True)
@@ -49,12 +49,6 @@ def _by_priority(demands: Sequence[Demand]) -> Iterator[list[Demand]]:
     return (list(level) for __, level in itertools.groupby(ordered, key=lambda demand: demand.rules.priority))
 
 
-def _shut_out(demand: Demand, node: Node, holds: Mapping[str, Hold]) -> Refusal | None:
-    """Why it may not even stay on a node."""
-    hold = holds.get(node.name)
-    return barred(demand, node) or (on_hold(node.name, hold) if hold and hold.drain else None)
-
-
 class _Attempt:
     """One pass over the demands. Those in `displaced` cannot stay, so what they hold is not free yet."""
 
@@ -82,16 +76,17 @@ class _Attempt:
         self.packer: Packer | None = None
         self.waiting: list[Demand] = []
         self.not_vacated = [copy for copy in situation.copies if staying.get(copy.holder.name) is not copy]
-        self._hidden: dict[Reach, list[str]] = {}
+        self.obstacles = Obstacles(fleet, situation.nodes, situation.holds, current, displaced)
 
     def run(self) -> None:
         seating = self.seating
         unseated = [demand for demand in seating.retain(self.situation.demands) if not self._is_hopeless(demand)]
         for level in _by_priority(unseated):
             self._seat(level)
-            if seating.cannot_stay:
-                return
-            self._retry()
+            while self.waiting and not seating.cannot_stay and self._vacate():
+                self._retry()
+        if seating.cannot_stay:
+            return
         self._commit()
         if self.waiting:
             seating.unplaced.update(
@@ -99,31 +94,9 @@ class _Attempt:
             )
 
     def _is_hopeless(self, demand: Demand) -> bool:
-        if problem := None if demand.name in self.seating.staying else self._unknowable(demand):
+        if demand.name not in self.seating.staying and (problem := self.obstacles.why(demand)):
             self.seating.unplaced[demand.name] = problem
-        return bool(problem)
-
-    def _unknowable(self, demand: Demand) -> str | None:
-        """Why no node can be chosen at all."""
-        situation, pinned, old = self.situation, demand.rules.node, self.situation.current.get(demand.name)
-        if demand.reach not in self._hidden:
-            unread = (node for node in situation.nodes if not node.reachable)
-            self._hidden[demand.reach] = [it.name for it in unread if not _shut_out(demand, it, situation.holds)]
-        hidden = self._hidden[demand.reach]
-        if pinned and pinned not in self.seating.rooms and not hidden:
-            names = [node.name for node in situation.nodes]
-            if pinned in names:
-                return f"its node {pinned} is drained or lacks its labels, and could not be read."
-            return f'there is no node "{pinned}". {suggest(pinned, names, "nodes")}'
-        if old and old.holder.protect and len(self.seating.rooms) > 1:
-            cause = self.displaced[demand.name].detail
-            return f"it would have to leave {old.node.name} ({cause}), but {protected(demand.name)}"
-        if hidden and (pinned or not old):
-            return (
-                f"it may already run on {', '.join(hidden[:5])}, which could not be read. Run again when every node "
-                "answers, or pin it with `node`. For a node that is gone, add a hold with drain: true."
-            )
-        return None
+        return demand.name in self.seating.unplaced
 
     def _packer(self) -> Packer:
         if self.packer is None:
@@ -135,8 +108,7 @@ class _Attempt:
         if self.packer:
             self.waiting += self.packer.commit()
             self.packer = None
-        if self.phase:
-            self.phases = {name: self.phases.get(name, self.phase) for name in self.seating.seats}
+        self.phases = {name: self.phases.get(name, self.phase) for name in self.seating.seats}
 
     def _seat(self, level: Sequence[Demand]) -> None:
         """Demands of one priority."""
@@ -144,19 +116,38 @@ class _Attempt:
         exact = [it for it in level if it.name in seating.staying or it.server.replaces or self._may_return(it)]
         if exact:
             self._commit()
-        for demand in sorted(exact, key=seating.urgency):
+            self._loosened()
+        # Those that only give something back go first.
+        for demand in sorted(exact, key=lambda it: (seating.takes_more(it), seating.urgency(it))):
             self._seat_exactly(demand)
+        if seating.cannot_stay:  # this attempt will be made again, and has only to find the others that cannot
+            return
+        if exact and self._loosened() and self.waiting:
+            self._commit()
+            self._retry()
         new = [it for it in level if it.name not in seating.seats and it.name not in seating.staying]
-        first = {demand.name: demand for demand in new}
-        while new:
-            left = self._packer().pack(new)
+        # What runs and has to move comes before what is only wished for.
+        self._pack([it for it in new if it.name in self.displaced])
+        self._pack([it for it in new if it.name not in self.displaced])
+
+    def _loosened(self) -> bool:
+        """Whether an update has given back power or quota since this was last asked."""
+        loosened = bool(self.limits and self.limits.loosened)
+        if self.limits:
+            self.limits.loosened = False
+        return loosened
+
+    def _pack(self, demands: Sequence[Demand]) -> None:
+        first = {demand.name: demand for demand in demands}
+        while demands:
+            left = self._packer().pack(demands)
             self.waiting += [first[it.name] for it in left if not it.fallbacks]
-            new = [evolve(it.fallbacks[0], fallbacks=it.fallbacks[1:]) for it in left if it.fallbacks]
+            demands = [evolve(it.fallbacks[0], fallbacks=it.fallbacks[1:]) for it in left if it.fallbacks]
 
     def _may_return(self, demand: Demand) -> bool:
         """It could not stay, but something has been freed since."""
         old = self.situation.current.get(demand.name)
-        return bool(self.phase and old and not _shut_out(demand, old.node, self.situation.holds))
+        return bool(self.phase and old and not shut_out(demand, old.node, self.situation.holds))
 
     def _seat_exactly(self, demand: Demand) -> None:
         seating, old = self.seating, self.situation.current.get(demand.name)
@@ -175,13 +166,14 @@ class _Attempt:
                     return
 
     def _retry(self) -> None:
-        """Offer those that wait what moves and removals will have freed, in a later phase."""
-        while self.waiting and self._vacate():
-            waiting, self.waiting = self.waiting, []
-            for level in _by_priority(waiting):
-                self._seat(level)
+        """Offer those that wait what has been freed, in a later phase."""
+        self.phase += 1
+        waiting, self.waiting = self.waiting, []
+        for level in _by_priority(waiting):
+            self._seat(level)
 
     def _vacate(self) -> bool:
+        """Free what moves and removals leave. Returns whether that is anything."""
         seating, situation = self.seating, self.situation
         waiting = {demand.name for demand in self.waiting}
         if all(copy.holder.name in waiting or copy.holder.protect for copy in self.not_vacated):
@@ -199,10 +191,7 @@ class _Attempt:
                 continue
             self.not_vacated.remove(copy)
             if self.limits:
-                self.limits.vacate(copy, seating.chosen.get(name) if situation.current.get(name) is copy else None)
-        if freed:
-            self.phases = {name: self.phases.get(name, self.phase) for name in seating.seats}
-            self.phase += 1
+                self.limits.vacate(copy)
         return freed
 
 
@@ -222,7 +211,7 @@ def place(
         for it in copies_of(fleet.name, nodes)
         if it.holder.name in wanted or (it.node.name, it.holder.name) in leaving
     ]
-    bars = {id(it): _shut_out(wanted[it.holder.name], it.node, holds) for it in copies if it.holder.name in wanted}
+    bars = {id(it): shut_out(wanted[it.holder.name], it.node, holds) for it in copies if it.holder.name in wanted}
     # Of two copies the one that the rules allow stays, and then the one verified last.
     ranked = sorted(
         (it for it in copies if id(it) in bars), key=lambda it: (not bars[id(it)], it.holder.verified_at or 0)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeVar
@@ -80,16 +80,26 @@ def _freeing_power(fleet: Fleet, nodes: Sequence[Node], placement: Placement, re
     return {_where(copy) for copy in removed if not tight.isdisjoint(draws[copy.node.name].capped)}
 
 
-def _hold_back_pruning(
-    fleet: Fleet, nodes: Mapping[str, Node], changes: dict[str, list[Change]], needed: set[Where], failed: str
+def _hold_back(
+    fleet: Fleet,
+    nodes: Mapping[str, Node],
+    changes: dict[str, list[Change]],
+    needed: set[Where],
+    failed: Sequence[str],
+    lacking: Sequence[str],
 ) -> dict[str, str]:
-    """Takes out of `changes` the pruning that frees nothing that is needed, and says why for each."""
-    held = {}
+    """Takes out of `changes` the removals that free nothing that is needed and may leave no server, and says why.
+
+    A pruned server may be what any `failed` one was to succeed. A surplus replica stands in for a `lacking` one.
+    """
+    held, missing = {}, {split_replica(name)[0]: name for name in lacking}
     for node, here in changes.items():
         idle = idle_removals(nodes[node], here) if any(change.new is None for change in here) else []
-        pruned = {it for it in idle if split_replica(it)[0] not in fleet.instances and (node, it) not in needed}
-        held.update({name: held_back(name, failed) for name in pruned})
-        changes[node] = [change for change in here if change.name not in pruned]
+        for name in (name for name in idle if (node, name) not in needed):
+            instance = split_replica(name)[0]
+            if successor := missing.get(instance) if instance in fleet.instances else failed[0]:
+                held[name] = held_back(name, successor)
+        changes[node] = [change for change in here if change.name not in held]
     return held
 
 
@@ -129,14 +139,16 @@ def make_plan(fleet: Fleet, facts: Sequence[Node], now: float | None = None) -> 
     for copy in leaving:
         changes[copy.node.name].append(Change(copy.holder.name, seat_of(copy.node, copy.holder), None))
     freeing = _freeing_power(fleet, nodes, placement, leaving)
+    lacking = [name for name in unplaced if name not in current or not current[name].holder.is_serving]
     if unplaced:
-        refused.update(_hold_back_pruning(fleet, by_name, changes, freeing, next(iter(unplaced))))
+        refused.update(_hold_back(fleet, by_name, changes, freeing, list(unplaced), lacking))
     gone = [copy for copy in leaving if copy.holder.name not in refused]
-    gone += [
-        copy for copy in left_behind if current[copy.holder.name].node is not copy.node
-    ]  # the others have a move step
-    down = {name for name in disruptive if current[name].holder.status in ("dead", "stopped", "interrupted")}
-    work = Work(changes, disruptive, down, placement.phases, list(map(_where, left_behind)), freeing)
+    # The copy that counts leaves by its move step.
+    gone += [copy for copy in left_behind if current[copy.holder.name].node is not copy.node]
+    stopping = {**{name: current[name] for name in disruptive}, **{copy.holder.name: copy for copy in leaving}}
+    down = {name for name, copy in stopping.items() if not copy.holder.is_serving}
+    stuck = Counter(split_replica(name)[0] for name in lacking if name in current)
+    work = Work(changes, stopping.keys(), down, stuck, placement.phases, list(map(_where, left_behind)), freeing)
     waves = make_waves(fleet, by_name, work)
     if surging := surges(fleet, by_name, placement, changes, waves, disruptive, now):
         seats = {**seats, **surging}

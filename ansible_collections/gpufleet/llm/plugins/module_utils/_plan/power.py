@@ -163,3 +163,14 @@ class Meter:
                 }
             )
         return rows
+
+
+def running_meter(
+    facility: Facility, nodes: Sequence[Node], now: float | None, held: Iterable[tuple[Node, Holder]] | None = None
+) -> Meter:
+    """With every owner's servers counted as they run, or only those in `held`."""
+    meter, everything = Meter(facility, nodes, now), ((it, holder) for it in nodes for holder in it.instances)
+    for node, holder in everything if held is None else held:
+        if not holder.foreign:
+            meter.take(node.name, load_of(node, holder))
+    return meter

@@ -20,6 +20,7 @@ class Quota:
         self.pools = pools
         self.used: dict[tuple[str, str], Amounts] = defaultdict(lambda: defaultdict(Decimal))  # by pool and tier
         self.running: dict[str, Amounts] = {}
+        self.disk_held: dict[tuple[str, str], Decimal] = defaultdict(Decimal)  # by node and server
         self.disk_mib = {node.name: Decimal(node.disk_mib) for node in nodes if node.disk_mib is not None}
 
     def _tiers(self, demand: Demand) -> Iterator[tuple[str, Tier, Amounts]]:
@@ -39,11 +40,21 @@ class Quota:
         new, old = {SERVERS: Decimal(1), **dict(demand.amounts)}, self.running.get(demand.name, {})
         return {name: new.get(name, Decimal(0)) - old.get(name, 0) for name in sorted({*new, *old})}
 
-    def count_running(self, demand: Demand, holder: Holder) -> None:
-        """Facts tell its cores, memory and cards. Of the rest it is taken to have what it asks for."""
-        held = {"cpus": holder.cpus, "memory": holder.memory_mib, "gpus": len(holder.devices), SERVERS: 1}
-        self.running[demand.name] = {**dict(demand.amounts), **{name: exact(it) for name, it in held.items()}}
-        self._count(demand, self.running[demand.name], 1)
+    def count_running(self, demand: Demand, node: str, holder: Holder) -> None:
+        """One that comes from another pool or tier counts as new. Facts that name no pool are believed."""
+        rest = (
+            dict(demand.amounts) if holder.pool is None else {name: exact(it) for name, it in holder.resources.items()}
+        )
+        if holder.pool in (None, demand.rules.pool_and_tier):
+            held = {"cpus": holder.cpus, "memory": holder.memory_mib, "gpus": len(holder.devices), SERVERS: 1}
+            self.running[demand.name] = {**rest, **{name: exact(it) for name, it in held.items()}}
+            self._count(demand, self.running[demand.name], 1)
+        if demand.rules.pool and node in self.disk_mib:
+            self.disk_held[node, demand.name] = rest.get("disk", Decimal(0))
+            self.disk_mib[node] -= self.disk_held[node, demand.name]
+
+    def _more_disk(self, demand: Demand, node: str) -> Decimal:
+        return dict(demand.amounts).get("disk", Decimal(0)) - self.disk_held.get((node, demand.name), 0)
 
     def refuse(self, demand: Demand) -> str | None:
         """Only growth is refused: a lowered quota evicts nothing."""
@@ -59,17 +70,22 @@ class Quota:
         return None
 
     def refuse_disk(self, demand: Demand, node: str) -> Refusal | None:
-        wanted, free = dict(demand.amounts).get("disk"), self.disk_mib.get(node)
-        if not wanted or free is None or wanted <= free:
+        wanted, free = self._more_disk(demand, node), self.disk_mib.get(node)
+        if free is None or wanted <= max(free, 0):
             return None
         left = max(free, Decimal(0))
         detail = f"{node} has {shown('disk', left)} of disk left, and {shown('disk', wanted)} is wanted"
         return Refusal("too little disk", detail, float(1 - left / wanted))
 
-    def take(self, demand: Demand, sign: int = 1) -> None:
+    def shrinks(self, demand: Demand) -> bool:
+        return bool(demand.rules.pool) and min(self._growth(demand).values()) < 0
+
+    def take(self, demand: Demand, node: str, sign: int = 1) -> None:
         if demand.rules.pool:
             self._count(demand, self._growth(demand), sign)
-
-    def take_disk(self, demand: Demand, node: str, sign: int = 1) -> None:
         if node in self.disk_mib:
-            self.disk_mib[node] -= sign * dict(demand.amounts).get("disk", Decimal(0))
+            self.disk_mib[node] -= sign * self._more_disk(demand, node)
+
+    def vacate(self, node: str, name: str) -> None:
+        if node in self.disk_mib:
+            self.disk_mib[node] += self.disk_held.pop((node, name), 0)

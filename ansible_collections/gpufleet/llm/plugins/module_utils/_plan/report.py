@@ -14,7 +14,7 @@ from .._model.requests import SLICED
 from .cost import cost_of
 from .domains import Path, holds_by_node, path_of
 from .plan import Plan
-from .power import Meter, load_of, tidy
+from .power import Meter, running_meter, tidy
 
 Row = dict[str, Any]
 Listing = Mapping[tuple[str, Optional[str], str], Mapping[str, Any]]  # by node, owner and name
@@ -75,14 +75,12 @@ def report_data(plan: Plan, listed: Sequence[Mapping[str, Any]]) -> Row:
     """`listed` is what instance_info returned. Power is that of what runs now; cost is that of the plan."""
     facility, nodes = plan.fleet.facility, list(plan.nodes.values())
     listing = {(it["node"], it["owner"], it["name"]): it for it in listed}
-    meter, holds = Meter(facility, nodes, plan.now), holds_by_node(facility, nodes)
+    meter, holds = running_meter(facility, nodes, plan.now), holds_by_node(facility, nodes)
     racks: dict[Path, list[Row]] = defaultdict(list)
     servers = []
     for node in nodes:
         holders = sorted(node.instances, key=lambda it: (it.owner or "", split_replica(it.name)))
-        for holder in (holder for holder in holders if not holder.foreign):
-            meter.take(node.name, load_of(node, holder))
-            servers.append(_server(node, holder, listing))
+        servers += [_server(node, holder, listing) for holder in holders if not holder.foreign]
         racks[path_of(facility, node)[:-1]].append(_node(node, holders, holds.get(node.name), meter))
     return {
         "name": plan.fleet.name,

@@ -117,8 +117,10 @@ class Reshuffle:
         return change
 
     def _put(self, kind: Kind, change: _Change) -> bool:
-        start = int(self.dice.roll() * len(change)) if kind.left else 0
-        for it, __, put in change[start:] + change[:start] if kind.left else ():
+        if not kind.left:
+            return False
+        start = int(self.dice.roll() * len(change))
+        for it, __, put in change[start:] + change[:start]:
             if item := it.try_kind(kind):
                 put.append(item)
                 return True

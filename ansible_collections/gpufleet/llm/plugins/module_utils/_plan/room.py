@@ -66,7 +66,7 @@ class Room:
     def _held_by(self, holder: Holder) -> list[Seat]:
         seats = [seat_of(self.node, holder)]
         if holder.pending or holder.pending_port:
-            pending = diff_devices(holder.devices, holder.pending).attach
+            pending = holder.pending if holder.twice else diff_devices(holder.devices, holder.pending).attach
             seats.append(Seat(self.node.name, 0, 0, pending, holder.pending_port))
         return seats
 
@@ -113,7 +113,7 @@ class Room:
     def retained(self, demand: Demand, old: Holder, contention: Mapping[str, float]) -> Seat:
         """The part of what a server holds that still serves it."""
         server = demand.server
-        held = {binding.id for binding in old.devices}
+        held = {it.id for it in old.devices if not demand.planned_cards or it.id in demand.planned_cards}
         slots = [slot for slot in self._best_first(demand, old, contention) if slot.id in held]
         match = match_cards(server.requests, slots, {}, old.devices)
         port = old.port if old.port and (server.port is None or old.port in server.port) else None
@@ -132,8 +132,12 @@ class Room:
                 for slot, held in claims.items()
             }
         slots = self._best_first(demand, old, contention)
-        match = match_cards(server.requests, slots, claims, old.devices if old else (), may_mix=may_mix)
-        if match.unmet:
+        planned = [slot for slot in slots if slot.id in demand.planned_cards]
+        for among in [planned, slots] if planned else [slots]:
+            match = match_cards(server.requests, among, claims, old.devices if old else (), may_mix=may_mix)
+            if not match.unmet:
+                break
+        else:
             return refuse_cards(node.name, demand, match, self.slots, claims)
         if planned := demand.planned_port:
             server = evolve(server, port=PortRange(planned, planned))
@@ -152,13 +156,13 @@ class Room:
         return self._refuse_size(growth) or seat
 
     def _best_first(self, demand: Demand, old: Holder | None, contention: Mapping[str, float]) -> list[Slot]:
-        """The planned cards, then those already shared, then those that others want least, then the tightest fit."""
+        """Those already shared, then those that others want least, then the tightest fit."""
 
-        def badness(slot: Slot) -> tuple[bool, bool, float, int]:
+        def badness(slot: Slot) -> tuple[bool, float, int]:
             # Foreign use moves from one reading to the next, and must not change the choice.
             ours = (claim for claim in self.claims.get(slot.id, ()) if not claim.foreign)
             free = (slot.memory_mib or 0) - claimed_mib(ours)
-            return slot.id not in demand.planned_cards, self.is_whole(slot), contention.get(slot.id, 0), free
+            return self.is_whole(slot), contention.get(slot.id, 0), free
 
         def is_proven(slot: Slot) -> bool:
             """This very spec was verified on it, whatever the tables say."""

@@ -28,6 +28,10 @@ def _seen_from(gateway: Node, node: Node, address: str) -> str | None:
     return address if beside or not (ip.is_loopback or address == node.addresses.get("docker")) else None
 
 
+def _address_on(node: Node, server: Server) -> str | None:
+    return node.addresses.get(server.bind) if server.bind in ("docker", "private") else server.bind
+
+
 class Router:
     """The servers that take requests, by where they run. The addresses are their own until `routes` is asked."""
 
@@ -45,7 +49,7 @@ class Router:
     def arrive(self, server: Server, seat: Seat) -> None:
         node, where = self.nodes[seat.node], (seat.node, server.name)
         self.serving.pop(where, None)
-        address = node.addresses.get(server.bind) if server.bind in ("docker", "private") else server.bind
+        address = _address_on(node, server)
         if server.state == "started" and address and seat.port:
             models = tuple(model.name for model in server.models)
             self.serving[where] = Route(server.name, node.name, address, seat.port, server.engine, models)
@@ -68,10 +72,14 @@ class Router:
         keyed = (evolve(route, api_key=self._api_key(route.name)) for route in routes)
         return tuple(sorted(keyed, key=lambda route: (split_replica(route.name), route.node)))
 
+    def _reaches(self, node: Node, address: str | None) -> bool:
+        return address is not None and any(_seen_from(self.nodes[it], node, address) for it in self.gateways)
+
     def is_routed(self, where: Where) -> bool:
-        route = self.serving.get(where)
-        gateways = (self.nodes[name] for name in self.gateways)
-        return route is not None and any(_seen_from(it, self.nodes[route.node], route.address) for it in gateways)
+        return where in self.serving and self._reaches(self.nodes[where[0]], self.serving[where].address)
+
+    def would_reach(self, server: Server, node: Node) -> bool:
+        return self._reaches(node, _address_on(node, server))
 
     def notes(self) -> Iterator[str]:
         for where, route in self.serving.items():

@@ -139,6 +139,10 @@ class Seating:
             refusals.append(fit)
         return min(refusals, key=lambda refusal: refusal.distance)
 
+    def takes_more(self, demand: Demand) -> bool:
+        kept, server = self._retained.get(demand.name), demand.server
+        return not kept or kept.cpus < server.cpus or len(kept.devices) < sum(it.count for it in server.requests)
+
     def urgency(self, demand: Demand) -> tuple[object, ...]:
         """What exists; then what has the fewest choices; then the largest."""
         server, wish = demand.server, self.market.wish(demand)

@@ -15,7 +15,7 @@ from .devices import diff_devices
 from .handover import Change, order_changes
 from .limits import load_for
 from .placement import Placement
-from .power import Meter, load_of
+from .power import running_meter
 from .room import Room, Seat
 from .routing import Router
 from .waves import Wave
@@ -48,12 +48,9 @@ class _Peak:
         changes: Mapping[str, Sequence[Change]],
         now: float | None,
     ) -> None:
-        self.placement, self.meter = placement, Meter(fleet.facility, list(nodes.values()), now)
+        self.placement, self.meter = placement, running_meter(fleet.facility, list(nodes.values()), now)
         self.rooms = {name: Room(nodes[name], fleet.name) for name in changes}
         self.growth: dict[str, Seat] = {}
-        for node in nodes.values():
-            for holder in (holder for holder in node.instances if not holder.foreign):
-                self.meter.take(node.name, load_of(node, holder))
         for name, room in self.rooms.items():
             for holder in room.node.instances:
                 room.hold(holder)

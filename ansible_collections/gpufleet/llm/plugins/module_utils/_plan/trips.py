@@ -19,6 +19,7 @@ from .routing import Router
 from .waves import Wave, Where
 
 Trip = dict[str, Orders]
+_FOR_HOSTS = ("HF_ENDPOINT", "HF_TOKEN", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY")
 
 
 def estimated(fleet: Fleet) -> list[Server]:
@@ -29,10 +30,16 @@ def estimated(fleet: Fleet) -> list[Server]:
 
 def questions(fleet: Fleet) -> dict[str, Any]:
     """The arguments of the `facts` operation. They hold secrets: a hub may want a token."""
-    keys = ("engine", "models", "models_dir", "env", "secret_env")
-    skus = (
-        {name: it for name, it in plain(server, secrets=True).items() if name in keys} for server in estimated(fleet)
-    )
+    skus = []
+    for server in estimated(fleet):
+        # Every node is asked, so only what reaches a model's host goes along.
+        env, secret_env = (
+            {name: it[name] for name in _FOR_HOSTS if name in it} for it in (server.env, server.secret_env)
+        )
+        sku = Sku(
+            engine=server.engine, models=server.models, models_dir=server.models_dir, env=env, secret_env=secret_env
+        )
+        skus.append(plain(sku, secrets=True))
     return {"estimate": list({repr(sku): sku for sku in skus}.values())}
 
 
@@ -83,12 +90,16 @@ class _Itinerary:
             instances=tuple(plan.demands[it].server if it in seated else _removal(plan.fleet, it) for it in names),
             clean=clean,
             planned_cards={name: tuple(binding.id for binding in seat.devices) for name, seat in seated.items()},
-            planned_ports={name: seat.port for name, seat in seated.items() if seat.port and self.routed},
+            planned_ports={name: seat.port for name, seat in seated.items() if seat.port and self._needs_port(name)},
             surge=tuple(name for name in seated if name in self.surging),
         )
 
+    def _needs_port(self, name: str) -> bool:
+        """Whether the node must keep to the planned port: a gateway is told of it, or its range may be tight."""
+        return bool(self.routed) or self.plan.demands[name].server.port is not None
+
     def record(self, changes: Sequence[Where]) -> None:
-        for node, name in changes if self.routed else ():
+        for node, name in changes:
             seat = self.plan.seats.get(name)
             if seat and seat.node == node:
                 self.router.arrive(self.plan.demands[name].server, seat)

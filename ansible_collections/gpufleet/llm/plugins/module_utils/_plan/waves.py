@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from .._model.facts import Node
 from .._model.fleet import Fleet
-from .._model.instance import split_replica
+from .._model.instance import Instance, split_replica
 from .handover import Change, Group, order_changes
 
 Where = tuple[str, str]  # a node and a server
@@ -29,17 +29,12 @@ class Work:
     """What is to be put in order."""
 
     changes: Mapping[str, Sequence[Change]]  # by node
-    disruptive: Collection[str]  # servers that restart or move
-    down: Collection[str]  # those of them that do not run anyway
+    disruptive: Collection[str]  # servers that restart, move or are removed
+    down: Collection[str]  # those of them that do not answer anyway
+    stuck: Counter[str]  # by instance, the replicas that are down and stay so
     phases: Mapping[str, int]
     left_behind: Sequence[Where]  # old copies of servers that have another seat
     freeing: Collection[Where]  # removals whose power a later phase needs
-
-
-def at_once(fleet: Fleet, instance: str) -> int:
-    rules = fleet.instances[instance]
-    most = rules.max_unavailable or fleet.max_unavailable
-    return most if isinstance(most, int) else max(1, most.of(rules.replicas))
 
 
 class _Timetable:
@@ -50,13 +45,18 @@ class _Timetable:
         self.busy: dict[str, Counter[int]] = defaultdict(Counter)  # by instance and wave, the replicas that are out
         self.first_open: dict[str, int] = defaultdict(int)
 
+    def _at_once(self, instance: str) -> int:
+        rules = self.fleet.instances.get(instance, Instance())
+        most = rules.max_unavailable or self.fleet.max_unavailable
+        return max(1, (most if isinstance(most, int) else most.of(rules.replicas)) - self.work.stuck[instance])
+
     def add(self, node: str, group: Group) -> None:
         out = [name for name in group.members if name in self.work.disruptive]
         wanted = Counter(split_replica(name)[0] for name in out if name not in self.work.down)
         after = (self.wave_of.get((node, name), 0) for name in group.after)
         wave = max([self.floor, *after, *(self.first_open[instance] for instance in wanted)])
         # Replicas that swap cards change together, however many they are.
-        while any(0 < self.busy[it][wave] > at_once(self.fleet, it) - count for it, count in wanted.items()):
+        while any(0 < self.busy[it][wave] > self._at_once(it) - count for it, count in wanted.items()):
             wave += 1
         for instance in (split_replica(name)[0] for name in out):
             self.busy[instance][wave] += 1
@@ -82,18 +82,18 @@ def make_waves(fleet: Fleet, nodes: Mapping[str, Node], work: Work) -> list[Wave
         first = group.members[0]
         return phase, bool(group.after), () if group.after else (first not in work.down, split_replica(first))
 
-    table, phase_ends = _Timetable(fleet, work), {}
+    table, phase_starts = _Timetable(fleet, work), {}
     # Stable, so on each node a group still follows those that it waits for.
     for phase, node, group in sorted(groups, key=turn):
-        if phase not in phase_ends:
-            table.floor = table.end = phase_ends[phase] = max(table.end, bool(phase))
+        if phase not in phase_starts:
+            table.floor = table.end = phase_starts[phase] = max(table.end, bool(phase))
         table.add(node, group)
     waves: dict[int, Wave] = defaultdict(Wave)
     arrival = {}
     for where, number in sorted(table.wave_of.items(), key=lambda item: split_replica(item[0][1])):
         waves[number].changes.append(where)
         arrival[where[1]] = number
-    before_later_phases = min((start for phase, start in phase_ends.items() if phase), default=table.end + 1) - 1
+    before_later_phases = min((start for phase, start in phase_starts.items() if phase), default=table.end + 1) - 1
     for where in work.left_behind:
         waves[arrival.get(where[1], before_later_phases)].departures.append(where)
     for where in idle:

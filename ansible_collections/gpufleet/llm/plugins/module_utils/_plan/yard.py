@@ -15,7 +15,7 @@ _AMPLE = 1.2
 _STRANDED = 10  # what such a card weighs, against the worth of a free one
 _FULLER = 1e-5  # of equals, the node with fewer free cards; per card
 
-Rank = Callable[[Bin], tuple[int, ...]]
+Rank = Callable[[Bin], tuple[int, int]]
 
 
 class Yard:
@@ -54,10 +54,12 @@ class Yard:
         stranded = self._stranded(move.share_left, cpus, memory_mib) - self._stranded(deck.share, *free)
         return move.cost + stranded + _FULLER * deck.share
 
-    def _groups(self, moves: Moves, wanted: tuple[int, int], *, holes: bool) -> Iterator[tuple[float, Iterable[Bin]]]:
+    def _groups(
+        self, moves: Moves, wanted: tuple[int, int], *, holes: bool, only: Bin | None = None
+    ) -> Iterator[tuple[float, Iterable[Bin]]]:
         """Bins in the same state, with what it costs to place there."""
-        pinned = moves.reach.node and self.bins.get(moves.reach.node)
-        states = {pinned.deck: {(pinned.cpus, pinned.memory_mib): {pinned: None}}} if pinned else self.states
+        only = only or self.bins.get(moves.reach.node or "")
+        states = {only.deck: {(only.cpus, only.memory_mib): {only: None}}} if only else self.states
         for deck, groups in states.items():
             found = moves[deck]
             if found and (move := _in_a_hole(deck, found) if holes else found[0]):
@@ -66,7 +68,7 @@ class Yard:
                         yield self._cost(deck, free, move, wanted), bins
 
     def place(
-        self, kinds: Sequence[Kind], moves: Moves, times: int, *, holes: bool = False, rank: Rank | None = None
+        self, kinds: Sequence[Kind], moves: Moves, times: int, *, holes: bool = False, rank: Rank = lambda it: (0, 0)
     ) -> Iterator[Bin]:
         """Put the kinds together `times` times, each time where it costs least, and yield the bin.
 
@@ -74,32 +76,27 @@ class Yard:
         """
         wanted, order = (sum(it.cpus for it in kinds), sum(it.memory_mib for it in kinds)), itertools.count()
         groups = self._groups(moves, wanted, holes=holes)
-        heap: list[tuple[tuple[int, ...], float, int, Iterable[Bin]]]
-        if rank:
-            heap = [(rank(it), cost, next(order), (it,)) for cost, bins in groups for it in bins]
-        else:
-            heap = [((), cost, next(order), bins) for cost, bins in groups]
+        heap = [((0, 0), cost, next(order), _one_by_one(bins)) for cost, bins in groups]
         heapq.heapify(heap)
         while times and heap:
-            ranked, cost, at, bins = heap[0]
-            if isinstance(bins, dict):  # a group changes as it is used, so go through a copy
-                heap[0] = ranked, cost, at, (bins := iter(list(bins)))
-            it = next(iter(bins), None)
-            if it is None or isinstance(bins, tuple):
-                heapq.heappop(heap)
+            ranked, __, __, bins = heap[0]
+            it = next(bins, None)
             if it is None:
+                heapq.heappop(heap)
                 continue
-            if not rank or rank(it) == ranked:
+            if rank(it) == ranked:
                 if not _put_together(it, kinds, moves, holes=holes):
                     continue
                 times -= 1
                 self.file(it)
                 yield it
-            found, free = moves[it.deck], (it.cpus, it.memory_mib)
-            move = found and (_in_a_hole(it.deck, found) if holes else found[0])
-            if move and free[0] >= wanted[0] and free[1] >= wanted[1]:
-                cost = self._cost(it.deck, free, move, wanted)
-                heapq.heappush(heap, (rank(it) if rank else (), cost, next(order), (it,)))
+            for cost, __ in self._groups(moves, wanted, holes=holes, only=it):
+                heapq.heappush(heap, (rank(it), cost, next(order), _one_by_one([it])))
+
+
+def _one_by_one(bins: Iterable[Bin]) -> Iterator[Bin]:
+    """A group changes as it is used, so this goes through a copy, which it makes only when it is first asked."""
+    yield from list(bins)
 
 
 def _in_a_hole(deck: Deck, moves: Sequence[Move]) -> Move | None:

@@ -114,8 +114,13 @@ def _apply(folder: Path, kept: _Kept, certificate: str | None = None) -> None:
             daemon.load(program, outline)
     except (GpufleetError, OSError):
         for name, old in before.items():
-            write_atomic(folder / name, old) if old else (folder / name).unlink(missing_ok=True)
+            if old:
+                write_atomic(folder / name, old)
+            else:
+                (folder / name).unlink(missing_ok=True)
         raise
+    if not kept.settings.certificate:
+        (folder / haproxy.CERTIFICATE).unlink(missing_ok=True)
     for command in changes or ():
         daemon.tell(command)
     if drift := _drift(folder, kept):
@@ -147,10 +152,14 @@ def _answer(machine: Machine, old: _Kept | None, new: _Kept | None, drift: str |
     }
 
 
+def _exclusively(machine: Machine, folder: Path) -> contextlib.AbstractContextManager[None]:
+    return contextlib.nullcontext() if machine.read_only or not folder.is_dir() else locked(folder / "lock")
+
+
 def route(machine: Machine, owner: str, routes: Sequence[Route]) -> dict[str, Any]:
     """Set a gateway's routes, and wait for the requests to those that are closed."""
     folder = machine.state.gateways / owner
-    with contextlib.nullcontext() if machine.read_only or not folder.is_dir() else locked(folder / "lock"):
+    with _exclusively(machine, folder):
         old = _load(folder)
         if old is None:
             raise GpufleetError(f"{machine.name} has no gateway for {owner}. Run the gateway role there.")
@@ -195,7 +204,13 @@ def _warn(machine: Machine, kept: _Kept) -> None:
 def _wanted(machine: Machine, settings: GatewaySettings, old: _Kept | None, certificate: str | None) -> _Kept:
     address = network.resolve_bind(settings.bind)
     network.free_port(address)
-    if not (old and old.settings.port == settings.port) and settings.port in network.listeners().values():
+    # With its settings lost, the port is likely its own HAProxy's.
+    own = (
+        old.settings.port == settings.port
+        if old
+        else Daemon(machine.state.gateways / settings.owner, under_systemd=False).outline()
+    )
+    if not own and settings.port in network.listeners().values():
         raise GpufleetError(f"port: {settings.port} is in use on {machine.name}. Give another.")
     can_use_systemd = machine.settings.runtime != "process" and os.geteuid() == 0 and units.has_systemd()
     return _Kept(
@@ -210,6 +225,12 @@ def _wanted(machine: Machine, settings: GatewaySettings, old: _Kept | None, cert
 
 def configure(machine: Machine, args: Mapping[str, Any]) -> dict[str, Any]:
     settings = read(GatewaySettings, {name: it for name, it in args.items() if name != "routes"})
+    given = None if args.get("routes") is None else read_with(ROUTES, args["routes"], "routes")
+    with _exclusively(machine, machine.state.gateways / settings.owner):
+        return _configure(machine, settings, given)
+
+
+def _configure(machine: Machine, settings: GatewaySettings, given: Sequence[Route] | None) -> dict[str, Any]:
     folder = machine.state.gateways / settings.owner
     old = _load(folder)
     if settings.state == "absent":
@@ -219,13 +240,11 @@ def configure(machine: Machine, args: Mapping[str, Any]) -> dict[str, Any]:
             remove_tree(folder)
         return answer
     certificate = _certificate(settings)
-    given = None if args.get("routes") is None else read_with(ROUTES, args["routes"], "routes")
     new = _wanted(machine, settings, old, certificate).routed(old.routes if old and given is None else given or ())
     _warn(machine, new)
     drift = _drift(folder, old) if old else None
     if not machine.read_only and (new != old or drift):
         find_haproxy()
         machine.state.create()
-        with locked(make_folder(folder, 0o700) / "lock"):
-            _apply(folder, new, certificate)
+        _apply(make_folder(folder, 0o700), new, certificate)
     return _answer(machine, old, new, drift)
