@@ -35,7 +35,7 @@ def _node(name: str, placed: dict[str, Any]) -> dict[str, Any]:
     held = [
         {**it, "name": server, "owner": "prod", "watts": None} for server, it in placed.items() if it["node"] == name
     ]
-    busy = {device["id"] for it in held for device in it["devices"]}
+    busy = {device["id"] for it in placed.values() if it["node"] == name for device in it["devices"]}
     card = {"model": model, "memory_mib": memory_mib, "power_limit_w": limit_w}
     gpus = [{**card, "id": it, "power_w": 0.6 * limit_w if it in busy else 30} for it in ("GPU-0", "GPU-1")]
     size = {"cpus": 32, "memory_mib": 256 * 1024, "cpu_power_w": 140}

@@ -174,3 +174,11 @@ def test_nothing_is_overbooked_and_order_does_not_matter(first, second, nodes):
         for device in (device for held in it["instances"] for device in held["devices"]):
             used[device["id"]] += device["memory_mib"]
         assert all(used[gpu["id"]] <= gpu["memory_mib"] for gpu in it["gpus"])
+
+
+def test_a_card_that_a_server_gave_up_is_not_taken_back_from_its_new_holder():
+    running = [holding("d-1", "B", "C"), holding("b-1")]
+    for instances in ({"b": ["L4"], "d": ["L4"]}, {"b": [{"id": "C"}], "d": ["L4"]}, {"b": [{"id": "B"}], "d": ["L4"]}):
+        for priority in (0, 1):
+            spec = fleet({"cpus": 1}, d=instances["d"], b={"devices": instances["b"], "priority": priority})
+            assert sorted(cards(plan(spec, [node("A100", "L4", "L4", running=running)])).values()) == ["B", "C"]

@@ -94,7 +94,7 @@ def overrides(cards: Sequence[tuple[int, str]], supported: Collection[str]) -> d
     """The variables for cards given as (index, target): one for all where that fits, else one a card."""
     usable = [(index, target, to) for index, target in cards if (to := runs_as(target, supported))]
     coerced = {index: to for index, target, to in usable if to != target}
-    if coerced and len({to for __, __, to in usable}) == 1:
+    if coerced and len({to for _index, _target, to in usable}) == 1:
         return {OVERRIDE: override_value(usable[0][2])}
     # ROCm's suffix is the KFD node, and node 0 is the processor, whatever Ollama's manual says.
     return {f"{OVERRIDE}_{index + 1}": override_value(to) for index, to in coerced.items()}

@@ -59,7 +59,7 @@ def _escaped(folder: Path) -> str:
 def _check_usable(device: Path, folder: Path, found: Mapping[str, str], *, mounted: bool) -> None:
     if not mounted and os.path.ismount(folder):
         raise GpufleetError(f"another disk is mounted at {folder}. Unmount it, and run again.")
-    if not mounted and any(files for __, __, files in os.walk(folder)):
+    if not mounted and any(files for _path, _folders, files in os.walk(folder)):
         raise GpufleetError(f"{folder} has files, which the model volume would hide. Move them away, and run again.")
     if found.get("TYPE") not in _FILE_SYSTEMS and not _is_blank(device):
         holds = found.get("TYPE") or ("a partition table" if "PTTYPE" in found else "data of no known kind")

@@ -85,7 +85,7 @@ def _raised(resources: Mapping[str, Limits], amounts: Amounts, pool: str) -> Amo
     """The least amounts that meet every minimum. Each pass reads only the last, so order cannot matter."""
     for __ in range(_MOST_RAISES):
         raised = dict(amounts)
-        for name, least, __ in _bounds(resources, amounts, "min"):
+        for name, least, _source in _bounds(resources, amounts, "min"):
             if least > raised.get(name, 0):
                 raised[name] = Decimal(math.ceil(least)) if name in _WHOLE else least
         if raised == amounts:

@@ -155,7 +155,7 @@ class _Attempt:
             seating.stay(demand)
         elif old and self._may_return(demand):
             seating.rooms[old.node.name].vacate(old.holder)
-            if seating.update(demand, old):
+            if seating.update(demand, old, old.holder.devices):
                 seating.rooms[old.node.name].hold(old.holder)
             else:
                 self.not_vacated.remove(old)

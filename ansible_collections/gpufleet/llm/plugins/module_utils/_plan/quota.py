@@ -32,7 +32,7 @@ class Quota:
             yield f"pool {name}", pool, self.used[name, "paid"]
 
     def _count(self, demand: Demand, amounts: Amounts, sign: int) -> None:
-        for __, __, used in self._tiers(demand):
+        for _where, _tier, used in self._tiers(demand):
             for name, amount in amounts.items():
                 used[name] += sign * amount
 
@@ -71,7 +71,7 @@ class Quota:
 
     def refuse_disk(self, demand: Demand, node: str) -> Refusal | None:
         wanted, free = self._more_disk(demand, node), self.disk_mib.get(node)
-        if free is None or wanted <= max(free, 0):
+        if free is None or wanted <= max(free, Decimal(0)):
             return None
         left = max(free, Decimal(0))
         detail = f"{node} has {shown('disk', left)} of disk left, and {shown('disk', wanted)} is wanted"

@@ -76,7 +76,7 @@ class Reshuffle:
             if gain is None or gain < (0, 0):
                 _undo(change)
                 continue
-            lifted = (item.kind for __, items, __ in change for item in items)
+            lifted = (item.kind for _bin, items, _put in change for item in items)
             waiting = [it for it in dict.fromkeys((*waiting, *lifted)) if it.left]
             since_gain.append(change)
             if gain > (0, 0):
@@ -90,8 +90,8 @@ class Reshuffle:
 
     def _gain(self, change: _Change) -> tuple[float, int] | None:
         """In cards, then in servers; None if something mandatory has lost its place."""
-        lifted = [item.kind for __, items, __ in change for item in items]
-        put = [item.kind for __, __, items in change for item in items]
+        lifted = [item.kind for _bin, items, _put in change for item in items]
+        put = [item.kind for _bin, _lifted, items in change for item in items]
         if any(kind.left and kind in self.mandatory for kind in lifted):
             return None
         return round(sum(it.wish.size for it in put) - sum(it.wish.size for it in lifted), 9), len(put) - len(lifted)
@@ -106,7 +106,7 @@ class Reshuffle:
             it.lift(lifted)
             change.append((it, lifted, []))
         rivals = waiting if len(waiting) <= _MOST_RIVALS else [dice.pick(waiting) for __ in range(_MOST_RIVALS)]
-        queue = [*(item.kind for __, lifted, __ in change for item in lifted), *rivals]
+        queue = [*(item.kind for _bin, lifted, _put in change for item in lifted), *rivals]
         noise = dice.pick((0.3, 1, 10))
         queue.sort(key=lambda kind: (kind not in self.mandatory, -(kind.wish.size + 0.01) * (1 + noise * dice.roll())))
         for kind in (first, *queue):

@@ -97,6 +97,10 @@ class Room:
         claims = self.claims.get(slot.id)
         return not claims or has_room(Binding(slot.id), slot.memory_mib, claims)
 
+    def has_room_for(self, binding: Binding) -> bool:
+        slot = self.slot_by_id.get(binding.id)
+        return slot is not None and has_room(binding, slot.memory_mib, self.claims.get(binding.id, ()))
+
     def cards_of(self, devices: Sequence[Binding]) -> tuple[Gpu, ...]:
         return tuple(self.slot_by_id[it.id].card for it in devices if it.id in self.slot_by_id)
 
@@ -139,8 +143,8 @@ class Room:
                 break
         else:
             return refuse_cards(node.name, demand, match, self.slots, claims)
-        if planned := demand.planned_port:
-            server = evolve(server, port=PortRange(planned, planned))
+        if demand.planned_port:
+            server = evolve(server, port=PortRange(demand.planned_port, demand.planned_port))
         port = self.port_for(server, old, taken_over)
         if isinstance(port, Refusal):
             return port

@@ -6,9 +6,11 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from .._model.cards import Binding
 from .._model.facts import Holder, Node
 from .._model.instance import split_replica
 from .._model.requests import SLICED
+from .._model.schema import evolve
 from .demands import Demand
 from .devices import diff_devices
 from .market import Market
@@ -102,11 +104,15 @@ class Seating:
     def fit(self, demand: Demand, node: str, old: Holder | None = None) -> Seat | Refusal:
         return self.rooms[node].fit(demand, old, self.market.pressures(node), may_mix=self.may_mix)
 
-    def update(self, demand: Demand, copy: Copy) -> Refusal | None:
-        """Seat a server where it runs, if it fits. The room must not count what it holds."""
+    def update(self, demand: Demand, copy: Copy, kept: Collection[Binding]) -> Refusal | None:
+        """Seat a server where it runs, if it fits. The room must not count what it holds.
+
+        Of its bindings only `kept` were set aside for it. Others may have been given away.
+        """
         old, room, refusals = copy.holder, self.rooms[copy.node.name], []
+        still = evolve(old, devices=tuple(it for it in old.devices if it in kept or room.has_room_for(it)))
         for variant in _nearest_first(demand, old):
-            fit = self.fit(variant, copy.node.name, old)
+            fit = self.fit(variant, copy.node.name, still)
             if isinstance(fit, Seat) and self.limits:
                 grows = fit.cpus > old.cpus or bool(diff_devices(old.devices, fit.devices).attach)
                 fit = self.limits.update(variant, copy, room.cards_of(fit.devices), grows=grows) or fit
@@ -119,7 +125,7 @@ class Seating:
     def stay(self, demand: Demand) -> None:
         copy, retained = self.staying[demand.name], self._retained[demand.name]
         self.rooms[copy.node.name].release(demand.name, retained)
-        if refusal := self.update(demand, copy):
+        if refusal := self.update(demand, copy, retained.devices):
             self.cannot_stay[demand.name] = refusal
             self.rooms[copy.node.name].take(demand.name, retained)
 

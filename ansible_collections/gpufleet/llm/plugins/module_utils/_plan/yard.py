@@ -79,7 +79,7 @@ class Yard:
         heap = [((0, 0), cost, next(order), _one_by_one(bins)) for cost, bins in groups]
         heapq.heapify(heap)
         while times and heap:
-            ranked, __, __, bins = heap[0]
+            ranked, _cost, _order, bins = heap[0]
             it = next(bins, None)
             if it is None:
                 heapq.heappop(heap)

@@ -46,7 +46,7 @@ def groups_for(stamp: Stamp, store: Path) -> list[str]:
 def share_store(store: Path) -> None:
     """Let every unit's user add models to the node's own store. By descriptor, since they could leave links in it."""
     gid = grp.getgrnam(STORE_GROUP).gr_gid
-    for __, __, __, folder in os.fwalk(store):
+    for _path, _folders, _files, folder in os.fwalk(store):
         os.fchown(folder, -1, gid)
         os.fchmod(folder, 0o2775)
 
