@@ -11,6 +11,7 @@ import tempfile
 from pathlib import Path
 
 from .cards import AmdCard, BareDevice, build_cards
+from .guest_code_cache import keep_compiled
 from .guest_gear import set_cards
 from .guest_mirror import mirror_variables, serve_mirror
 from .guest_ssh import Guest
@@ -90,6 +91,7 @@ def main(role: str, folder: str, variables: str) -> None:
     guest = Guest.attach(Path(folder).resolve())
     if not guest:
         raise LabError(f"No guest runs in {folder}. Start one with `python -m tests.lab.guest --bare up`.")
+    keep_compiled(guest)
     Path(variables).write_text(json.dumps(mirror_variables(serve_mirror(guest))))
     SCENES[role](guest)
 

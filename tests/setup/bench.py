@@ -8,6 +8,7 @@ import tempfile
 from pathlib import Path
 
 from tests.lab.cards import build_cards
+from tests.lab.guest_code_cache import keep_compiled
 from tests.lab.guest_mirror import mirror_variables, serve_mirror
 from tests.lab.paths import REPOSITORY
 from tests.lab.site import BIN
@@ -18,6 +19,7 @@ DRIVER_ONLY = {"node_docker": False, "node_ollama": False}
 class Bench:
     def __init__(self, guest, folder):
         self.guest, self.folder = guest, folder
+        keep_compiled(guest)
         self.variables = {**guest.inventory_vars(), **mirror_variables(serve_mirror(guest))}
 
     def _run(self, program, *arguments, **env):
