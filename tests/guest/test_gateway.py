@@ -46,7 +46,7 @@ def status(guest, url, token=None):
 def test_clients_get_in_only_through_the_gateway_and_a_successor_starts_beside_its_predecessor(
     guest, node, sku, gateway, runtime
 ):
-    node.settings["runtime"] = runtime
+    node.settings["runtime"], sku["warm"] = runtime, []
     chat = {"sku": "s", "node": "gpu1", "bind": SERVER, "allow_from": [GATEWAY]}
     spec, nodes = {"name": "prod", "skus": {"s": sku}, "instances": {"chat": chat}}, {"gpu1": node, "front": gateway}
     front = f"http://{GATEWAY}:11400"
