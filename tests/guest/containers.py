@@ -3,17 +3,11 @@
 import json
 
 from ansible_collections.gpufleet.llm.plugins.module_utils._engines.unit import boot_unit_name
-from ansible_collections.gpufleet.llm.plugins.module_utils._node.bundle import bundle
+from tests.lab.guest_node import CORE
 from tests.lab.node import Node
 
 HOME = "/srv/containers"
-CORE = f"{HOME}/core"
 OWNER = "dock"
-
-
-def install_core(guest):
-    """Unpacked, so that Python keeps what it compiles."""
-    guest.run(f"mkdir -p {HOME} && cat >{CORE}.zip && python3 -m zipfile -e {CORE}.zip {CORE}", input=bundle())
 
 
 class DockerNode(Node):

@@ -12,11 +12,12 @@ from pathlib import Path
 
 import pytest
 
-from tests.guest.containers import CORE, HOME, OWNER, DockerNode, environment, install_core
+from tests.guest.containers import HOME, OWNER, DockerNode, environment
 from tests.lab import engine_stand_in
 from tests.lab.cards import AmdCard, NvidiaCard
 from tests.lab.guest_disk import OLLAMA_VERSION
 from tests.lab.guest_gear import BUSYBOX_IMAGE, OLLAMA_IMAGE, set_cards, set_nvidia_hook, start_registry
+from tests.lab.guest_node import CORE, install_core
 from tests.lab.models import tiny_gguf
 
 NVIDIA = [NvidiaCard(f"GPU-{letter * 4}", f"0000:0{at}:00.0") for at, letter in enumerate("abc", 1)]
@@ -29,6 +30,7 @@ TINY = [{"name": "tiny", "from": f"{HOME}/tiny.gguf"}]
 @pytest.fixture(scope="module")
 def machine(guest, tmp_path_factory):
     install_core(guest)
+    guest.run(f"mkdir -p {HOME}")
     guest.put(tiny_gguf(tmp_path_factory.mktemp("model") / "tiny.gguf"), TINY[0]["from"])
     engines = tmp_path_factory.mktemp("engines")
     for name in engine_stand_in.VERSIONS:

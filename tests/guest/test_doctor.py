@@ -5,9 +5,10 @@ import subprocess
 
 import pytest
 
-from tests.guest.containers import CORE, DockerNode, install_core
+from tests.guest.containers import DockerNode
 from tests.lab.cards import AmdCard, NvidiaCard
 from tests.lab.guest_gear import OLLAMA_IMAGE, set_cards, set_nvidia_hook
+from tests.lab.guest_node import CORE, install_core
 from tests.lab.node import eventually
 from tests.lab.paths import REPOSITORY
 

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.lab.guest_node import HOME, GuestNode
+from tests.lab.guest_node import CORE, HOME, GuestNode
 from tests.lab.rollouts import roll_out
 from tests.lab.traffic import TOKEN
 
@@ -13,7 +13,7 @@ SERVER, GATEWAY, CLIENT = "10.77.0.1", "10.77.0.2", "10.77.0.3"
 
 class GatewayNode(GuestNode):
     def send(self, request):
-        return self.guest.run(f"ip netns exec gateway python3 {HOME}/core", input=request).stdout
+        return self.guest.run(f"ip netns exec gateway python3 {CORE}", input=request).stdout
 
 
 @pytest.fixture

@@ -8,6 +8,13 @@ from tests.lab.node import Node, eventually
 HOME = "/srv/lab"
 STATE = f"{HOME}/state"
 MODEL = f"{HOME}/tiny.gguf"
+CORE = "/srv/core"
+
+
+def install_core(guest):
+    """Unpacked, and only when it differs, so that Python keeps what it compiles."""
+    unpack = f"rm -rf {CORE} && python3 -m zipfile -e {CORE}.new {CORE} && mv {CORE}.new {CORE}.zip"
+    guest.run(f"cat >{CORE}.new && {{ cmp -s {CORE}.new {CORE}.zip || {{ {unpack}; }}; }}", input=bundle())
 
 
 class GuestNode(Node):
@@ -15,14 +22,12 @@ class GuestNode(Node):
         self.guest, self.settings = guest, {"state_dir": STATE, **settings}
 
     def install(self, gguf):
-        # Unpacked, so that Python keeps what it compiles.
-        self.guest.run(
-            f"mkdir -p {HOME} && cd {HOME} && cat >core.zip && python3 -m zipfile -e core.zip core", input=bundle()
-        )
+        install_core(self.guest)
+        self.guest.run(f"mkdir -p {HOME}")
         self.guest.put(gguf, MODEL)
 
     def send(self, request):
-        return self.guest.run(f"python3 {HOME}/core", input=request).stdout
+        return self.guest.run(f"python3 {CORE}", input=request).stdout
 
     def answer(self, server, model="tiny"):
         body = json.dumps({"model": model, "prompt": "Hello", "stream": False})
