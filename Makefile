@@ -1,7 +1,7 @@
 PYTHON ?= python3
 RUN := PATH="$(CURDIR)/.venv/bin:$$PATH"
 
-.PHONY: setup demo dist generate lint quick test test-system test-packaging test-guest test-setup test-shared
+.PHONY: setup demo dist generate lint quick test test-system test-packaging test-guest test-setup test-long test-shared
 
 setup:
 	@$(PYTHON) scripts/setup.py
@@ -36,10 +36,13 @@ test-packaging: setup
 	$(RUN) pytest -q tests/packaging
 
 test-guest: setup
-	$(RUN) pytest -q tests/guest
+	$(RUN) pytest -q tests/guest -m "not long"
 
 test-setup: setup
-	$(RUN) pytest -q tests/setup
+	$(RUN) pytest -q tests/setup -m "not long"
+
+test-long: setup
+	$(RUN) pytest -q tests/guest tests/setup -m long
 
 test-shared: setup
 	$(RUN) pytest -q tests/shared

@@ -2,8 +2,12 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
 from tests.contract import on_cards
 from tests.lab.guest_node import STATE
+
+pytestmark = pytest.mark.long
 
 
 def assert_reached(node, server, card):
@@ -11,7 +15,7 @@ def assert_reached(node, server, card):
     assert (found["status"], found["cards"], found["drift"]) == ("running", card, [])
     assert node.answer(found)
     assert node.guest.run(f"ls {STATE}/servers/prod/chat-1/*/stamp.json").stdout.count("\n") == 1
-    servers = node.guest.run("grep -alsx 'serve' -z /proc/[0-9]*/cmdline", check=False).stdout
+    servers = node.guest.run("grep -alsxz 'serv[e]' /proc/[0-9]*/cmdline", check=False).stdout
     assert servers.split() == [f"/proc/{found['pid']}/cmdline"]
 
 

@@ -42,7 +42,7 @@ def status(guest, url, token=None):
     return guest.run(["ip", "netns", "exec", "client", "curl", *flags, url], check=False).stdout
 
 
-@pytest.mark.parametrize("runtime", ["systemd", "docker"])
+@pytest.mark.parametrize("runtime", ["systemd", pytest.param("docker", marks=pytest.mark.long)])
 def test_clients_get_in_only_through_the_gateway_and_a_successor_starts_beside_its_predecessor(
     guest, node, sku, gateway, runtime
 ):

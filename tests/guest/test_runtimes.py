@@ -87,6 +87,7 @@ def allowed_nodes(guest, server):
 
 
 @pytest.mark.usefixtures("cards")
+@pytest.mark.long
 def test_after_a_reboot_in_another_order_every_server_is_on_its_own_cards(guest, node, tmp_path):
     def server(name, card, **more):
         return {"name": name, "version": "0.24.0", "require_gpu": False, "devices": [{"id": card}], **more}
