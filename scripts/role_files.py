@@ -43,7 +43,7 @@ def _variables(role: str) -> tuple[Options, Options]:
         return variables_of(role), variables_of("gpufleet")
     own = {f"gateway_{name}": option for name, option in options_of(GatewaySettings).items()}
     del own["gateway_owner"]["required"]
-    own["gateway_owner"]["default"] = "{{ gpufleet.name }}"
+    own["gateway_owner"]["default"] = "{{ gpufleet.name | default('') }}"
     own["gateway_certificate_key"]["no_log"] = False
     hosts = {"description": "The fleet's hosts.", "type": "str", "default": "{{ gpufleet_hosts | default('all') }}"}
     return {**own, "gateway_hosts": hosts}, {}

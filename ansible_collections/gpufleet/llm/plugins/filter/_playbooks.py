@@ -1,6 +1,16 @@
-"""Filters that serve this collection's playbooks. They are private: their names and results may change."""
+# Copyright: The gpufleet developers
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
 
 from __future__ import annotations
+
+DOCUMENTATION = r"""
+name: _playbooks
+short_description: Private to this collection
+author: The gpufleet developers (!UNKNOWN)
+description:
+  - The filters whose names start with an underscore serve this collection's playbooks and roles. Their names and
+    results may change in any release.
+"""
 
 import json
 import os

@@ -1,6 +1,6 @@
 ---
 # Written by scripts/role_files.py.
-gateway_owner: '{{ gpufleet.name }}'
+gateway_owner: '{{ gpufleet.name | default('''') }}'
 gateway_state: present
 gateway_bind: 127.0.0.1
 gateway_port: 11400

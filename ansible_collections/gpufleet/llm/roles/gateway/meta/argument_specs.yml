@@ -7,7 +7,7 @@ argument_specs:
       gateway_owner:
         description: The name of the fleet that it stands in front of.
         type: str
-        default: '{{ gpufleet.name }}'
+        default: '{{ gpufleet.name | default('''') }}'
       gateway_state:
         description: Whether it runs.
         type: str

@@ -76,7 +76,7 @@ def read_journal(invocation: str, unread: list[str]) -> str:
         argv = [which("journalctl") or "journalctl", f"_SYSTEMD_INVOCATION_ID={invocation}", "--output=cat", "--all"]
         argv += ["--quiet", "--no-pager", *([f"--lines={lines}"] if lines else [])]
         with subprocess.Popen(argv, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as it:
-            out = cast("IO[bytes]", it.stdout)
+            out = cast(IO[bytes], it.stdout)
             try:
                 while select.select([out], [], [], LIMIT_S)[0] and (chunk := os.read(out.fileno(), BLOCK)):
                     yield chunk
