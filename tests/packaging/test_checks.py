@@ -38,6 +38,9 @@ def test_ansible_test_sanity_passes_also_for_the_oldest_python(source, oldest_py
 def test_galaxy_importer_takes_the_tarball(dist, tmp_path):
     programs = environment_with(tmp_path / "venv", "galaxy-importer")
     env = {**os.environ, "PATH": f"{programs}:{os.defpath}", "ANSIBLE_HOME": str(tmp_path / "home")}
+    # make lint runs ansible-lint with a stricter profile, and here it would have two minutes on a busy machine.
+    (tmp_path / "importer.cfg").write_text("[galaxy-importer]\nRUN_ANSIBLE_LINT = False\n")
+    env["GALAXY_IMPORTER_CONFIG"] = str(tmp_path / "importer.cfg")
     said = run(programs / "python", "-m", "galaxy_importer.main", *dist.glob("*.tar.gz"), cwd=tmp_path, env=env)
     assert "Importer processing completed successfully" in said
     assert "ERROR" not in said
