@@ -1,9 +1,11 @@
 """The planner on the GPU trace: python -m tests.bench.packing [whole | batches | speed] [DRAWS]"""
 
+import multiprocessing
+import re
 import statistics
 import sys
 import time
-import tracemalloc
+from pathlib import Path
 
 import yaml
 
@@ -40,12 +42,19 @@ def seconds(work, runs):
     return statistics.median(taken)
 
 
-def peak_mib(work):
-    tracemalloc.start()
-    work()
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    return peak / 2**20
+def peak_mib(inputs):
+    """How far a process grows while it plans. It is a new one, which has no freed memory to reuse."""
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        return pool.apply(_growth_mib, inputs)
+
+
+def _growth_mib(*inputs):
+    def kib(name):
+        return int(re.search(rf"{name}:\s*(\d+)", Path("/proc/self/status").read_text())[1])
+
+    before = kib("VmRSS")
+    plan(*inputs)
+    return (kib("VmHWM") - before) / 1024
 
 
 def speed(runs):
@@ -60,7 +69,7 @@ def speed(runs):
     large = sized(10)
     longer = seconds(lambda: plan(*large), runs)
     print(f"ten times the size: {longer:.1f} s, {longer / planning:.1f} times as long", flush=True)
-    memory, more = peak_mib(lambda: plan(*small)), peak_mib(lambda: plan(*large))
+    memory, more = peak_mib(small), peak_mib(large)
     print(f"memory: {memory:.0f} MiB and {more:.0f} MiB, {more / memory:.1f} times as much")
 
 

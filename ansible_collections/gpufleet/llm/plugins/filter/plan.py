@@ -62,7 +62,9 @@ _value:
     cost: {description: 'per_hour, and the same for each of its instances.', type: dict}
 """
 
-from collections.abc import Callable, Mapping
+import gc
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 from ansible.errors import AnsibleFilterError
@@ -79,6 +81,19 @@ def _number(name: str, value: Any) -> Any:
     return None if value is None else read_with(Number(), value, name)
 
 
+@contextmanager
+def _uncollected() -> Iterator[None]:
+    """A plan keeps nearly all that it allocates, so looking for garbage only takes time, and more the larger it is."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
+@_uncollected()
 def plan(spec: Any, nodes: Any, now: Any = None, minutes: Any = None, price_list: Any = None) -> dict[str, Any]:
     try:
         now, minutes = _number("now", now), _number("minutes", minutes)
