@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 
 from .._model.facts import Holder, Node
 from .._model.fleet import Fleet
@@ -113,17 +112,12 @@ def surges(
     for wave in waves:
         seats = {}
         for node, name in wave.changes:
-            if (
-                name in disruptive
-                and name in placement.seats
-                and name not in entangled[node]
-                and router.is_routed((node, name))
-            ):
+            if name in disruptive and name not in entangled[node] and router.is_routed((node, name)):
                 old = placement.current[name]
                 if old.node.name == node and _may_overlap(placement.chosen[name], old.holder):
                     seats[name] = peak.overlap(name, spare_cards=running[split_replica(name)[0]] == 1)
         for name, seat in seats.items():
             if seat:
-                found[name] = replace(seat, takes_over=None)
+                found[name] = seat
                 peak.settle(name, seat)
     return found
