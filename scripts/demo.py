@@ -15,7 +15,7 @@ from typing import Any
 
 from ansible_collections.gpufleet.llm.plugins.module_utils._model.cards import Gpu
 from ansible_collections.gpufleet.llm.plugins.module_utils._node.entry import handle
-from ansible_collections.gpufleet.llm.plugins.module_utils._node.http_json import Client
+from ansible_collections.gpufleet.llm.plugins.module_utils._node.host.http_json import Client
 from ansible_collections.gpufleet.llm.plugins.module_utils._node.probes.registry import read_cards
 
 BIN = Path(sys.executable).parent

@@ -7,11 +7,11 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from ansible_collections.gpufleet.llm.plugins.module_utils._plan.outcome import plan_data
-from ansible_collections.gpufleet.llm.plugins.module_utils._plan.plan import make_plan
-from ansible_collections.gpufleet.llm.plugins.module_utils._plan.reading import read_fleet, read_nodes
-from ansible_collections.gpufleet.llm.plugins.module_utils._plan.report import report_data
-from ansible_collections.gpufleet.llm.plugins.plugin_utils._report_page import report_page
+from ansible_collections.gpufleet.llm.plugins.plugin_utils._plan.outcome import plan_data
+from ansible_collections.gpufleet.llm.plugins.plugin_utils._plan.plan import make_plan
+from ansible_collections.gpufleet.llm.plugins.plugin_utils._plan.requests.reading import read_fleet, read_nodes
+from ansible_collections.gpufleet.llm.plugins.plugin_utils._report.fleet import report_data
+from ansible_collections.gpufleet.llm.plugins.plugin_utils._report.page import report_page
 
 PICTURE = Path(__file__).resolve().parents[1] / "docs/report.png"
 RTX, A100 = ("NVIDIA GeForce RTX 4090", 24564, 450), ("NVIDIA A100 80GB PCIe", 81920, 300)

@@ -17,6 +17,7 @@ from pulumi import dynamic
 from ansible_collections.gpufleet.llm.plugins.module_utils._model.errors import GpufleetError, SpecError
 from ansible_collections.gpufleet.llm.plugins.module_utils._model.fleet import Fleet
 from ansible_collections.gpufleet.llm.plugins.module_utils._model.instance import split_replica
+from ansible_collections.gpufleet.llm.plugins.module_utils._model.orders import Orders
 from ansible_collections.gpufleet.llm.plugins.module_utils._model.schema import (
     Faults,
     ListOf,
@@ -30,10 +31,9 @@ from ansible_collections.gpufleet.llm.plugins.module_utils._model.schema import 
     read_with,
 )
 from ansible_collections.gpufleet.llm.plugins.module_utils._model.server import Server
-from ansible_collections.gpufleet.llm.plugins.module_utils._plan.orders import Orders
-from ansible_collections.gpufleet.llm.plugins.module_utils._plan.outcome import notes, plan_data
-from ansible_collections.gpufleet.llm.plugins.module_utils._plan.plan import Plan
-from ansible_collections.gpufleet.llm.plugins.module_utils._plan.reading import read_fleet
+from ansible_collections.gpufleet.llm.plugins.plugin_utils._plan.outcome import notes, plan_data
+from ansible_collections.gpufleet.llm.plugins.plugin_utils._plan.plan import Plan
+from ansible_collections.gpufleet.llm.plugins.plugin_utils._plan.requests.reading import read_fleet
 
 from . import copies
 from .inputs import NodeInputs, Props, own

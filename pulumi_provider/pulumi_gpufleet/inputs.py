@@ -6,6 +6,11 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+from ansible_collections.gpufleet.llm.plugins.module_utils._allocate.requests import (
+    is_instances_own,
+    server_faults,
+    unechoed,
+)
 from ansible_collections.gpufleet.llm.plugins.module_utils._engines.registry import engine_for
 from ansible_collections.gpufleet.llm.plugins.module_utils._model import server
 from ansible_collections.gpufleet.llm.plugins.module_utils._model.errors import SpecError
@@ -28,11 +33,6 @@ from ansible_collections.gpufleet.llm.plugins.module_utils._model.schema import 
     attempt,
     key,
     keys_of,
-)
-from ansible_collections.gpufleet.llm.plugins.module_utils._plan.demands import (
-    is_instances_own,
-    server_faults,
-    unechoed,
 )
 
 from .unknowns import has_unknown

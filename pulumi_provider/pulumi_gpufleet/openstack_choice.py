@@ -7,13 +7,13 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from ansible_collections.gpufleet.llm.plugins.module_utils._cloud.flavor_choice import pick_flavor, summary
-from ansible_collections.gpufleet.llm.plugins.module_utils._cloud.flavors import flavor_gpu
-from ansible_collections.gpufleet.llm.plugins.module_utils._cloud.images import login_user, pick_image
-from ansible_collections.gpufleet.llm.plugins.module_utils._cloud.quota import flavor_needs, refusal
-from ansible_collections.gpufleet.llm.plugins.module_utils._cloud.volume_types import pick_volume_type
 from ansible_collections.gpufleet.llm.plugins.module_utils._model.errors import SpecError
 from ansible_collections.gpufleet.llm.plugins.module_utils._model.schema import Faults, suggest
+from ansible_collections.gpufleet.llm.plugins.plugin_utils._cloud.flavor_choice import pick_flavor, summary
+from ansible_collections.gpufleet.llm.plugins.plugin_utils._cloud.flavors import flavor_gpu
+from ansible_collections.gpufleet.llm.plugins.plugin_utils._cloud.images import login_user, pick_image
+from ansible_collections.gpufleet.llm.plugins.plugin_utils._cloud.quota import flavor_needs, refusal
+from ansible_collections.gpufleet.llm.plugins.plugin_utils._cloud.volume_types import pick_volume_type
 
 from .cloud import Cloud, Record, connected
 from .openstack_inputs import GIB, Wishes

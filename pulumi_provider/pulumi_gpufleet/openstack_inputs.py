@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from ansible_collections.gpufleet.llm.plugins.module_utils._cloud.flavor_choice import FlavorWish
 from ansible_collections.gpufleet.llm.plugins.module_utils._model.kinds import Network, Size
 from ansible_collections.gpufleet.llm.plugins.module_utils._model.requests import PortRange, Ports
 from ansible_collections.gpufleet.llm.plugins.module_utils._model.schema import (
@@ -21,6 +20,7 @@ from ansible_collections.gpufleet.llm.plugins.module_utils._model.schema import 
     describe,
     key,
 )
+from ansible_collections.gpufleet.llm.plugins.plugin_utils._cloud.flavor_choice import FlavorWish
 
 GIB = 1024
 

@@ -10,7 +10,6 @@ from typing import Any, Unpack, cast
 import pulumi
 from pulumi import Output, ResourceOptions, RunError
 
-from ansible_collections.gpufleet.llm.plugins.module_utils._cloud.flavor_choice import FlavorWish
 from ansible_collections.gpufleet.llm.plugins.module_utils._model.errors import GpufleetError, SpecError
 from ansible_collections.gpufleet.llm.plugins.module_utils._model.schema import (
     Faults,
@@ -19,6 +18,7 @@ from ansible_collections.gpufleet.llm.plugins.module_utils._model.schema import 
     keys_of,
     suggest,
 )
+from ansible_collections.gpufleet.llm.plugins.plugin_utils._cloud.flavor_choice import FlavorWish
 
 from .args import OpenStackNodeArgs
 from .arguments import documented

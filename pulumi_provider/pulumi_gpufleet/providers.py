@@ -14,7 +14,7 @@ from ansible_collections.gpufleet.llm.plugins.module_utils._model.errors import 
 from ansible_collections.gpufleet.llm.plugins.module_utils._model.schema import plain, read
 from ansible_collections.gpufleet.llm.plugins.module_utils._model.server import Server
 
-from . import copies, foresight, node_setup
+from . import copies, node_setup, preview
 from .inputs import InstanceInputs, NodeInputs, Props, SkuInputs
 from .presence import AwayError, await_boot, glance, visit
 from .provider_base import Provider, plain_errors, present
@@ -122,7 +122,7 @@ class InstanceProvider(Provider):
         more = present({"copied": copies.signatures(inputs.sku.models, "sku.models") or None})
         may_get_cards = (inputs.node.setup or inputs.node.server) and olds.get("node") != news["node"]
         if not may_get_cards and self._differs(olds, {**news, **more}):
-            foresight.check_fit(inputs)
+            preview.check_fit(inputs)
         return more
 
     def diff(self, _id: str, olds: Props, news: Props) -> dynamic.DiffResult:
@@ -134,7 +134,7 @@ class InstanceProvider(Provider):
         return dynamic.DiffResult(
             changes=(drifted and self._read(olds).node.state == "active") or self._differs(olds, news),
             replaces=renamed + ["node"] * moves,
-            delete_before_replace=in_the_way and foresight.needs_the_room_of(self._read(olds), self._read(news)),
+            delete_before_replace=in_the_way and preview.needs_the_room_of(self._read(olds), self._read(news)),
         )
 
     def _outputs(self, props: Props, token: str, servers: Sequence[Props], tunnel: str | None) -> dict[str, Any]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from ansible_collections.gpufleet.llm.plugins.plugin_utils._reach import outside_url, tunnel_command
+from ansible_collections.gpufleet.llm.plugins.plugin_utils._report.addresses import outside_url, tunnel_command
 
 from .inputs import NodeInputs, Props
 from .presence import AwayError

@@ -10,18 +10,18 @@ from typing import Any, TypeVar
 
 from ansible_collections.gpufleet.llm.plugins.module_utils._model.errors import GpufleetError
 from ansible_collections.gpufleet.llm.plugins.module_utils._model.fleet import Fleet
+from ansible_collections.gpufleet.llm.plugins.module_utils._model.orders import Orders
 from ansible_collections.gpufleet.llm.plugins.module_utils._model.schema import plain
-from ansible_collections.gpufleet.llm.plugins.module_utils._node.local_shapes import with_local_shapes
-from ansible_collections.gpufleet.llm.plugins.module_utils._plan.orders import Orders
-from ansible_collections.gpufleet.llm.plugins.module_utils._plan.plan import Plan, make_plan
-from ansible_collections.gpufleet.llm.plugins.module_utils._plan.reading import read_nodes
-from ansible_collections.gpufleet.llm.plugins.module_utils._plan.routing import gateways_of
-from ansible_collections.gpufleet.llm.plugins.module_utils._plan.trips import (
+from ansible_collections.gpufleet.llm.plugins.plugin_utils._control.local_shapes import with_local_shapes
+from ansible_collections.gpufleet.llm.plugins.plugin_utils._plan.plan import Plan, make_plan
+from ansible_collections.gpufleet.llm.plugins.plugin_utils._plan.requests.reading import read_nodes
+from ansible_collections.gpufleet.llm.plugins.plugin_utils._plan.rollout.batches import (
     changes_in_words,
     questions,
     routing_trip,
     trips_of,
 )
+from ansible_collections.gpufleet.llm.plugins.plugin_utils._plan.rollout.routing import gateways_of
 
 from . import copies
 from .inputs import NodeInputs

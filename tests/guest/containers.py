@@ -2,7 +2,7 @@
 
 import json
 
-from ansible_collections.gpufleet.llm.plugins.module_utils._engines.unit import boot_unit_name
+from ansible_collections.gpufleet.llm.plugins.module_utils._render.unit import boot_unit_name
 from tests.lab.guest_node import CORE
 from tests.lab.node import Node
 

@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from ansible_collections.gpufleet.llm.plugins.module_utils._node import procs
+from ansible_collections.gpufleet.llm.plugins.module_utils._node.host import procs
 from tests.contract import on_cards
 from tests.lab.node import eventually
 from tests.lab.paths import REPOSITORY

@@ -8,7 +8,16 @@ import pytest
 from tests.lab.paths import REPOSITORY
 
 CORE = REPOSITORY / "ansible_collections/gpufleet/llm/plugins/module_utils"
-LAYERS = {"_model": 0, "_cloud": 1, "_doctor": 1, "_engines": 1, "_plan": 1, "_setup": 1, "_node": 2, "_ansible": 3}
+LAYERS = {
+    "_model": 0,
+    "_allocate": 1,
+    "_doctor": 1,
+    "_engines": 1,
+    "_render": 1,
+    "_setup": 1,
+    "_node": 2,
+    "_ansible": 3,
+}
 IO_MODULES = {"os", "subprocess", "socket", "shutil", "tempfile", "time", "urllib", "http", "fcntl", "random"}
 LIBRARIES = {"_node": {"docker", "pynvml", "requests", "urllib3"}, "_ansible": {"ansible"}}
 
@@ -42,9 +51,9 @@ def test_the_core_keeps_the_import_rule():
 @pytest.mark.parametrize(
     ("path", "source"),
     [
-        ("_model/a.py", "from .._plan.b import c"),
-        ("_plan/a.py", "def f():\n    from .._node.b import c"),
-        ("_plan/a.py", "import os.path"),
+        ("_model/a.py", "from .._allocate.b import c"),
+        ("_allocate/a.py", "def f():\n    from .._node.b import c"),
+        ("_allocate/a.py", "import os.path"),
         ("_node/x/a.py", "from ..._ansible import b"),
         ("_node/a.py", "from ansible.module_utils import basic"),
         ("_node/a.py", "import docker"),

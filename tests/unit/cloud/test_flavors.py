@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from ansible_collections.gpufleet.llm.plugins.filter.flavor_gpu import flavor_gpu
 from ansible_collections.gpufleet.llm.plugins.filter.pick_flavor import pick_flavor
-from ansible_collections.gpufleet.llm.plugins.module_utils._cloud.card_words import SIZES
+from ansible_collections.gpufleet.llm.plugins.plugin_utils._cloud.card_words import SIZES
 
 ALIAS = "pci_passthrough:alias"
 

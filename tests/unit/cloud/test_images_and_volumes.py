@@ -2,8 +2,8 @@ import pytest
 from ansible.errors import AnsibleFilterError
 
 from ansible_collections.gpufleet.llm.plugins.filter.pick_image import pick_image
-from ansible_collections.gpufleet.llm.plugins.module_utils._cloud.images import login_user
-from ansible_collections.gpufleet.llm.plugins.module_utils._cloud.volume_types import pick_volume_type
+from ansible_collections.gpufleet.llm.plugins.plugin_utils._cloud.images import login_user
+from ansible_collections.gpufleet.llm.plugins.plugin_utils._cloud.volume_types import pick_volume_type
 
 BEST_FIRST = [
     "Ubuntu 24.04 LTS 64-bit GPU driver 580",

@@ -2,7 +2,9 @@ import json
 
 import pytest
 
-from ansible_collections.gpufleet.llm.plugins.module_utils._engines.container import (
+from ansible_collections.gpufleet.llm.plugins.module_utils._model.errors import GpufleetError
+from ansible_collections.gpufleet.llm.plugins.module_utils._node.state import read_stamp
+from ansible_collections.gpufleet.llm.plugins.module_utils._render.container import (
     STAMP,
     Daemon,
     Surroundings,
@@ -10,8 +12,6 @@ from ansible_collections.gpufleet.llm.plugins.module_utils._engines.container im
     image_of,
     trial_config,
 )
-from ansible_collections.gpufleet.llm.plugins.module_utils._model.errors import GpufleetError
-from ansible_collections.gpufleet.llm.plugins.module_utils._node.state import read_stamp
 from tests.unit.engines.stamps import amd, card, stamp_of
 
 A, B = card("GPU-a"), card("GPU-b")

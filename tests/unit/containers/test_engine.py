@@ -12,13 +12,13 @@ from urllib.parse import unquote
 
 import pytest
 
-from ansible_collections.gpufleet.llm.plugins.module_utils._engines.container import Daemon
 from ansible_collections.gpufleet.llm.plugins.module_utils._model.errors import GpufleetError
+from ansible_collections.gpufleet.llm.plugins.module_utils._node.host.docker_sdk import Sdk
+from ansible_collections.gpufleet.llm.plugins.module_utils._node.host.docker_socket import EngineSocket
 from ansible_collections.gpufleet.llm.plugins.module_utils._node.runtimes import docker, docker_images
 from ansible_collections.gpufleet.llm.plugins.module_utils._node.runtimes.docker_node import read_daemon
-from ansible_collections.gpufleet.llm.plugins.module_utils._node.runtimes.docker_sdk import Sdk
-from ansible_collections.gpufleet.llm.plugins.module_utils._node.runtimes.docker_socket import EngineSocket
 from ansible_collections.gpufleet.llm.plugins.module_utils._node.state import State
+from ansible_collections.gpufleet.llm.plugins.module_utils._render.container import Daemon
 from tests.unit.engines.stamps import stamp_of
 
 

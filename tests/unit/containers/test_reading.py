@@ -1,6 +1,6 @@
 import pytest
 
-from ansible_collections.gpufleet.llm.plugins.module_utils._engines.container_reading import (
+from ansible_collections.gpufleet.llm.plugins.module_utils._render.container_reading import (
     drift_of,
     named_cards,
     published_ports,

@@ -8,8 +8,8 @@ from ansible_collections.gpufleet.llm.plugins.module_utils._doctor import repair
 from ansible_collections.gpufleet.llm.plugins.module_utils._doctor.requests import Treatment, Watch
 from ansible_collections.gpufleet.llm.plugins.module_utils._doctor.watch import DAY_S, hold, metrics
 from ansible_collections.gpufleet.llm.plugins.module_utils._model.facts import NodeSettings
-from ansible_collections.gpufleet.llm.plugins.module_utils._node.doctor import host_repairs, visit
-from ansible_collections.gpufleet.llm.plugins.module_utils._node.doctor.patient import Patient
+from ansible_collections.gpufleet.llm.plugins.module_utils._node.doctor import host_repairs
+from ansible_collections.gpufleet.llm.plugins.module_utils._node.doctor.target import Patient
 from tests.unit.doctor.logs import CPU, CUDA, L4, container, listening, offloaded, on_cpu, radeon, read, weights
 
 LOST = f"{CUDA}\nggml_cuda_init: failed to initialize CUDA: unknown error"
@@ -44,9 +44,9 @@ class Scripted(Patient):
 @pytest.fixture
 def outcome(monkeypatch, tmp_path):
     def run(patient, watch=None, **treatment):
-        monkeypatch.setattr(visit, "find", lambda settings, warnings: [patient])
-        monkeypatch.setattr(visit, "read_host", lambda declared: ({"gpus": [L4]}, ()))
-        doctor = visit.Visit(NodeSettings(state_dir=str(tmp_path)), check=False)
+        monkeypatch.setattr(run, "find", lambda settings, warnings: [patient])
+        monkeypatch.setattr(run, "read_host", lambda declared: ({"gpus": [L4]}, ()))
+        doctor = run.Visit(NodeSettings(state_dir=str(tmp_path)), check=False)
         return doctor.remediate(Treatment(**treatment), watch)["servers"][0]["outcome"]
 
     return run

@@ -1,9 +1,9 @@
 """Stamps written as a spec and the cards that it got."""
 
 from ansible_collections.gpufleet.llm.plugins.module_utils._model.cards import Binding, Gpu
+from ansible_collections.gpufleet.llm.plugins.module_utils._model.revision import Stamp
 from ansible_collections.gpufleet.llm.plugins.module_utils._model.schema import read
 from ansible_collections.gpufleet.llm.plugins.module_utils._model.server import Server
-from ansible_collections.gpufleet.llm.plugins.module_utils._model.stamp import Stamp
 
 
 def card(id, vendor="nvidia", **more):

@@ -1,10 +1,11 @@
 import pytest
 
-from ansible_collections.gpufleet.llm.plugins.module_utils._engines import sglang, vllm
 from ansible_collections.gpufleet.llm.plugins.module_utils._engines.base import Site
-from ansible_collections.gpufleet.llm.plugins.module_utils._engines.container import image_of
 from ansible_collections.gpufleet.llm.plugins.module_utils._engines.registry import ENGINES
+from ansible_collections.gpufleet.llm.plugins.module_utils._engines.sglang import engine as sglang
+from ansible_collections.gpufleet.llm.plugins.module_utils._engines.vllm import engine as vllm
 from ansible_collections.gpufleet.llm.plugins.module_utils._model.errors import GpufleetError
+from ansible_collections.gpufleet.llm.plugins.module_utils._render.container import image_of
 from tests.unit.engines.stamps import amd, card, stamp_of
 
 SITE = Site("127.0.0.1", 8000, "/store", confined=False)

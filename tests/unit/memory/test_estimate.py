@@ -5,11 +5,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ansible_collections.gpufleet.llm.plugins.filter.estimate_memory import estimate_memory
+from ansible_collections.gpufleet.llm.plugins.module_utils._engines.headers.huggingface_config import shape_of_config
+from ansible_collections.gpufleet.llm.plugins.module_utils._engines.memory import estimate, sku_need_mib, splits_over
 from ansible_collections.gpufleet.llm.plugins.module_utils._model.errors import GpufleetError
 from ansible_collections.gpufleet.llm.plugins.module_utils._model.schema import read
 from ansible_collections.gpufleet.llm.plugins.module_utils._model.server import Sku
-from ansible_collections.gpufleet.llm.plugins.module_utils._plan.headers.hub_config import shape_of_config
-from ansible_collections.gpufleet.llm.plugins.module_utils._plan.memory import estimate, sku_need_mib, splits_over
 
 from . import configs
 

@@ -10,13 +10,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ansible_collections.gpufleet.llm.plugins.filter.estimate_memory import estimate_memory
+from ansible_collections.gpufleet.llm.plugins.module_utils._engines.headers.gguf import read_header, tensor
+from ansible_collections.gpufleet.llm.plugins.module_utils._engines.headers.gguf_shape import shape_of_gguf
+from ansible_collections.gpufleet.llm.plugins.module_utils._engines.headers.safetensors import read_tensors
 from ansible_collections.gpufleet.llm.plugins.module_utils._model.errors import GpufleetError
 from ansible_collections.gpufleet.llm.plugins.module_utils._model.schema import plain, read
 from ansible_collections.gpufleet.llm.plugins.module_utils._model.shape import ModelShape
-from ansible_collections.gpufleet.llm.plugins.module_utils._node.model_files import shape_of_data, shape_of_path
-from ansible_collections.gpufleet.llm.plugins.module_utils._plan.headers.gguf import read_header, tensor
-from ansible_collections.gpufleet.llm.plugins.module_utils._plan.headers.gguf_shape import shape_of_gguf
-from ansible_collections.gpufleet.llm.plugins.module_utils._plan.headers.safetensors import read_tensors
+from ansible_collections.gpufleet.llm.plugins.module_utils._node.models.header_files import shape_of_data, shape_of_path
 from tests.lab.models import _gguf
 from tests.lab.sized_models import blank
 

@@ -8,8 +8,8 @@ import pytest
 from ansible_collections.gpufleet.llm.plugins.module_utils._model.schema import read
 from ansible_collections.gpufleet.llm.plugins.module_utils._model.server import Sku
 from ansible_collections.gpufleet.llm.plugins.module_utils._model.shape import shape_key
-from ansible_collections.gpufleet.llm.plugins.module_utils._node.model_files import shape_of_path
-from ansible_collections.gpufleet.llm.plugins.module_utils._node.shapes import read_local_shapes, read_shapes
+from ansible_collections.gpufleet.llm.plugins.module_utils._node.models.header_files import shape_of_path
+from ansible_collections.gpufleet.llm.plugins.module_utils._node.models.shapes import read_local_shapes, read_shapes
 from ansible_collections.gpufleet.llm.plugins.module_utils._node.state import State
 from tests.lab.model_hosts import ModelHost
 from tests.lab.models import tiny_gguf

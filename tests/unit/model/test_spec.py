@@ -9,8 +9,8 @@ from ansible_collections.gpufleet.llm.plugins.module_utils._model.errors import 
 from ansible_collections.gpufleet.llm.plugins.module_utils._model.instance import Instance
 from ansible_collections.gpufleet.llm.plugins.module_utils._model.schema import keys_of, plain, read
 from ansible_collections.gpufleet.llm.plugins.module_utils._model.server import Server, Sku, spec_hash
-from ansible_collections.gpufleet.llm.plugins.module_utils._plan.asking import ask
-from ansible_collections.gpufleet.llm.plugins.module_utils._plan.reading import read_fleet
+from ansible_collections.gpufleet.llm.plugins.plugin_utils._plan.requests.reading import read_fleet
+from ansible_collections.gpufleet.llm.plugins.plugin_utils._plan.requests.replicas import ask
 
 
 def spec(sku=None, **instance):

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ansible_collections.gpufleet.llm.plugins.filter.plan import plan
-from ansible_collections.gpufleet.llm.plugins.module_utils._plan.matching import cheapest_assignment
+from ansible_collections.gpufleet.llm.plugins.module_utils._allocate.matching import cheapest_assignment
 from tests.lab.paths import REPOSITORY
 
 from .fleets import MEMORY, applied, cards, fleet, holding, node, slice_of, steps

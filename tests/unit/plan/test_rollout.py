@@ -1,11 +1,11 @@
 """The order of changes, and the orders that nodes and gateways get."""
 
 from ansible_collections.gpufleet.llm.plugins.filter.plan import plan
-from ansible_collections.gpufleet.llm.plugins.module_utils._plan.orders import decide
-from ansible_collections.gpufleet.llm.plugins.module_utils._plan.outcome import notes
-from ansible_collections.gpufleet.llm.plugins.module_utils._plan.plan import make_plan
-from ansible_collections.gpufleet.llm.plugins.module_utils._plan.reading import read_fleet, read_nodes
-from ansible_collections.gpufleet.llm.plugins.module_utils._plan.trips import questions, trips_of
+from ansible_collections.gpufleet.llm.plugins.module_utils._allocate.decision import decide
+from ansible_collections.gpufleet.llm.plugins.plugin_utils._plan.outcome import notes
+from ansible_collections.gpufleet.llm.plugins.plugin_utils._plan.plan import make_plan
+from ansible_collections.gpufleet.llm.plugins.plugin_utils._plan.requests.reading import read_fleet, read_nodes
+from ansible_collections.gpufleet.llm.plugins.plugin_utils._plan.rollout.batches import questions, trips_of
 
 from .fleets import cards, fleet, holding, node, nodes_of, slice_of, steps
 

@@ -27,15 +27,15 @@ from ..module_utils._model.fleet import Fleet
 from ..module_utils._model.gateway import Gateway
 from ..module_utils._model.requests import Model
 from ..module_utils._model.schema import plain
-from ..module_utils._node.local_shapes import with_local_shapes
-from ..module_utils._plan.outcome import notes
-from ..module_utils._plan.plan import Plan, make_plan
-from ..module_utils._plan.reading import read_fleet, read_nodes
-from ..module_utils._plan.report import report_data
-from ..module_utils._plan.routing import Router, gateways_of
-from ..module_utils._plan.trips import Trip, changes_in_words, questions, routing_trip, trips_of
-from ..plugin_utils._report_page import report_page
-from ..plugin_utils._tables import Row, in_order, table, tunnels, url_from_here
+from ..plugin_utils._control.local_shapes import with_local_shapes
+from ..plugin_utils._plan.outcome import notes
+from ..plugin_utils._plan.plan import Plan, make_plan
+from ..plugin_utils._plan.requests.reading import read_fleet, read_nodes
+from ..plugin_utils._plan.rollout.batches import Trip, changes_in_words, questions, routing_trip, trips_of
+from ..plugin_utils._plan.rollout.routing import Router, gateways_of
+from ..plugin_utils._report.fleet import report_data
+from ..plugin_utils._report.page import report_page
+from ..plugin_utils._report.tables import Row, in_order, table, tunnels, url_from_here
 
 
 def spec_faults(spec: Any, owners: Sequence[str]) -> list[str]:

@@ -125,17 +125,17 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from ..module_utils._engines.ollama import manifest_path
+from ..module_utils._engines.headers.values import json_mapping
+from ..module_utils._engines.huggingface.memory import heads_divide
+from ..module_utils._engines.memory import estimate
+from ..module_utils._engines.memory_use import CACHE_TYPES
+from ..module_utils._engines.ollama.engine import manifest_path
 from ..module_utils._model.errors import GpufleetError
 from ..module_utils._model.schema import Choice, Flag, Integer, Text, describe, key, read
 from ..module_utils._model.shape import ModelShape
-from ..module_utils._node.model_files import about, read_json, shape_of_data, shape_of_path
-from ..module_utils._node.model_hosts import TIMEOUT_S, whole_answers
-from ..module_utils._node.shapes import shape_in_hub, shape_in_ollama
-from ..module_utils._plan.headers.values import json_mapping
-from ..module_utils._plan.memory import estimate
-from ..module_utils._plan.memory_hub import heads_divide
-from ..module_utils._plan.memory_use import CACHE_TYPES
+from ..module_utils._node.models.header_files import about, read_json, shape_of_data, shape_of_path
+from ..module_utils._node.models.remote_headers import TIMEOUT_S, whole_answers
+from ..module_utils._node.models.shapes import shape_in_hub, shape_in_ollama
 
 _OLLAMA_STORES = ("~/.ollama/models", "/usr/share/ollama/.ollama/models")
 

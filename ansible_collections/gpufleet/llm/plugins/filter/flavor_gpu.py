@@ -41,8 +41,8 @@ from typing import Any
 
 from ansible.errors import AnsibleFilterError
 
-from ..module_utils._cloud import flavors
 from ..module_utils._model.errors import GpufleetError
+from ..plugin_utils._cloud import flavors
 
 
 def flavor_gpu(flavor: Any) -> dict[str, Any]:

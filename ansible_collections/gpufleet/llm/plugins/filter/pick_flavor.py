@@ -59,10 +59,10 @@ from typing import Any
 
 from ansible.errors import AnsibleFilterError
 
-from ..module_utils._cloud import flavor_choice
-from ..module_utils._cloud.quota import flavor_needs, refusal
 from ..module_utils._model.errors import GpufleetError
 from ..module_utils._model.schema import read
+from ..plugin_utils._cloud import flavor_choice
+from ..plugin_utils._cloud.quota import flavor_needs, refusal
 
 
 def pick_flavor(flavors: Any, preference: Any = None, quota: Any = None, **options: Any) -> Any:

@@ -51,9 +51,9 @@ from typing import Any
 
 from ansible.errors import AnsibleFilterError
 
-from ..module_utils._cloud import images
 from ..module_utils._model.errors import GpufleetError
 from ..module_utils._model.schema import Choice, read_with
+from ..plugin_utils._cloud import images
 
 
 def pick_image(records: Any, image: str | None = None, vendor: str | None = None) -> Any:

@@ -71,10 +71,10 @@ from ansible.errors import AnsibleFilterError
 
 from ..module_utils._model.errors import GpufleetError
 from ..module_utils._model.schema import Number, read_with
-from ..module_utils._node.local_shapes import with_local_shapes
-from ..module_utils._plan.outcome import plan_data
-from ..module_utils._plan.plan import make_plan
-from ..module_utils._plan.reading import read_fleet, read_nodes
+from ..plugin_utils._control.local_shapes import with_local_shapes
+from ..plugin_utils._plan.outcome import plan_data
+from ..plugin_utils._plan.plan import make_plan
+from ..plugin_utils._plan.requests.reading import read_fleet, read_nodes
 
 
 def _number(name: str, value: Any) -> Any:

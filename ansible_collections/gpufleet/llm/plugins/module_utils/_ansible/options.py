@@ -7,10 +7,10 @@ from typing import Any
 
 from .._model.facts import NodeSettings
 from .._model.gateway import GatewaySettings, Route
+from .._model.orders import Orders
 from .._model.query import Query
 from .._model.schema import REQUIRED, Choice, ListOf, keys_of
 from .._model.server import Server, Sku
-from .._plan.orders import Orders
 
 Options = dict[str, dict[str, Any]]
 

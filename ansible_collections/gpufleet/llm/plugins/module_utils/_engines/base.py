@@ -9,8 +9,8 @@ from .._doctor.releases import parse_version
 from .._model.cards import Gpu
 from .._model.errors import GpufleetError
 from .._model.requests import Model
+from .._model.revision import Stamp
 from .._model.server import Server
-from .._model.stamp import Stamp
 from . import sharing
 from .visibility import VISIBILITY_VARIABLES, visibility
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from .._model.server import Server
 from .base import Engine
-from .ollama import Ollama
-from .sglang import Sglang
-from .vllm import Vllm
+from .ollama.engine import Ollama
+from .sglang.engine import Sglang
+from .vllm.engine import Vllm
 
 ENGINES: dict[str, Engine] = {engine.name: engine for engine in (Ollama(), Vllm(), Sglang())}
 

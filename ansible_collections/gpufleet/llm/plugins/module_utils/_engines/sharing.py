@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from .._model.cards import Binding, Gpu
 from .._model.quantities import format_size
 from .._model.requests import SLICED
-from .._model.stamp import Stamp
+from .._model.revision import Stamp
 
 HAMI_MOST_CARDS = 16
 HAMI_VARIABLES = ("CUDA_DEVICE_MEMORY_LIMIT", "CUDA_DEVICE_MEMORY_SHARED_CACHE")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from .._model.stamp import Stamp
+from .._model.revision import Stamp
 
 VISIBILITY_VARIABLES = (
     "CUDA_VISIBLE_DEVICES",

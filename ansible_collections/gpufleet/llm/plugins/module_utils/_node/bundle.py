@@ -10,10 +10,10 @@ from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 
-from .files import make_folder, write_atomic
+from .host.files import make_folder, write_atomic
 
 _CORE = __name__.rpartition("._node.")[0]
-_PACKAGES = ("_model", "_plan", "_doctor", "_engines", "_node")
+_PACKAGES = ("_model", "_allocate", "_doctor", "_engines", "_render", "_node")
 _LEFT_OUT = ("_node.setup",)  # only Ansible runs it, and it needs _setup
 _MAIN = """\
 import sys

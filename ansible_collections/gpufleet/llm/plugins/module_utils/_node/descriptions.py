@@ -7,9 +7,9 @@ from typing import Any
 from .._model.facts import Holder
 from .._model.quantities import format_size
 from .._model.requests import SLICED
+from .._model.revision import Stamp
 from .._model.schema import plain
 from .._model.server import WITHOUT_RESTART
-from .._model.stamp import Stamp
 from .ledger import Entry
 from .survey import Survey
 

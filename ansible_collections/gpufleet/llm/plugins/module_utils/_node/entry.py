@@ -16,20 +16,21 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
+from .._allocate.decision import read_orders
 from .._model.errors import GpufleetError, SpecError
 from .._model.facts import NodeSettings
+from .._model.orders import Orders
 from .._model.query import Query
 from .._model.requests import Devices
 from .._model.schema import read, read_with, suggest
-from .._plan.orders import Orders, read_orders
-from .boot import after_boot
-from .converge import Converge
+from .converge.boot import after_boot
+from .converge.operation import Converge
+from .converge.proposal import explain
 from .ledger import Entry
 from .listing import facts, list_servers, overview
 from .machine import Machine
-from .model_volume import mount_volume
-from .proposal import explain
-from .uploads import has_upload, receive_upload
+from .models.uploads import has_upload, receive_upload
+from .models.volume import mount_volume
 
 Answer = dict[str, Any]
 

@@ -7,9 +7,9 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from .._model.errors import GpufleetError, SpecError
+from .._model.revision import Stamp
 from .._model.schema import REQUIRED, Choice, Flag, MapOf, Record, Text, key, plain, read_with
-from .._model.stamp import Stamp
-from .files import read_text, write_atomic
+from .host.files import read_text, write_atomic
 from .state import State
 
 FORMAT = 1

@@ -10,12 +10,12 @@ from .._model.errors import GpufleetError
 from .._model.facts import NO_ANSWER
 from .._model.gateway import Gateway
 from .._model.query import Query
+from .._model.revision import Stamp
 from .._model.schema import MOST_ITEMS, ListOf, Record, plain, read_with
 from .._model.server import Sku
-from .._model.stamp import Stamp
-from . import network
 from .descriptions import describe
-from .files import disk_usage, read_text
+from .host import network
+from .host.files import disk_usage, read_text
 from .machine import Machine
 from .probes.cpu_power import CpuPower
 from .probes.host import read_capacity
@@ -26,7 +26,7 @@ def model_facts(machine: Machine, skus: Sequence[Sku]) -> dict[str, Any]:
     """The facts that the memory estimate needs for these SKUs."""
     if not skus:
         return {}
-    from .shapes import read_shapes  # large, and most fleets have no use for it
+    from .models.shapes import read_shapes  # large, and most fleets have no use for it
 
     return dict(zip(("models", "unread_models"), read_shapes(skus, machine.state)))
 

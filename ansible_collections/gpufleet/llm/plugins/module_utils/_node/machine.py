@@ -9,13 +9,14 @@ from functools import cached_property
 
 from .._model.errors import GpufleetError
 from .._model.facts import NodeSettings
+from .._model.revision import Stamp
 from .._model.server import Server
-from .._model.stamp import Stamp
-from . import firewall, ledger
-from .drivers.base import Driver
-from .drivers.registry import DRIVERS
-from .files import locked, read_text, remove_tree
+from . import ledger
+from .host import firewall
+from .host.files import locked, read_text, remove_tree
 from .ledger import Entry
+from .models.base import Driver
+from .models.registry import DRIVERS
 from .probes.registry import CardReading, read_cards
 from .runtimes.base import Runtime, Seen
 from .runtimes.registry import RUNTIMES

@@ -9,10 +9,10 @@ from pathlib import Path
 
 from .._engines.registry import engine_for
 from .._model.errors import GpufleetError, SpecError
+from .._model.revision import Stamp
 from .._model.schema import keys_of, plain, read
 from .._model.server import Server
-from .._model.stamp import Stamp
-from .files import make_folder, read_text, write_atomic
+from .host.files import make_folder, read_text, write_atomic
 
 SYSTEM_FOLDER = Path("/var/lib/gpufleet")
 

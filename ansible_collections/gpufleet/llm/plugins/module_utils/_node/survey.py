@@ -8,12 +8,12 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from .._allocate.slots import slots_of
 from .._model.cards import Binding, GpuProcess
 from .._model.facts import NO_ANSWER, Holder, Node
-from .._model.stamp import Stamp
-from .._plan.slots import slots_of
-from . import firewall, network, procs
-from .files import is_locked
+from .._model.revision import Stamp
+from .host import firewall, network, procs
+from .host.files import is_locked
 from .ledger import Entry, Takeover
 from .machine import Machine
 from .probes.host import read_capacity

@@ -14,14 +14,14 @@ from ..._doctor import loose, recreate
 from ..._doctor.container import Container
 from ..._doctor.redact import safe_container, safe_env
 from ..._doctor.repairs import Repair, alters_server, env_changes
-from ..._engines.container import GENERATION
 from ..._model.errors import GpufleetError
-from .. import procs
+from ..._render.container import GENERATION
+from ..host import procs
 from . import logs
 from .container_swap import swap
 from .engine import Engine
 from .host import has_toolkit
-from .patient import Address, Alterable, Json
+from .target import Address, Alterable, Json
 
 
 def _shown(body: Json, repair: Repair) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from ..._doctor.recreate import endpoints, unmounted_data
 from .engine import Engine
-from .patient import Change, Json
+from .target import Change, Json
 
 
 def _spare_name(step: Json, age: str) -> str:

@@ -11,9 +11,9 @@ from urllib.parse import quote, urlencode
 
 from ..._doctor.condense import BLOCK
 from ..._model.errors import GpufleetError
-from ..runtimes.docker_socket import EngineSocket, UnixConnection, epoch
+from ..host.docker_socket import EngineSocket, UnixConnection, epoch
 from .logs import LIMIT_S, Chunks
-from .patient import Json
+from .target import Json
 
 _PATIENCE_S = 600  # for silence; a stop lasts as long as the container's own grace
 

@@ -14,10 +14,10 @@ from ..._doctor.redact import safe_env, safe_log
 from ..._doctor.result import Diagnosis
 from ..._model.errors import GpufleetError
 from ..._model.schema import plain
-from ..http_json import Client
+from ..converge.proposal import explain
+from ..host.http_json import Client
 from ..probes.sysfs import list_folder
-from ..proposal import explain
-from .patient import Json, Patient
+from .target import Json, Patient
 
 _ANSWER_S = 10
 

@@ -9,13 +9,13 @@ from collections.abc import Iterator, Sequence
 
 from ..._model.errors import GpufleetError
 from ..._model.facts import NodeSettings
-from .. import procs
-from ..runtimes.docker_socket import find_socket
-from ..units import has_systemd
+from ..host import procs
+from ..host.docker_socket import find_socket
+from ..host.units import has_systemd
 from .container import ContainerPatient
 from .engine import Engine
-from .patient import Patient
 from .process import HiddenContainerPatient, ProcessPatient
+from .target import Patient
 from .unit import UnitPatient, describe
 
 _PODMAN_SOCKET = "/run/podman/podman.sock"

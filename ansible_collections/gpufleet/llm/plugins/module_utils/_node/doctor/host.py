@@ -7,11 +7,11 @@ import os
 from collections.abc import Sequence
 
 from ..._model.cards import Gpu
-from ..commands import which
+from ..host.commands import which
 from ..probes.pci import scan_bus
 from ..probes.registry import read_cards
 from ..probes.sysfs import proc_path, read_text, sys_path
-from .patient import Json
+from .target import Json
 
 _CARD_KEYS = ("id", "index", "model", "memory_mib", "compute_capability", "gfx", "integrated", "driver_version")
 _MODULES = ("nvidia", "nvgpu", "nouveau", "amdgpu", "radeon", "i915", "xe")

@@ -9,12 +9,12 @@ from pathlib import Path
 
 from ..._doctor.repairs import Repair
 from ..._model.errors import GpufleetError
-from ..commands import run, which
-from ..files import read_text, write_atomic
+from ..host.commands import run, which
+from ..host.files import read_text, write_atomic
+from ..host.units import has_systemd
 from ..probes.sysfs import sys_path
-from ..units import has_systemd
 from .engine import Engine
-from .patient import Alterable, Change, Json
+from .target import Alterable, Change, Json
 
 _DAEMON_FILE = Path("/etc/docker/daemon.json")
 

@@ -14,7 +14,7 @@ from contextlib import closing
 from typing import IO, cast
 
 from ..._doctor.condense import BLOCK, condense
-from ..commands import which
+from ..host.commands import which
 
 LIMIT_S = 20
 TAIL_LINES = 5000

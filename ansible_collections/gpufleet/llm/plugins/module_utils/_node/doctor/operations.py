@@ -8,8 +8,8 @@ from typing import Any
 from ..._doctor.requests import Exam, Treatment, Watch, Watchdog
 from ..._model.facts import NodeSettings
 from ..._model.schema import read
-from .patient import Json
-from .visit import Visit
+from .run import Visit
+from .target import Json
 from .watchdog import check_once, set_up
 
 

@@ -10,10 +10,10 @@ from typing import Any
 from ..._doctor.repairs import Repair
 from ..._model.errors import GpufleetError
 from ..._model.facts import NodeSettings
-from .. import procs
+from ..host import procs
 from ..machine import Machine
 from . import logs
-from .patient import Json, Patient
+from .target import Json, Patient
 
 
 def service_groups(pid: int | None) -> Json:

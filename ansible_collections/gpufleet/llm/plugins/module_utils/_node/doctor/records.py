@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import Any
 
 from ..._model.errors import GpufleetError
-from ..files import locked, make_folder, write_atomic
+from ..host.files import locked, make_folder, write_atomic
 from .container_swap import ContainerChange
 from .host_repairs import RuntimeChange, StopChange
-from .patient import Change, Json
+from .target import Change, Json
 from .unit import UnitChange
 
 _FORMAT = 1

@@ -10,14 +10,14 @@ from pathlib import Path
 from typing import Any
 
 from ..._doctor.repairs import Repair, env_changes
-from ..._engines.unit import quote
-from .. import procs
-from ..commands import run
-from ..files import make_folder, read_text, write_atomic
-from ..units import UNIT_FOLDER, show
+from ..._render.unit import quote
+from ..host import procs
+from ..host.commands import run
+from ..host.files import make_folder, read_text, write_atomic
+from ..host.units import UNIT_FOLDER, show
 from . import logs
-from .patient import Alterable, Change, Json
 from .process import service_groups
+from .target import Alterable, Change, Json
 
 _HEADER = ("# Written by gpufleet's doctor. To undo it, delete this file and run: systemctl daemon-reload", "[Service]")
 

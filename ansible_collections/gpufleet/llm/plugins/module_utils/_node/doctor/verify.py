@@ -9,9 +9,9 @@ from typing import Any
 
 from ..._doctor import loose
 from ..._model.errors import GpufleetError
-from ..http_json import Client, RefusedError
+from ..host.http_json import Client, RefusedError
 from .examine import Findings, examine
-from .patient import Patient
+from .target import Patient
 
 _PAUSE_S = 0.5
 

@@ -13,18 +13,18 @@ from pathlib import Path
 
 from ..._doctor.requests import Treatment, Watch, Watchdog
 from ..._doctor.watch import metrics
-from ..._engines.unit import command_line
 from ..._model.errors import GpufleetError
 from ..._model.facts import NodeSettings
 from ..._model.schema import keys_of, plain
+from ..._render.unit import command_line
 from ..bundle import install_bundle
-from ..commands import run
-from ..files import make_folder, read_text, remove_tree, write_atomic
-from ..proposal import explain
-from ..units import UNIT_FOLDER, has_systemd, show
-from .patient import Json
+from ..converge.proposal import explain
+from ..host.commands import run
+from ..host.files import make_folder, read_text, remove_tree, write_atomic
+from ..host.units import UNIT_FOLDER, has_systemd, show
 from .records import Records
-from .visit import Visit
+from .run import Visit
+from .target import Json
 
 _HOME = Path("/usr/local/lib/gpufleet-watchdog")
 _CORE, _REQUEST = _HOME / "core.zip", _HOME / "request.json"

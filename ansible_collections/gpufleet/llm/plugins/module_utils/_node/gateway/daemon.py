@@ -15,12 +15,12 @@ from collections.abc import Callable
 from pathlib import Path
 
 from ..._doctor.releases import parse_version
-from ..._engines.haproxy import OLDEST_VERSION, Slot, parse_slots
-from ..._engines.unit import command_line, quote
 from ..._model.errors import GpufleetError
-from .. import procs, units
-from ..commands import run, which
-from ..files import read_text
+from ..._render.haproxy import OLDEST_VERSION, Slot, parse_slots
+from ..._render.unit import command_line, quote
+from ..host import procs, units
+from ..host.commands import run, which
+from ..host.files import read_text
 
 CONFIGURATION = "haproxy.cfg"
 _MASTER = "master.sock"

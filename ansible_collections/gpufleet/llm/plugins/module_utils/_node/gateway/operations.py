@@ -13,13 +13,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from ..._engines import haproxy
 from ..._model.errors import GpufleetError, SpecError
 from ..._model.gateway import ROUTES, Gateway, GatewaySettings, Route
+from ..._model.revision import host_port
 from ..._model.schema import REQUIRED, Flag, Integer, ListOf, Record, Text, key, plain, read, read_with
-from ..._model.stamp import host_port
-from .. import network, units
-from ..files import locked, make_folder, read_text, remove_tree, write_atomic
+from ..._render import haproxy
+from ..host import network, units
+from ..host.files import locked, make_folder, read_text, remove_tree, write_atomic
 from ..machine import Machine
 from .daemon import CONFIGURATION, Daemon, find_haproxy
 

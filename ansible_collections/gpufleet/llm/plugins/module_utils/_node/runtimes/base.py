@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from ..._model.cards import Gpu
 from ..._model.facts import Holder, NodeSettings
-from ..._model.stamp import Stamp
+from ..._model.revision import Stamp
 from ..ledger import Takeover
 from ..state import State
 

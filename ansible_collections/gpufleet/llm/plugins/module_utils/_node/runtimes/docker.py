@@ -6,17 +6,17 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from ..._engines.container import GENERATION, STAMP, STATE_DIR, serving_name, waiting_name
-from ..._engines.container_cards import own_nodes
-from ..._engines.container_reading import drift_of
 from ..._model.cards import Gpu
 from ..._model.errors import GpufleetError
-from ..._model.stamp import Stamp
+from ..._model.revision import Stamp
+from ..._render.container import GENERATION, STAMP, STATE_DIR, serving_name, waiting_name
+from ..._render.container_cards import own_nodes
+from ..._render.container_reading import drift_of
+from ..host.docker_socket import EngineSocket
 from ..ledger import Takeover
 from . import docker_foreign
 from .base import Foreign, Runtime, Seen
 from .docker_foreign import name_of
-from .docker_socket import EngineSocket
 
 if TYPE_CHECKING:
     from .docker_changes import Changes

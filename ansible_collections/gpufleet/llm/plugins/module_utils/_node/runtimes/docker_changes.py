@@ -6,7 +6,9 @@ from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from ..._engines.container import (
+from ..._model.errors import GpufleetError
+from ..._model.revision import Stamp
+from ..._render.container import (
     GENERATION,
     INSTANCE,
     STAMP,
@@ -18,17 +20,15 @@ from ..._engines.container import (
     trial_config,
     waiting_name,
 )
-from ..._engines.container_reading import policy_of
-from ..._model.errors import GpufleetError
-from ..._model.stamp import Stamp
-from ..files import make_folder, remove_tree
+from ..._render.container_reading import policy_of
+from ..host.docker_sdk import EngineError, Sdk
+from ..host.files import make_folder, remove_tree
 from ..state import read_stamp
-from ..storage import create_storage
 from . import docker_checks
 from .docker_foreign import name_of
 from .docker_images import check_image, provide_image
 from .docker_node import boot_pass, read_daemon, surroundings
-from .docker_sdk import EngineError, Sdk
+from .storage import create_storage
 
 if TYPE_CHECKING:
     from .docker import DockerRuntime

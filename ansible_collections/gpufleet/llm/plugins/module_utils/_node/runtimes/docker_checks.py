@@ -8,13 +8,13 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from ..._engines.container import INSTANCE, STATE_DIR, STORE, Daemon, serving_name
 from ..._model.errors import GpufleetError
+from ..._model.revision import Stamp
 from ..._model.schema import suggest
-from ..._model.stamp import Stamp
-from ..files import read_text
+from ..._render.container import INSTANCE, STATE_DIR, STORE, Daemon, serving_name
+from ..host.docker_socket import EngineSocket
+from ..host.files import read_text
 from .docker_node import boot_pass
-from .docker_socket import EngineSocket
 
 
 def check_network(engine: EngineSocket, daemon: Daemon, stamp: Stamp) -> None:

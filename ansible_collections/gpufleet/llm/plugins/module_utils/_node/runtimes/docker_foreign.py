@@ -6,18 +6,18 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from ..._engines.container_reading import named_cards, policy_of, published_ports
 from ..._engines.registry import ENGINES
 from ..._model.cards import Gpu
 from ..._model.errors import GpufleetError
 from ..._model.facts import Holder
+from ..._render.container_reading import named_cards, policy_of, published_ports
+from ..host.docker_socket import EngineSocket
+from ..host.network import ports_of
 from ..ledger import Takeover
-from ..network import ports_of
 from .base import Foreign
-from .docker_socket import EngineSocket
 
 if TYPE_CHECKING:
-    from .docker_sdk import Sdk
+    from ..host.docker_sdk import Sdk
 
 
 def name_of(container: Mapping[str, Any]) -> str:

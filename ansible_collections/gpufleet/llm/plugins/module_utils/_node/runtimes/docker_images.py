@@ -8,11 +8,11 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from ..._engines.container import Daemon
 from ..._model.errors import GpufleetError
 from ..._model.server import Server
-from .docker_sdk import EngineError, Sdk, advised
-from .docker_socket import EngineSocket
+from ..._render.container import Daemon
+from ..host.docker_sdk import EngineError, Sdk, advised
+from ..host.docker_socket import EngineSocket
 
 _HUB = "docker.io"
 _HUB_NAMES = ("index.docker.io", "registry-1.docker.io", "registry.hub.docker.com")

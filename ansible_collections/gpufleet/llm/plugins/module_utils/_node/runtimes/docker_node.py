@@ -10,15 +10,15 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from ..._engines.container import STORE, Daemon, Surroundings, bind_mount
-from ..._engines.container_cards import CDI_PREFIX, device_mappings, merged, own_nodes
 from ..._model.errors import GpufleetError
-from ..._model.stamp import Stamp
-from .. import procs
+from ..._model.revision import Stamp
+from ..._render.container import STORE, Daemon, Surroundings, bind_mount
+from ..._render.container_cards import CDI_PREFIX, device_mappings, merged, own_nodes
+from ..host import procs
+from ..host.docker_socket import EngineSocket, runtime_folder
 from ..state import State
-from ..storage import mounts_of
-from .docker_socket import EngineSocket, runtime_folder
 from .process import network_environment
+from .storage import mounts_of
 
 _ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64", "armv7l": "arm"}
 _PODMAN_CDI_FOLDERS = ("/etc/cdi", "/var/run/cdi")

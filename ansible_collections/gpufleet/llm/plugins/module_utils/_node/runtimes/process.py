@@ -14,18 +14,18 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ..._engines.base import Site
-from ..._engines.ollama import wants_vulkan
+from ..._engines.ollama.engine import wants_vulkan
 from ..._engines.registry import engine_for
 from ..._engines.visibility import visibility
 from ..._model.errors import GpufleetError
 from ..._model.quantities import MIB
-from ..._model.stamp import Stamp
-from .. import procs
-from ..commands import SYSTEM_PATH
-from ..files import make_folder, read_ends, read_text, write_atomic
-from ..storage import create_storage
+from ..._model.revision import Stamp
+from ..host import procs
+from ..host.commands import SYSTEM_PATH
+from ..host.files import make_folder, read_ends, read_text, write_atomic
 from .base import STOP_GRACE_S, Runtime, Seen
 from .programs import find_program
+from .storage import create_storage
 
 # A server gets a clean environment, so that it is the same whoever started it; a download needs these.
 NETWORK_VARIABLES = ("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "SSL_CERT_FILE", "SSL_CERT_DIR")

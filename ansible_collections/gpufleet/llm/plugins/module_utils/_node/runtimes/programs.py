@@ -13,7 +13,7 @@ from functools import cache
 from ..._engines.registry import engine_for
 from ..._model.errors import GpufleetError
 from ..._model.server import Server
-from ..commands import SYSTEM_PATH, run
+from ..host.commands import SYSTEM_PATH, run
 
 INSTALLED = "/opt/gpufleet"  # setup puts each version in <program>/<version> there
 

@@ -8,20 +8,20 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from ..._engines import unit
 from ..._engines.registry import engine_for
 from ..._model.cards import Gpu
 from ..._model.errors import GpufleetError
-from ..._model.stamp import Stamp
-from .. import procs, units
-from ..commands import SYSTEM_PATH, run, which
-from ..files import make_folder, read_text, write_atomic
+from ..._model.revision import Stamp
+from ..._render import unit
+from ..host import procs, units
+from ..host.commands import SYSTEM_PATH, run, which
+from ..host.files import make_folder, read_text, write_atomic
 from ..ledger import Takeover
-from ..storage import create_storage, mounts_of
 from . import systemd_accounts, systemd_foreign
 from .base import Foreign, Runtime, Seen
 from .process import refuse_container_network, visibility_drift
 from .programs import find_program
+from .storage import create_storage, mounts_of
 
 LINES_FOR_DIAGNOSIS = 20_000
 

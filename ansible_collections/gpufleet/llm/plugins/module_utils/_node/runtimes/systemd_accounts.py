@@ -9,11 +9,11 @@ import pwd
 import stat
 from pathlib import Path
 
-from ..._engines.unit import device_nodes, user_name
 from ..._model.errors import GpufleetError
-from ..._model.stamp import Stamp
-from ..commands import run
-from ..files import locked
+from ..._model.revision import Stamp
+from ..._render.unit import device_nodes, user_name
+from ..host.commands import run
+from ..host.files import locked
 from ..state import State
 
 STORE_GROUP = "gpufleet"

@@ -5,15 +5,15 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
-from ..._engines.container_reading import cards_in_environment
 from ..._engines.registry import ENGINES
 from ..._model.cards import Gpu
 from ..._model.facts import Holder
-from .. import procs, units
-from ..commands import run
-from ..files import read_text
+from ..._render.container_reading import cards_in_environment
+from ..host import procs, units
+from ..host.commands import run
+from ..host.files import read_text
+from ..host.network import ports_of
 from ..ledger import Takeover
-from ..network import ports_of
 from .base import Foreign
 
 _CGROUP_ROOTS = (Path("/sys/fs/cgroup"), Path("/sys/fs/cgroup/systemd"))  # version 2, version 1

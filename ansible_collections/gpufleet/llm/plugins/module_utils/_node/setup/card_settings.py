@@ -10,7 +10,7 @@ from typing import Any
 
 from ..._model.errors import GpufleetError
 from ..._setup.settings import CardState, Settings
-from ..commands import which
+from ..host.commands import which
 from ..probes.commands import run_together
 from ..probes.nvidia_smi_output import parse_listing
 from ..probes.pci import device_path

@@ -12,8 +12,8 @@ from pathlib import Path
 from ..._model.errors import GpufleetError
 from ..._setup.docker import DAEMON_PATH, Settings, changed_keys, parse_daemon
 from ..._setup.options import Common
-from ..commands import run, which
-from ..files import make_folder, read_text, write_atomic
+from ..host.commands import run, which
+from ..host.files import make_folder, read_text, write_atomic
 from .job import Job, is_active, restart
 
 UNIT = "docker.service"

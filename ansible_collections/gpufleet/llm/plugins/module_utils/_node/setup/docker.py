@@ -20,8 +20,8 @@ from ..._setup.docker import (
 from ..._setup.options import Options
 from ..._setup.packages import Packages
 from ..._setup.system import Host
-from ..commands import run, which
-from ..runtimes.docker_sdk import Sdk
+from ..host.commands import run, which
+from ..host.docker_sdk import Sdk
 from .daemon import UNIT, DaemonChange
 from .install import Installer
 from .job import Job, require_users

@@ -12,7 +12,7 @@ from typing import IO
 
 from ..._model.errors import GpufleetError
 from ..._model.quantities import MIB
-from ..files import require_space
+from ..host.files import require_space
 
 _LONGEST_TEXT = MIB
 

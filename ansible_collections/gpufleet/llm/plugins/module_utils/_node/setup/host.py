@@ -10,14 +10,14 @@ from ..._model.errors import GpufleetError
 from ..._setup.generations import NVSWITCHES
 from ..._setup.options import Common
 from ..._setup.system import Card, Host, identify
-from ..commands import run, which
-from ..files import read_text
+from ..host.commands import run, which
+from ..host.files import read_text
+from ..host.units import has_systemd
 from ..probes.amd import AMD
 from ..probes.names import look_up_name
 from ..probes.nvidia import NVIDIA
 from ..probes.pci import normal_address, scan_bus
 from ..probes.sysfs import sys_path
-from ..units import has_systemd
 from .managers import manager_for
 
 _SECURE_BOOT = "firmware/efi/efivars/SecureBoot-8be4df61-93ca-11d2-aa0d-00e098032b8c"

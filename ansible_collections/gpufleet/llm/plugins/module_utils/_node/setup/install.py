@@ -12,7 +12,7 @@ from ..._setup.options import Common
 from ..._setup.packages import Packages, key_path, source_file
 from ..._setup.signing_keys import trusted_part
 from ..._setup.system import Host, numbers
-from ..files import read_text, write_atomic
+from ..host.files import read_text, write_atomic
 from .download import fetch
 from .job import Job
 from .managers import Dnf, manager_for

@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from ..._model.errors import GpufleetError
-from ..commands import run
-from ..files import make_folder, read_text, write_atomic
-from ..units import UNIT_FOLDER
+from ..host.commands import run
+from ..host.files import make_folder, read_text, write_atomic
+from ..host.units import UNIT_FOLDER
 
 LOCK = Path("/run/gpufleet-setup.lock")
 

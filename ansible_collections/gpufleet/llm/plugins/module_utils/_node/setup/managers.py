@@ -8,7 +8,7 @@ from collections.abc import Collection, Sequence
 
 from ..._model.errors import GpufleetError
 from ..._setup.system import System
-from ..commands import run
+from ..host.commands import run
 
 _INSTALL_S = 3600  # DKMS builds for every kernel
 _LOCK_WAIT_S = 600

@@ -24,12 +24,12 @@ from ..._setup.nvidia import (
 from ..._setup.nvidia_packages import Choice, driver_parts, toolkit_packages
 from ..._setup.options import Nvidia, Options
 from ..._setup.system import Host
-from ..commands import run, which
-from ..files import make_folder, read_text, write_atomic
+from ..host.commands import run, which
+from ..host.files import make_folder, read_text, write_atomic
+from ..host.units import UNIT_FOLDER
 from ..probes.commands import run_together
 from ..probes.pci import normal_address
 from ..probes.sysfs import proc_path
-from ..units import UNIT_FOLDER
 from .daemon import UNIT, DaemonChange, docker
 from .host import module_files, refresh_initramfs
 from .install import Installer

@@ -12,8 +12,8 @@ from ..._setup.ollama import SUMS, Archive, archives, checksum_in, give_checksum
 from ..._setup.options import Options
 from ..._setup.packages import Packages
 from ..._setup.system import Host
-from ..commands import run, which
-from ..files import make_folder, read_text, remove_tree, write_atomic
+from ..host.commands import run, which
+from ..host.files import make_folder, read_text, remove_tree, write_atomic
 from ..runtimes.programs import INSTALLED, version_of
 from .download import fetch, save
 from .install import Installer

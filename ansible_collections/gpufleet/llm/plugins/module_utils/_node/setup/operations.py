@@ -12,7 +12,7 @@ from ..._setup.docker import proxy_environment
 from ..._setup.options import Options, read_options
 from ..._setup.roles import roles_for
 from ..._setup.system import Host
-from ..files import locked
+from ..host.files import locked
 from .docker import set_up_docker
 from .host import read_host
 from .job import LOCK, Job

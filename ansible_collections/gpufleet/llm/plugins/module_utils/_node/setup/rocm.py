@@ -10,8 +10,8 @@ from ..._model.errors import GpufleetError
 from ..._setup.options import Options
 from ..._setup.rocm import GROUPS, UDEV_PATH, UDEV_RULES, AmdState, compute_cards, plan_rocm, reboot_reason
 from ..._setup.system import Card, Host
-from ..commands import run, which
-from ..files import read_text
+from ..host.commands import run, which
+from ..host.files import read_text
 from ..probes.amd import AMD
 from ..probes.pci import scan_bus
 from ..probes.sysfs import sys_path

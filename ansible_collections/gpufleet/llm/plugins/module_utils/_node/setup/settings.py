@@ -27,9 +27,9 @@ from ..._setup.settings import (
     select,
     wanted_for,
 )
-from ..commands import run
-from ..files import locked, read_text
-from ..units import UNIT_FOLDER, has_systemd, is_enabled, set_enabled
+from ..host.commands import run
+from ..host.files import locked, read_text
+from ..host.units import UNIT_FOLDER, has_systemd, is_enabled, set_enabled
 from .card_settings import read_card, refreshed
 from .job import LOCK, Job
 

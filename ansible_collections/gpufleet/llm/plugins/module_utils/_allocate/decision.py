@@ -1,0 +1,110 @@
+"""What one node is told to do, and what that comes to, given what runs there."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from .._model.allocation import Seat
+from .._model.errors import SpecError
+from .._model.facts import Holder, Node
+from .._model.instance import split_replica
+from .._model.orders import Orders, Step
+from .._model.schema import (
+    Faults,
+    Record,
+    attempt,
+    child,
+    evolve,
+)
+from .._model.server import Server
+from .allocator import seat_on_node
+from .dependency_order import Change, Group, order_changes
+from .node_state import seat_of
+from .requests import Demand, server_faults, source_conflicts, unechoed
+from .steps import protected, renews, steps_for
+
+
+@dataclass(frozen=True)
+class Intent:
+    """What is to become of one server."""
+
+    server: Server
+    old: Holder | None
+    seat: Seat | None  # None for a removal
+    steps: tuple[Step, ...]
+    renews: bool  # it needs a new generation
+    surges: bool = False  # which starts while the old one runs on
+
+
+@dataclass(frozen=True)
+class Decision:
+    intents: Mapping[str, Intent]
+    refused: Mapping[str, str]
+    groups: tuple[Group, ...]
+
+
+def read_orders(data: Any) -> Orders:
+    faults: Faults = []
+    orders: Orders | None = attempt(Record(Orders), data, "", faults)
+    servers = orders.instances if orders else ()
+    paths = {server.name: f"instances[{at}]" for at, server in enumerate(servers)}
+    more = [(child(paths[server.name], at), problem) for server in servers for at, problem in server_faults(server)]
+    more += [(child(paths[server.name], "models"), problem) for server, problem in source_conflicts(servers)]
+    if orders and orders.routes is not None and (servers or orders.prune or orders.clean):
+        more.append(("routes", "cannot be given together with instances, prune or clean."))
+    times = Counter(server.name for server in servers)
+    more += [(child(paths[name], "name"), f'"{name}" is listed twice.') for name in times if times[name] > 1]
+    faults = unechoed(faults, more)
+    if faults or orders is None:
+        raise SpecError(faults)
+    return orders
+
+
+def _demands(servers: Sequence[Server], node: Node, refused: dict[str, str]) -> list[Demand]:
+    """Adds to `refused` those whose size cannot be estimated."""
+    demands = []
+    for server in servers:
+        if server.is_estimated:
+            from .sizing import sized  # large, and most servers have no use for it
+
+            try:
+                demands.append(sized(Demand(server), [node]))
+            except SpecError as error:
+                refused[server.name] = str(error)
+        else:
+            demands.append(Demand(server))
+    return demands
+
+
+def decide(orders: Orders, servers: Sequence[Server], node: Node) -> Decision:
+    owner = orders.owner
+    here = {holder.name: holder for holder in node.instances if holder.owner == owner}
+    intents = {}
+    refused: dict[str, str] = {}
+    for server in (server for server in servers if server.state == "absent"):
+        old = here.get(server.name)
+        if old and old.protect:
+            refused[server.name] = protected(server.name)
+        elif old:
+            intents[server.name] = Intent(server, old, None, (Step("remove", server.name, node.name),), False)
+
+    demands = _demands([it for it in servers if it.state != "absent"], node, refused)
+    cards, ports = orders.planned_cards, orders.planned_ports
+    demands = [evolve(it, planned_cards=cards.get(it.name, ()), planned_port=ports.get(it.name)) for it in demands]
+    # Another run may have made the change since it was planned.
+    beside = {name for name in orders.surge if name in here and here[name].port != ports.get(name)}
+    seating = seat_on_node(owner, demands, node, {(node.name, name) for name in intents}, beside)
+    refused.update(sorted(seating.unplaced.items()))
+    for name, seat in seating.seats.items():
+        old, server = here.get(name), seating.chosen[name].server
+        is_new = old is None or renews(owner, server, old, seat)
+        intents[name] = Intent(server, old, seat, tuple(steps_for(owner, server, old, seat)), is_new, name in beside)
+
+    changes = [
+        Change(name, seat_of(node, it.old) if it.old else None, it.seat) for name, it in intents.items() if it.steps
+    ]
+    ordered = dict(sorted(intents.items(), key=lambda item: split_replica(item[0])))
+    return Decision(ordered, refused, tuple(order_changes(node, changes)))

@@ -1,0 +1,152 @@
+"""What vLLM and SGLang have in common: one model in Hugging Face's format, and flags."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import PurePosixPath
+
+from ..._model.errors import GpufleetError
+from ..._model.requests import HUB_SOURCE, SLICED, Model
+from ..._model.revision import Stamp
+from ..._model.server import Server
+from ..base import Engine, Site
+from ..sharing import memory_fraction, slices
+
+SERVED = ".gpufleet/served"  # in a store: for each generation, a link to the copy that it serves
+_NO_TLS = "the server is verified over plain HTTP; put a proxy in front of it"
+
+
+@dataclass(frozen=True)
+class Weights:
+    """Where a server finds its model. With neither a repository nor a folder, it is a copy in the store."""
+
+    repository: str | None = None
+    revision: str | None = None
+    folder: str | None = None  # inside models_dir
+
+
+def weights_of(server: Server, model: Model) -> Weights:
+    if hub := re.fullmatch(HUB_SOURCE, model.source or f"hf://{model.name}"):
+        return Weights(hub["repo"], hub["revision"])
+    path = PurePosixPath(model.source or "")
+    if server.models_dir and not model.copy and ".." not in path.parts and path.is_relative_to(server.models_dir):
+        return Weights(folder=str(path.relative_to(server.models_dir)))
+    return Weights()
+
+
+def served_link(stamp: Stamp) -> str:
+    # Engines guess at a model's family from the end of its path.
+    return f"{SERVED}/{stamp.generation}/{PurePosixPath(stamp.spec.models[0].name).name}"
+
+
+def flag_value(args: Sequence[str], flags: Sequence[str]) -> str | None:
+    """The value of one of these flags, in any spelling that the engines take; empty where it has none."""
+    for at, argument in enumerate(args):
+        flag, equals, value = argument.partition("=")
+        flag = flag.replace("_", "-")
+        if flag in flags or (len(flag) > 3 and flag.startswith("--") and any(it.startswith(flag) for it in flags)):
+            return value if equals else "".join(args[at + 1 : at + 2])
+    return None
+
+
+class HubEngine(Engine):
+    store_folder = "huggingface"
+    reserved: Mapping[str, str] = {"HF_HUB_CACHE": "models_dir"}
+    oldest_capability = (7, 0)
+    usable_share: float  # of a slice, for weights and KV cache
+    # Each flag with its other spellings.
+    context_flags: tuple[str, ...]
+    parallel_flags: tuple[str, ...]
+    fraction_flags: tuple[str, ...]
+    tensor_flags: tuple[str, ...]
+    other_split_flags: tuple[str, ...]
+
+    def stored_name(self, model: Model) -> str:
+        return f"{model.name} {model.source}"
+
+    def model_argument(self, stamp: Stamp, site: Site) -> str:
+        weights = weights_of(stamp.spec, stamp.spec.models[0])
+        return weights.repository or str(PurePosixPath(site.store, weights.folder or served_link(stamp)))
+
+    def _splits_itself(self, server: Server) -> bool:
+        return flag_value(server.args, self.other_split_flags) is not None
+
+    def flags(self, stamp: Stamp, site: Site) -> tuple[str, ...]:
+        server, model = stamp.spec, stamp.spec.models[0]
+        values = {
+            "--host": site.address,
+            "--port": site.port,
+            "--served-model-name": model.name,
+            "--revision": weights_of(server, model).revision,
+            self.tensor_flags[0]: None if self._splits_itself(server) else len(stamp.devices),
+            self.fraction_flags[0]: memory_fraction(stamp, self.usable_share),
+            self.context_flags[0]: server.context,
+            self.parallel_flags[0]: server.parallel,
+        }
+        return (*(word for flag, value in values.items() if value for word in (flag, str(value))), *server.args)
+
+    def defaults(self, stamp: Stamp, site: Site) -> dict[str, str]:
+        return {
+            "HF_HUB_CACHE": site.store,
+            "HF_HUB_OFFLINE": "1",  # the model is fetched before the previous server stops
+            # The workers' own sockets have no authentication.
+            "NCCL_SOCKET_IFNAME": "lo",
+            "GLOO_SOCKET_IFNAME": "lo",
+        }
+
+    def shared_memory_mib(self, stamp: Stamp) -> int:
+        # Workers exchange tensors there. It is a ceiling: only what is written takes memory.
+        return 8192 * max(len(stamp.devices), 1)
+
+    def check(self, stamp: Stamp) -> None:
+        super().check(stamp)
+        if len({card.maker for card in stamp.cards}) > 1:
+            raise GpufleetError(f"devices: {self.name} cannot span cards of several vendors. Give them one vendor.")
+        for binding, card in slices(stamp):
+            if binding.sharing == "shared" and not card.memory_mib:
+                raise GpufleetError(
+                    f"devices: a slice is given to {self.name} as a share of the card, and {card.id} does not report "
+                    "its size. Give its memory_mib in gpufleet_gpus."
+                )
+
+    def taken_flags(self, server: Server) -> dict[tuple[str, ...], str]:
+        """The flags that `args` may not have, and why."""
+        taken: dict[tuple[str, ...], str] = {
+            ("--host",): "use bind",
+            ("--port",): "use port",
+            ("--model", "--model-path", "--served-model-name", "--revision"): "use models",
+            ("--download-dir",): "use models_dir",
+            ("--api-key",): "every user of the node could read it there; use api_key",
+            ("--ssl-keyfile", "--ssl-certfile"): _NO_TLS,
+        }
+        if not self._splits_itself(server):
+            taken[self.tensor_flags] = "it follows the number of cards"
+        if any(request.sharing in SLICED for request in server.requests):
+            taken[self.fraction_flags] = "it follows the memory of the devices"
+        if server.context:
+            taken[self.context_flags] = "context sets it"
+        if server.parallel:
+            taken[self.parallel_flags] = "parallel sets it"
+        return taken
+
+    def _model_faults(self, server: Server) -> Iterator[tuple[str, str]]:
+        if len(server.models) != 1 and server.state != "absent":
+            yield "models", f"{self.name} serves exactly one model. Give each model a SKU of its own."
+        for at, model in enumerate(server.models):
+            hub = re.fullmatch(HUB_SOURCE, model.source or f"hf://{model.name}")
+            if model.source is None and (hub is None or hub["file"]):
+                yield f"models[{at}]", f'"{model.name}" is no Hugging Face repository, such as org/name. Add `from`.'
+            elif hub and hub["file"]:
+                yield f"models[{at}].from", f"{self.name} loads a whole repository. Leave out the file's name."
+
+    def faults(self, server: Server) -> Iterator[tuple[str, str]]:
+        yield from super().faults(server)
+        yield from self._model_faults(server)
+        for flags, why in self.taken_flags(server).items():
+            for at, argument in enumerate(server.args):
+                if flag_value([argument], flags) is not None:
+                    yield f"args[{at}]", f"{argument.partition('=')[0]} cannot be given here: {why}."
+        if server.api_key and not re.fullmatch(r"(?!-)[!#-&(-\[\]-~]+", server.api_key):
+            yield "api_key", "must be printable ASCII with no spaces, quotes or backslashes, and no dash in front."

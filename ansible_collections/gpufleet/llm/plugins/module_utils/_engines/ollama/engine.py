@@ -1,0 +1,120 @@
+"""Ollama: its image, its environment, and how it names models."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+from ..._doctor import gfx
+from ..._doctor.releases import OLDEST_COMPUTE_CAPABILITY, oldest_driver, parse_version
+from ..._model.cards import Gpu
+from ..._model.requests import Model
+from ..._model.revision import Stamp, host_port
+from ..._model.server import Server
+from ..base import Engine, Site
+from ..sharing import allowance_mib
+from ..visibility import NONE
+
+DEFAULT_VERSION = "0.32.15"
+# From GiB of GPU memory, the context that Ollama takes by default (server/routes.go).
+_CONTEXTS = ((47, 262144), (23, 32768), (0, 4096))
+_NAME = re.compile(
+    r"(?:(?:(?P<host>\w[\w.:-]{0,349})/)?(?P<namespace>\w[\w-]{0,79})/)?(?P<model>\w[\w.-]{0,79})(?::(?P<tag>\w[\w.-]{0,79}))?",
+    re.ASCII,
+)
+
+
+def manifest_path(name: str) -> str | None:
+    """Where a store keeps the manifest of a name; None for a name that Ollama refuses."""
+    match = _NAME.fullmatch(name)
+    if not match:
+        return None
+    parts = (
+        match["host"] or "registry.ollama.ai",
+        match["namespace"] or "library",
+        match["model"],
+        match["tag"] or "latest",
+    )
+    return "/".join(parts)
+
+
+def wants_vulkan(server: Server) -> bool:
+    return server.env.get("OLLAMA_VULKAN", "0").lower() not in ("0", "f", "false")
+
+
+def _is_custom(server: Server) -> bool:
+    """The tables describe the official builds, and Vulkan reaches cards that CUDA and ROCm do not."""
+    return bool(server.image or server.executable or wants_vulkan(server))
+
+
+class Ollama(Engine):
+    name = "ollama"
+    program = "ollama"
+    port = 11434
+    store_folder = "ollama"
+    oldest_capability = (int(OLDEST_COMPUTE_CAPABILITY), 0)
+    reserved = {"OLLAMA_HOST": "bind and port", "OLLAMA_MODELS": "models_dir"}  # noqa: RUF012
+
+    def stored_name(self, model: Model) -> str:
+        return (manifest_path(model.name) or model.name).lower()
+
+    def build_of(self, server: Server) -> tuple[object, ...]:
+        return self.name, server.version, _is_custom(server), gfx.OVERRIDE in server.env
+
+    def cannot_use(self, server: Server, card: Gpu) -> str | None:
+        if _is_custom(server):
+            return None
+        release = parse_version(server.version)
+        if problem := super().cannot_use(server, card):
+            return problem
+        if release is None:
+            return None
+        driver, capability = parse_version(card.driver_version), parse_version(card.compute_capability)
+        floor = oldest_driver(release, capability[0] + capability[1] / 10 if capability else None)
+        if card.maker == "nvidia" and driver and driver[0] < floor:
+            return f"Ollama {server.version} needs driver {floor} or newer, and it has {card.driver_version}"
+        target = gfx.target_in(card.gfx) if card.maker in ("amd", None) and gfx.OVERRIDE not in server.env else None
+        if target and gfx.is_known(target) and not gfx.runs_as(target, gfx.supported_targets(release)):
+            return f"Ollama {server.version} has no code for {target}"
+        return None
+
+    def default_image(self, server: Server, vendor: str | None) -> str:
+        # The ROCm image lacks the Vulkan libraries.
+        rocm = vendor == "amd" and not wants_vulkan(server)
+        return f"ollama/ollama:{server.version or DEFAULT_VERSION}{'-rocm' if rocm else ''}"
+
+    def arguments(self, stamp: Stamp, site: Site) -> tuple[str, ...]:
+        return ("serve",)
+
+    def defaults(self, stamp: Stamp, site: Site) -> dict[str, str]:
+        server = stamp.spec
+        env = {
+            "OLLAMA_HOST": host_port(site.address, site.port),
+            "OLLAMA_MODELS": site.store,
+            # Pruning at start would delete what another server on the same store is downloading.
+            "OLLAMA_NOPRUNE": "1",
+            "OLLAMA_NO_CLOUD": "1",
+        }
+        env.update(gfx.amd_environment(stamp.cards, server.version))
+        if allowance := allowance_mib(stamp):
+            # Ollama has no cap, and sizes both of these by the whole card.
+            env["OLLAMA_MAX_LOADED_MODELS"] = str(max(len(server.warm_models), 1))
+            env["OLLAMA_CONTEXT_LENGTH"] = next(str(size) for gib, size in _CONTEXTS if allowance >= gib * 1024)
+        if server.context:
+            env["OLLAMA_CONTEXT_LENGTH"] = str(server.context)
+        if server.parallel:
+            env["OLLAMA_NUM_PARALLEL"] = str(server.parallel)
+        if not (site.confined and stamp.devices and wants_vulkan(server)):
+            # Vulkan finds every card, whatever CUDA and ROCm are told.
+            env.update(OLLAMA_VULKAN="0", GGML_VK_VISIBLE_DEVICES=NONE)
+        return env
+
+    def faults(self, server: Server) -> Iterator[tuple[str, str]]:
+        yield from super().faults(server)
+        for at, model in enumerate(server.models):
+            if manifest_path(model.name) is None:
+                yield f"models[{at}]", f'Ollama names models [host/][namespace/]model[:tag], unlike "{model.name}".'
+        if server.args:
+            yield "args", "Ollama takes no arguments. Use env."
+        if server.api_key:
+            yield "api_key", "Ollama has no authentication. Keep it on loopback, or use allow_from."

@@ -1,0 +1,137 @@
+"""Carrying out a proposal that is claimed in the ledger: first all that needs no downtime, then group by group."""
+
+from __future__ import annotations
+
+import contextlib
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from ..._allocate.dependency_order import Group
+from ..._model.errors import GpufleetError
+from ..._model.revision import Stamp
+from ..host.files import write_atomic
+from ..ledger import COMMITTED, CUTOVER, Entry, InFlight
+from ..machine import Machine
+from ..survey import find_takeover
+from .boot import install_boot_unit
+from .proposal import Proposal, explain
+from .recovery import conclude
+from .verification import OffTheGpuError, fetcher, verified
+
+
+class Rollout:
+    def __init__(self, machine: Machine, owner: str, step_id: str, proposal: Proposal) -> None:
+        self.machine, self.owner, self.step_id, self.proposal = machine, owner, step_id, proposal
+        self.errors: dict[str, str] = {}
+        self.diagnoses: dict[str, dict[str, Any] | None] = {}
+        self.at_work = ""  # the server to blame for an error
+
+    def _instance(self, name: str) -> str:
+        return f"{self.owner}/{name}"
+
+    def _surges(self, name: str) -> bool:
+        return self.proposal.decision.intents[name].surges
+
+    def _renewed(self, names: Sequence[str]) -> list[Stamp]:
+        return [self.proposal.stamps[name] for name in names if self.proposal.decision.intents[name].renews]
+
+    def run(self) -> None:
+        groups = self.proposal.decision.groups
+        for stamp in self._renewed([name for group in groups for name in group.members]):
+            try:
+                self.machine.driver(stamp.spec).fetch(stamp, partial(fetcher, self.machine, stamp))
+                self.machine.create(stamp)
+                install_boot_unit(self.machine, stamp)
+            except (GpufleetError, OSError) as error:
+                self.errors[stamp.name] = f"{self.machine.hide_secrets(stamp, explain(error))} Nothing was stopped."
+        for group in groups:
+            if obstacle := self._obstacle(group):
+                for name in group.members:
+                    self.errors.setdefault(name, f"not changed, because {obstacle} failed.")
+                conclude(self.machine, [self._instance(name) for name in group.members])
+            else:
+                self._change(group.members)
+
+    def _obstacle(self, group: Group) -> str | None:
+        only_removes = all(name not in self.proposal.stamps for name in group.members)
+        # What is removed may be what a failed server was to succeed.
+        matters = self.proposal.stamps if only_removes else (*group.members, *sorted(group.after))
+        return next((name for name in matters if name in self.errors), None)
+
+    def _change(self, names: Sequence[str]) -> None:
+        instances = [self._instance(name) for name in names]
+        self.at_work = names[0]
+        began: dict[str, Entry] = {}
+        try:
+            began = self._begin(names)
+            self._commit(names, self._cut_over(names, began))
+        except (GpufleetError, OSError) as error:
+            self._roll_back(names, began, error)
+        else:
+            conclude(self.machine, instances)
+
+    def _begin(self, names: Sequence[str]) -> dict[str, Entry]:
+        """Write down what a rollback must bring back."""
+        takeovers = {
+            it.name: find_takeover(self.machine, it) for it in self._renewed(names) if it.spec.state == "started"
+        }
+        with self.machine.editing() as entries:
+            for name in names:
+                good, old = entries[self._instance(name)].good, self.proposal.decision.intents[name].old
+                running = old is not None and old.status == "running" and not self._surges(name)
+                step = InFlight(self.step_id, CUTOVER, self.proposal.stamps.get(name), running, takeovers.get(name))
+                entries[self._instance(name)] = Entry(good, step)
+            return {name: entries[self._instance(name)] for name in names}
+
+    def _cut_over(self, names: Sequence[str], began: dict[str, Entry]) -> dict[str, Stamp]:
+        machine, stamps = self.machine, dict(self.proposal.stamps)
+        renewed = self._renewed(names)
+        for name, entry in began.items():
+            self.at_work, new = name, stamps.get(name)
+            if entry.good and not self._surges(name) and (new is None or new in renewed or new.spec.state == "stopped"):
+                machine.stop(entry.good)
+            if entry.step and entry.step.takeover:
+                machine.runtimes[entry.step.takeover.runtime].retire(entry.step.takeover)
+        started = [stamp for stamp in renewed if stamp.spec.state == "started"]
+        for stamp in started:
+            self.at_work = stamp.name
+            machine.start(stamp)
+        for stamp in started:
+            self.at_work = stamp.name
+            stamps[stamp.name] = verified(machine, stamp)
+        return {**stamps, **{it.name: replace(stamps[it.name], verified_at=round(time.time(), 3)) for it in renewed}}
+
+    def _commit(self, names: Sequence[str], stamps: dict[str, Stamp]) -> None:
+        """One write for the whole group."""
+        with self.machine.editing() as entries:
+            for name in names:
+                retiring = entries[self._instance(name)].good if self._surges(name) else None
+                entries[self._instance(name)] = Entry(stamps.get(name), InFlight(self.step_id, COMMITTED), retiring)
+
+    def _roll_back(self, names: Sequence[str], began: dict[str, Entry], error: Exception) -> None:
+        machine, culprit = self.machine, self.at_work
+        message = explain(error)
+        if isinstance(error, OffTheGpuError):
+            self.diagnoses[culprit] = error.diagnosis
+        for stamp in self._renewed([culprit]):
+            message = machine.hide_secrets(stamp, message)
+            with contextlib.suppress(GpufleetError, OSError):  # a full disk must not stop the rollback
+                write_atomic(machine.state.failed_log(stamp.instance), machine.log(stamp))
+                message += f"\nIts log is kept in {machine.state.failed_log(stamp.instance)}."
+        down = conclude(machine, [self._instance(name) for name in names])
+        for name in names:
+            step = began.get(name, Entry()).step
+            if self._instance(name) in down:
+                outcome = f"The previous server did not come back: {down[self._instance(name)]}"
+            elif step and (step.was_running or (step.takeover and step.takeover.running)):
+                outcome = "Rolled back: the previous server is running."
+            elif self._surges(name):
+                outcome = "Rolled back: the previous server was never stopped."
+            else:
+                outcome = "The change was undone."
+            self.errors[name] = (
+                f"{message if name == culprit else f'it changes together with {culprit}, which failed.'} {outcome}"
+            )

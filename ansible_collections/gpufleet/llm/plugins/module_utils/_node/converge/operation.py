@@ -1,0 +1,146 @@
+"""Bringing a node to its orders: recover, survey, propose, claim, roll out, report."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+from ..._allocate.decision import decide
+from ..._model.facts import Node
+from ..._model.orders import Orders, Step
+from ..._model.schema import plain
+from .. import ledger
+from ..descriptions import comparable, describe
+from ..host.files import locked
+from ..ledger import CLAIMED, Entry, InFlight
+from ..listing import model_facts
+from ..machine import Machine
+from ..survey import Survey
+from .cleanup import clean_up
+from .cutover import Rollout
+from .proposal import Proposal, propose, wanted_servers
+from .recovery import recover
+from .verification import new_id
+
+
+class _OutdatedError(Exception):
+    """Another run has changed the ledger since the proposal was made."""
+
+
+class Converge:
+    def __init__(self, machine: Machine, orders: Orders) -> None:
+        self.machine, self.orders = machine, orders
+        self.recovered: dict[str, str] = {}
+
+    def _instance(self, name: str) -> str:
+        return f"{self.orders.owner}/{name}"
+
+    @cached_property
+    def _models(self) -> dict[str, Any]:
+        return model_facts(self.machine, [it for it in self.orders.instances if it.is_estimated])
+
+    def _node(self, survey: Survey, entries: Mapping[str, Entry]) -> Node:
+        return replace(survey.node(entries), **self._models)
+
+    def run(self) -> dict[str, Any]:
+        while True:
+            entries = self.machine.entries()
+            wanted = {self._instance(server.name) for server in wanted_servers(self.orders, entries)}
+            ended = None if self.machine.read_only else recover(self.machine, entries, self.orders.owner, wanted)
+            if ended is None:
+                with contextlib.suppress(_OutdatedError):
+                    return self._attempt(entries, wanted)
+            self.recovered.update(ended or {})
+
+    def _attempt(self, entries: dict[str, Entry], wanted: set[str]) -> dict[str, Any]:
+        machine = self.machine
+        survey = Survey(machine, entries, lambda stamp: stamp.instance in wanted)
+        proposal = propose(machine, self.orders, entries, self._node(survey, entries))
+        if machine.read_only or not self._has_work(entries, proposal):
+            return self._report(entries, proposal, survey, None)
+
+        machine.state.create()
+        rollout = Rollout(machine, self.orders.owner, new_id(), proposal)
+        lock = machine.state.step_lock(rollout.step_id)
+        with locked(lock):
+            try:
+                self._claim(entries, proposal, survey, rollout.step_id)
+                rollout.run()
+            finally:
+                lock.unlink()
+        return self._report(entries, proposal, survey, rollout)
+
+    def _restamped(self, entries: Mapping[str, Entry], proposal: Proposal) -> list[str]:
+        """Servers whose spec is only worded differently, or that get another token."""
+        return [
+            name
+            for name, stamp in proposal.stamps.items()
+            if not proposal.decision.intents[name].steps and plain(stamp) != plain(entries[stamp.instance].good)
+        ]
+
+    def _has_work(self, entries: Mapping[str, Entry], proposal: Proposal) -> bool:
+        rebuilt = bool(entries) and (ledger.load(self.machine.state) or {}).keys() != entries.keys()
+        return bool(proposal.decision.groups or self._restamped(entries, proposal) or rebuilt)
+
+    def _claim(self, entries: Mapping[str, Entry], proposal: Proposal, survey: Survey, step_id: str) -> None:
+        orders, instances = self.orders, [self._instance(server.name) for server in proposal.servers]
+        with self.machine.editing() as fresh:
+            if any(fresh.get(instance) != entries.get(instance) for instance in instances):
+                raise _OutdatedError
+            if decide(orders, proposal.servers, self._node(survey, fresh)).intents != proposal.decision.intents:
+                raise _OutdatedError
+            for name in self._restamped(entries, proposal):
+                self.machine.state.save(proposal.stamps[name])
+                fresh[self._instance(name)] = Entry(proposal.stamps[name])
+            for group in proposal.decision.groups:
+                for name in group.members:
+                    good = fresh.get(self._instance(name), Entry()).good
+                    fresh[self._instance(name)] = Entry(good, InFlight(step_id, CLAIMED, proposal.stamps.get(name)))
+
+    def _report(
+        self, before: dict[str, Entry], proposal: Proposal, survey: Survey, rollout: Rollout | None
+    ) -> dict[str, Any]:
+        machine, intents = self.machine, proposal.decision.intents
+        errors = {**proposal.errors, **(rollout.errors if rollout else {})}
+        done = [name for name, intent in intents.items() if intent.steps and name not in errors]
+        steps = [
+            Step("update", instance.partition("/")[2], machine.name, reason=why)
+            for instance, why in self.recovered.items()
+        ]
+        steps += [step for name in done for step in intents[name].steps]
+
+        after = machine.entries() if rollout else dict(before)
+        if machine.read_only:
+            after.update({self._instance(name): Entry(proposal.stamps.get(name)) for name in done})
+        now = Survey(machine, after, lambda stamp: False) if rollout else survey
+        absent = [server for server in proposal.servers if server.state == "absent" and server.name not in errors]
+        deleted = clean_up(machine, self.orders, absent, before, after, clean=self.orders.clean and not errors)
+
+        servers = {}
+        for name in dict.fromkeys([*(server.name for server in self.orders.instances), *intents, *errors]):
+            entry = after.get(self._instance(name), Entry())
+            foreseen = machine.read_only and name in done
+            servers[name] = {
+                **describe(now, self.orders.owner, name, entry, foreseen=foreseen),
+                "changed": any(step.instance == name for step in steps),
+                "steps": [plain(step) for step in steps if step.instance == name],
+                "error": errors.get(name),
+                "diagnosis": rollout.diagnoses.get(name) if rollout else None,
+                "runtime_reason": proposal.runtime_reasons.get(name),
+            }
+        old = {name: comparable(before.get(self._instance(name), Entry()).good, intents[name].old) for name in done}
+        new = {name: comparable(proposal.stamps.get(name), None) for name in done}
+        return {
+            "changed": bool(steps or deleted),
+            "steps": plain(steps),
+            "summary": [*map(str, steps), *(f"delete {what}" for what in deleted)],
+            "instances": list(servers.values()),
+            "errors": [f"{name} on {machine.name}: {why}" for name, why in errors.items()],
+            "diff": {
+                "before": {name: state for name, state in old.items() if state},
+                "after": {name: state for name, state in new.items() if state},
+            },
+        }

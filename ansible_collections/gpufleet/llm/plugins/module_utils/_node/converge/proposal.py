@@ -1,0 +1,162 @@
+"""From orders to the stamps that would carry them out, checked as far as can be without changing anything."""
+
+from __future__ import annotations
+
+import ipaddress
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from ..._allocate.decision import Decision, Intent, decide
+from ..._allocate.requests import source_conflicts
+from ..._allocate.slots import slots_of
+from ..._allocate.steps import held_back
+from ..._engines.registry import engine_for
+from ..._model.allocation import Seat
+from ..._model.cards import Gpu
+from ..._model.errors import GpufleetError
+from ..._model.facts import Node
+from ..._model.orders import Orders
+from ..._model.revision import Stamp, host_port
+from ..._model.server import Server, spec_hash
+from ..host import firewall
+from ..host.network import free_port, resolve_bind
+from ..ledger import Entry
+from ..machine import Machine
+from ..runtimes.storage import check_storage
+from .verification import new_id
+
+
+@dataclass(frozen=True)
+class Proposal:
+    servers: Sequence[Server]  # those that passed their checks
+    decision: Decision
+    stamps: Mapping[str, Stamp]  # by name, what each server that stays is to be
+    errors: Mapping[str, str]
+    runtime_reasons: Mapping[str, str] = field(default_factory=dict)
+
+
+def explain(error: Exception) -> str:
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror}."
+    return str(error)
+
+
+def lasting(card: Gpu) -> Gpu:
+    """A card without its sensor readings."""
+    mig = card.mig and tuple(replace(device, processes=None) for device in card.mig)
+    return replace(card, memory_used_mib=None, power_w=None, processes=None, mig=mig)
+
+
+def wanted_servers(orders: Orders, entries: Mapping[str, Entry]) -> list[Server]:
+    mine = {stamp.name: stamp for entry in entries.values() if (stamp := entry.stamp) and stamp.owner == orders.owner}
+    servers = {server.name: server for server in orders.instances}
+    if orders.prune:
+        servers.update({name: Server(name=name, state="absent") for name in mine if name not in servers})
+
+    def anothers(server: Server) -> bool:
+        # A renamed Pulumi resource is created before the old one is deleted.
+        return bool(orders.token) and server.name in mine and mine[server.name].token != orders.token
+
+    return [server for server in servers.values() if not (server.state == "absent" and anothers(server))]
+
+
+def _check_shared_store(orders: Orders, server: Server, old: Stamp | None, entries: Mapping[str, Entry]) -> None:
+    in_orders = {it.name for it in orders.instances}
+    for other in filter(None, (entry.stamp for entry in entries.values())):
+        if other.owner == orders.owner:
+            # Servers that have shared a model take a new source one after the other.
+            shared = old is not None and set(old.spec.models) & set(other.spec.models)
+            if other.name in in_orders or shared or (server.sku and server.sku == other.spec.sku):
+                continue
+        for __, problem in source_conflicts([replace(other.spec, sku=other.instance), server]):
+            raise GpufleetError(f"models: {problem}")
+
+
+def _new_stamp(
+    machine: Machine, orders: Orders, server: Server, seat: Seat, runtime: str, node: Node, twin: bool
+) -> Stamp:
+    slots = {slot.id: slot for slot in slots_of(node.gpus)}
+    address = resolve_bind(server.bind)
+    free_port(address)
+    stamp = Stamp(
+        owner=orders.owner,
+        generation=new_id(),
+        runtime=runtime,
+        spec=server,
+        spec_hash=spec_hash(server, orders.owner),
+        address=address,
+        port=seat.port or 0,
+        devices=seat.devices,
+        cards=tuple(lasting(slots[binding.id].card) for binding in seat.devices),
+        host_vendors=tuple(sorted({gpu.maker for gpu in node.gpus if gpu.maker})),
+        twin=twin,
+    )
+    engine_for(server).check(stamp)
+    firewall.check(stamp)
+    check_storage(machine.state, stamp)
+    program = machine.runtimes[runtime].check(stamp)
+    machine.driver(server).check(server)
+    return replace(stamp, program=program)
+
+
+class _Checker:
+    def __init__(self, machine: Machine, orders: Orders, entries: Mapping[str, Entry], node: Node) -> None:
+        self.machine, self.orders, self.entries, self.node = machine, orders, entries, node
+        self.runtime_reasons: dict[str, str] = {}
+
+    def stamp(self, intent: Intent) -> Stamp | None:
+        machine, server = self.machine, intent.server
+        old = self.entries.get(f"{self.orders.owner}/{server.name}", Entry()).good
+        if old and old.runtime in machine.unreadable:
+            raise GpufleetError(
+                f"it is on the {old.runtime} runtime, which cannot be read. {machine.unreadable[old.runtime]}"
+            )
+        if intent.seat is None:
+            return None
+        token = self.orders.token or (old.token if old else None)
+        if old and not intent.renews:
+            return replace(old, spec=server, token=token)
+        _check_shared_store(self.orders, server, old, self.entries)
+        runtime, self.runtime_reasons[server.name] = machine.choose_runtime(old)
+        twin = old is not None and old.twin != intent.surges
+        return replace(_new_stamp(machine, self.orders, server, intent.seat, runtime, self.node, twin), token=token)
+
+
+def _is_exposed(stamp: Stamp) -> bool:
+    server = stamp.spec
+    protected = server.allow_from or server.api_key or ipaddress.ip_address(stamp.address).is_loopback
+    return server.state == "started" and not protected
+
+
+def _warn_of_exposure(machine: Machine, stamps: Mapping[str, Stamp]) -> None:
+    machine.notes += [
+        f"{name} listens on {host_port(stamp.address, stamp.port)} with no authentication: whoever reaches it can "
+        "use and manage its models. Set allow_from, and put the gateway in front of it."
+        for name, stamp in stamps.items()
+        if _is_exposed(stamp)
+    ]
+
+
+def propose(machine: Machine, orders: Orders, entries: Mapping[str, Entry], node: Node) -> Proposal:
+    servers = wanted_servers(orders, entries)
+    checker = _Checker(machine, replace(orders, instances=tuple(servers)), entries, node)
+    leaving = {server.name for server in servers if server.state == "absent"}
+    errors: dict[str, str] = {}
+    while True:
+        decision = decide(orders, servers, node)
+        stamps = {}
+        for name, intent in decision.intents.items():
+            try:
+                if stamp := checker.stamp(intent):
+                    stamps[name] = stamp
+            except (GpufleetError, OSError) as error:
+                errors[name] = explain(error)
+        failed = [name for name in (*errors, *decision.refused) if name not in leaving]
+        for group in decision.groups if failed else ():
+            if leaving.issuperset(group.members):
+                errors.update({name: held_back(name, failed[0]) for name in group.members})
+        if not errors.keys() & decision.intents.keys():
+            _warn_of_exposure(machine, stamps)
+            return Proposal(servers, decision, stamps, {**decision.refused, **errors}, checker.runtime_reasons)
+        # A server that stays as it is frees nothing, so decide again without it.
+        servers = [server for server in servers if server.name not in errors]

@@ -1,0 +1,105 @@
+"""Ending a step, after a failure or a crash alike: finish it if it was committed, else undo it."""
+
+from __future__ import annotations
+
+import contextlib
+import time
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+
+from ..._model.errors import GpufleetError
+from ..._model.revision import Stamp
+from ..host.files import is_locked, locked, remove_tree
+from ..ledger import COMMITTED, CUTOVER, Entry
+from ..machine import Machine
+from .verification import await_answer
+
+
+def _sweep(machine: Machine, entries: Mapping[str, Entry], instances: Collection[str]) -> None:
+    """Discard every generation of these instances that is not to last."""
+    lasting = frozenset(generation for entry in entries.values() for generation in entry.lasting)
+    for stamp in machine.generations(skip=lasting):
+        if stamp.instance in instances:
+            machine.discard(stamp)
+
+
+def _restore(machine: Machine, good: Stamp) -> None:
+    stamp = machine.state.with_secrets(good) or good
+    # A crash may have left it half stopped.
+    if not (machine.see(stamp).running and machine.driver(stamp.spec).answers(stamp, 5)):
+        machine.stop(stamp)
+    machine.start(stamp)
+    await_answer(machine, stamp, time.monotonic() + stamp.spec.ready_timeout)
+
+
+def conclude(machine: Machine, instances: Collection[str]) -> dict[str, str]:
+    """End the steps of these instances, whose lock the caller holds. Returns why, for each that did not come back."""
+    everything = machine.entries()
+    entries = {instance: entry for instance, entry in everything.items() if instance in instances}
+    # All the new ones go first: in a swap they hold the cards of the old ones.
+    _sweep(machine, everything, entries)
+    down = {}
+    for instance, entry in entries.items():
+        step, good = entry.step, entry.good
+        if step and step.phase == COMMITTED and good:
+            whole = machine.state.with_secrets(good) or good
+            machine.state.save(whole)
+            machine.driver(good.spec).settle(whole)
+        elif step and step.phase == COMMITTED:
+            remove_tree(machine.state.instance(instance))
+        elif step and step.phase == CUTOVER:
+            try:
+                if good and step.was_running:
+                    _restore(machine, good)
+                if step.takeover:
+                    machine.runtimes[step.takeover.runtime].reinstate(step.takeover)
+            except (GpufleetError, OSError) as error:
+                down[instance] = str(error)
+    with machine.editing() as fresh:
+        for instance, entry in entries.items():
+            if entry.good:
+                fresh[instance] = Entry(entry.good, retiring=entry.retiring)
+            else:
+                fresh.pop(instance, None)
+    return down
+
+
+def _retire(machine: Machine, stamp: Stamp) -> None:
+    machine.discard(stamp)
+    with machine.editing() as entries:
+        entry = entries.get(stamp.instance)
+        if entry and entry.retiring == stamp:
+            entries[stamp.instance] = replace(entry, retiring=None)
+
+
+def recover(
+    machine: Machine, entries: Mapping[str, Entry], owner: str, wanted: Collection[str]
+) -> dict[str, str] | None:
+    """Wait out one step that is in the way, or end one of this owner's that has crashed or left a predecessor.
+
+    Returns what was done for each instance; None when there is no such step.
+    """
+    for instance, entry in entries.items():
+        if not instance.startswith(f"{owner}/"):
+            continue
+        if entry.step is None and entry.retiring:
+            _retire(machine, entry.retiring)
+            return {instance: "its predecessor was removed"}
+        if entry.step is None:
+            continue
+        step_id, lock = entry.step.id, machine.state.step_lock(entry.step.id)
+        if instance not in wanted and is_locked(lock):
+            continue
+        machine.state.create()
+        with locked(lock):
+            with machine.editing() as fresh:
+                steps = {name: it.step for name, it in fresh.items() if it.step and it.step.id == step_id}
+            for name, why in (conclude(machine, steps) if steps else {}).items():
+                machine.notes.append(f"{name} did not come back after an interrupted change: {why}")
+            with contextlib.suppress(FileNotFoundError):
+                lock.unlink()
+        return {
+            name: f"an interrupted change was {'finished' if step.phase == COMMITTED else 'undone'}"
+            for name, step in steps.items()
+        }
+    return None

@@ -1,0 +1,117 @@
+"""Waiting for a generation, and proving that it works."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+from ..._model.errors import GpufleetError
+from ..._model.revision import Stamp
+from ..._model.server import LOOPBACK
+from ..host.network import free_port
+from ..machine import Machine
+
+LOG_LINES_SHOWN = 12
+SETTLE_S = 60
+
+
+class OffTheGpuError(GpufleetError):
+    def __init__(self, message: str, diagnosis: dict[str, Any] | None) -> None:
+        super().__init__(message)
+        self.diagnosis = diagnosis
+
+
+def new_id() -> str:
+    """Unique, and later ones sort later."""
+    return f"{time.time_ns() // 10**6:011x}{os.urandom(2).hex()}"
+
+
+def _require_alive(machine: Machine, stamp: Stamp) -> None:
+    seen = machine.see(stamp)
+    if not seen.running or seen.restarts:
+        raise GpufleetError(f"the server ended. Its last log lines:\n{machine.log(stamp, LOG_LINES_SHOWN)}")
+
+
+def await_answer(machine: Machine, stamp: Stamp, deadline: float) -> None:
+    began, next_look = time.monotonic(), 0.0
+    while not machine.driver(stamp.spec).answers(stamp, 5):
+        now = time.monotonic()
+        if now >= next_look:
+            _require_alive(machine, stamp)
+            # Asking a runtime can cost far more than knocking on the port.
+            next_look = now + 4 * (time.monotonic() - now)
+        if now > deadline:
+            raise GpufleetError(
+                f"the server did not answer within {stamp.spec.ready_timeout:g} s (ready_timeout). "
+                f"Its last log lines:\n{machine.log(stamp, LOG_LINES_SHOWN)}"
+            )
+        time.sleep(min(0.5, 0.01 + (now - began) / 50))
+
+
+def _await_bindings(machine: Machine, stamp: Stamp) -> None:
+    deadline = time.monotonic() + SETTLE_S
+    while drift := machine.see(stamp).drift:
+        if time.monotonic() > deadline:
+            raise GpufleetError(f"the server is not as planned: {'; '.join(drift)}.")
+        time.sleep(0.5)
+
+
+def verified(machine: Machine, stamp: Stamp) -> Stamp:
+    """The stamp of a generation that has been started, with the proof; or an error."""
+    deadline = time.monotonic() + stamp.spec.ready_timeout
+    await_answer(machine, stamp, deadline)
+    _await_bindings(machine, stamp)
+    try:
+        verdict = machine.driver(stamp.spec).verify(stamp, lambda: machine.evidence(stamp), deadline)
+    finally:
+        # Also shows that the answers were this server's, and not those of whatever else took its port.
+        _require_alive(machine, stamp)
+    need = stamp.spec.gpu_need
+    if need and verdict.backend not in ("gpu", need):
+        found = {"cpu": "fell back to the CPU", "partial": "runs partly on the CPU"}.get(
+            verdict.backend, "cannot be shown to use the GPU"
+        )
+        accept = "partial" if verdict.backend == "partial" else "false"
+        message = f"require_gpu: the server {found}. {verdict.explanation} To accept this, set require_gpu: {accept}."
+        raise OffTheGpuError(message, verdict.diagnosis)
+    return replace(stamp, backend=verdict.backend, version=verdict.version)
+
+
+@contextlib.contextmanager
+def fetcher(machine: Machine, stamp: Stamp) -> Iterator[Stamp]:
+    """A temporary server like the stamp's, on loopback and with no cards."""
+    spec = replace(
+        stamp.spec,
+        devices=None,
+        volumes=(),
+        allow_from=(),
+        replaces=None,
+        cpus=0,
+        memory=0,
+        restart="no",
+        state="started",
+    )
+    runtime = machine.runtimes[stamp.runtime].fetches_on
+    if runtime:
+        stamp, spec = replace(stamp, runtime=runtime), replace(spec, host_paths=())
+    helper = replace(
+        stamp,
+        generation=new_id(),
+        spec=spec,
+        address=LOOPBACK,
+        port=free_port(LOOPBACK),
+        devices=(),
+        cards=(),
+        fetching=True,
+    )
+    try:
+        machine.create(helper)
+        machine.start(helper)
+        await_answer(machine, helper, time.monotonic() + spec.ready_timeout)
+        yield helper
+    finally:
+        machine.discard(helper)

@@ -1,0 +1,135 @@
+"""One visit to a node: examine its servers, and repair them if asked."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import re
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from ..._doctor import watch as patience
+from ..._doctor.repairs import in_words
+from ..._doctor.report import report
+from ..._doctor.requests import Exam, Selection, Treatment, Watch
+from ..._model.errors import GpufleetError
+from ..._model.facts import NodeSettings
+from .. import ledger
+from ..host.files import is_locked, make_folder, read_text, write_atomic
+from ..state import State
+from .examine import Findings, examine
+from .find import find
+from .host import read_host
+from .records import Records
+from .repair import Course, diff, prescribe, treat
+from .target import Json, Patient
+
+
+class Visit:
+    def __init__(self, settings: NodeSettings, *, check: bool) -> None:
+        self.settings, self.check = settings, check
+        self.records = Records(settings.state_dir)
+        self.warnings: list[str] = []
+
+    def _host(self) -> Json:
+        host, warnings = read_host(self.settings.gpus)
+        self.warnings += warnings
+        return host
+
+    def _examined(self, selection: Selection, *, strict: bool) -> Iterator[tuple[Patient, Findings]]:
+        patients = find(self.settings, self.warnings)
+        unknown = [name for name in selection.name if not any(it.is_called(name) for it in patients)]
+        if unknown and strict:
+            running = ", ".join(patient.name for patient in patients) or "none"
+            raise GpufleetError(
+                " ".join([f"name: no running Ollama is {unknown[0]}. Found: {running}.", *self.warnings])
+            )
+        chosen = [it for it in patients if not selection.name or any(map(it.is_called, selection.name))]
+        host = self._host() if chosen else {}
+        for patient in chosen:
+            yield patient, examine(patient, host)
+
+    def _answer(self, servers: list[Json], *, changed: bool = False) -> Json:
+        return {
+            "servers": servers,
+            "report": report(servers),
+            "changed": changed or any(server.get("changed") for server in servers),
+            "diff": [server.pop("diff") for server in servers if "diff" in server],
+            "errors": [server["error"] for server in servers if "error" in server],
+            "warnings": list(dict.fromkeys(self.warnings)),
+        }
+
+    def _unfinished(self) -> bool:
+        if self.records.steps and not is_locked(self.records.lock):
+            self.warnings.append("An earlier repair was interrupted. The next repairing run finishes or undoes it.")
+        return bool(self.records.steps)
+
+    def info(self, exam: Exam) -> Json:
+        servers, changed = [], False
+        for patient, found in self._examined(exam, strict=not self._unfinished()):
+            servers.append(found.about(patient))
+            if exam.save_to:
+                path = Path(exam.save_to, re.sub(r"[^\w.@-]", "_", f"{patient.runs_in}-{patient.name}.json"))
+                text, servers[-1]["saved"] = json.dumps({"evidence": found.evidence}, indent=2) + "\n", str(path)
+                if read_text(path) != text:
+                    changed = True
+                    if not self.check:
+                        write_atomic(make_folder(path.parent) / path.name, text)
+        return self._answer(servers, changed=changed)
+
+    def _deploying(self) -> bool:
+        with contextlib.suppress(GpufleetError, OSError):
+            return any(entry.step for entry in (ledger.load(State.locate(self.settings.state_dir)) or {}).values())
+        return False
+
+    def _course(self, patient: Patient, found: Findings, treatment: Treatment, watch: Watch | None) -> Course:
+        course = prescribe(patient, found, treatment, self.records)
+        if course.repairs and patient.managed and self._deploying():
+            return Course([], "waiting", ["A deploy is in flight on this node, or was interrupted."])
+        if course.repairs and watch:
+            held = patience.hold(self.records.attempts.get(patient.key, ()), watch, time.time())
+            return Course([], held[0], [held[1]]) if held else course
+        return course
+
+    def _round(self, treatment: Treatment, watch: Watch | None, *, dry: bool, strict: bool) -> list[Json]:
+        servers, records = [], self.records
+        for patient, found in self._examined(treatment, strict=strict):
+            course = self._course(patient, found, treatment, watch)
+            server = {**found.about(patient), "outcome": course.outcome, "changed": False, "notes": course.notes}
+            if course.repairs and dry:
+                first, *later = map(in_words, course.repairs)
+                notes = [f"Would {first}.", *(f"If that does not help, would {it}." for it in later), *course.notes]
+                server.update(outcome="would_repair", changed=True, notes=notes, diff=diff(patient, course.repairs[0]))
+            elif course.repairs and not records.steps:  # a failed undoing must not be overwritten
+                if watch:
+                    records.attempts.setdefault(patient.key, []).append(time.time())
+                    records.save()
+                server = treat(patient, found, course, treatment, records, self._host)
+            if server["outcome"] in ("healthy", "repaired"):
+                records.recovered(patient.key)
+            if watch:
+                server["recent_attempts"] = len(patience.recent(records.attempts.get(patient.key, ()), time.time()))
+            servers.append(server)
+        return servers
+
+    def remediate(self, treatment: Treatment, watch: Watch | None = None) -> Json:
+        records, strict = self.records, watch is None
+        if self.check:
+            unfinished = self._unfinished()
+            servers = self._round(treatment, watch, dry=True, strict=strict and not unfinished)
+            return self._answer(servers, changed=unfinished)
+        if not records.path.exists():  # nothing is written on a node that needs nothing
+            servers = self._round(treatment, watch, dry=True, strict=strict)
+            if not any(server["changed"] for server in servers):
+                return self._answer(servers)
+        with records.held():
+            recovered = bool(records.steps)
+            if recovered:
+                self.warnings.append(f"An interrupted repair was {'finished' if records.verified else 'undone'}.")
+                records.settle(interrupted=True)
+            servers = self._round(treatment, watch, dry=False, strict=strict and not recovered)
+            lately = {key: patience.recent(times, time.time()) for key, times in records.attempts.items()}
+            records.attempts = {key: times for key, times in lately.items() if times}
+            records.save()
+        return self._answer(servers, changed=recovered)

@@ -1,0 +1,92 @@
+"""One running Ollama, whoever started it and however."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from ..._doctor.repairs import Repair
+from ..host import procs
+
+Json = dict[str, Any]
+Address = tuple[str, int]
+
+
+class Change(ABC):
+    """A repair in flight. `step` is all that a later run needs in order to keep or undo it, from any point."""
+
+    def __init__(self, step: Json) -> None:
+        self.step = step
+
+    @abstractmethod
+    def keep(self) -> None: ...
+
+    @abstractmethod
+    def undo(self) -> None: ...
+
+
+class Patient(ABC):
+    runs_in: str
+
+    def __init__(self, name: str, pid: int | None, *, managed: bool) -> None:
+        self.name, self.pid, self.managed = name, pid, managed
+
+    @property
+    def key(self) -> str:
+        """Outlasts a repair."""
+        return f"{self.runs_in}:{self.name}"
+
+    def is_called(self, name: str) -> bool:
+        return name in (self.name, str(self.pid))
+
+    def env(self) -> dict[str, str] | None:
+        """None if this user may not read it."""
+        readable = self.pid and os.access(f"/proc/{self.pid}/environ", os.R_OK)
+        return (procs.environment(self.pid) or None) if self.pid and readable else None
+
+    @abstractmethod
+    def log(self, unread: list[str]) -> str:
+        """Condensed. What could not be read is added to `unread`."""
+
+    @abstractmethod
+    def surroundings(self, host: Mapping[str, Any]) -> tuple[Json, Json]:
+        """What it adds to the evidence, and to the evidence's host."""
+
+    def reach(self, listening: Address) -> Address | None:
+        """Where the node reaches what the server listens on."""
+        with contextlib.suppress(OSError):
+            if os.readlink(f"/proc/{self.pid}/ns/net") != os.readlink("/proc/self/ns/net"):
+                return None
+        return listening
+
+    @abstractmethod
+    def refresh(self) -> bool:
+        """Read it again after a change. Returns whether it runs."""
+
+    @abstractmethod
+    def why_not(self, repair: Repair) -> str | None:
+        """Why this repair cannot be made here."""
+
+    @abstractmethod
+    def restart(self) -> None: ...
+
+
+class Alterable(Patient):
+    """A server whose settings the doctor can change."""
+
+    @abstractmethod
+    def preview(self, repair: Repair) -> tuple[str, str]:
+        """What the repair touches, before and after, without secrets. Equal if it would change nothing."""
+
+    def fetch(self, repair: Repair) -> None:
+        """Get what the repair needs, while the server still runs."""
+
+    @abstractmethod
+    def alter(self, repair: Repair, note: Callable[[Json], None]) -> None:
+        """Start it with the repair, having given `note` the step of a Change before each thing that needs undoing."""
+
+    @abstractmethod
+    def stop(self, note: Callable[[Json], None]) -> None: ...

@@ -1,9 +1,0 @@
-"""The drivers by engine."""
-
-from __future__ import annotations
-
-from .base import Driver
-from .ollama import OllamaDriver
-from .openai import SglangDriver, VllmDriver
-
-DRIVERS: dict[str, type[Driver]] = {"ollama": OllamaDriver, "vllm": VllmDriver, "sglang": SglangDriver}

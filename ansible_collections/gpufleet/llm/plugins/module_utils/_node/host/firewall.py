@@ -1,0 +1,76 @@
+"""`allow_from` as an nftables table of the generation's own, which works alike for every runtime."""
+
+from __future__ import annotations
+
+import ipaddress
+import os
+from pathlib import Path
+
+from ..._model.errors import GpufleetError
+from ..._model.revision import Stamp
+from . import units
+from .commands import run, which
+from .files import make_folder, write_atomic
+
+RULES_FOLDER = Path("/etc/gpufleet/firewall")
+UNIT = "gpufleet-firewall.service"
+
+
+def _table(stamp: Stamp) -> str:
+    return f"gpufleet_{stamp.generation}"
+
+
+def _rules_file(stamp: Stamp) -> Path:
+    return RULES_FOLDER / f"{stamp.generation}.nft"
+
+
+def ruleset(stamp: Stamp) -> str:
+    networks = map(ipaddress.ip_network, stamp.spec.allow_from)
+    accepted = "".join(f"    {'ip6' if it.version == 6 else 'ip'} saddr {it} accept\n" for it in networks)
+    return (
+        # Declaring the table before deleting it makes loading the file twice harmless.
+        f"table inet {_table(stamp)}\ndelete table inet {_table(stamp)}\n"
+        f"table inet {_table(stamp)} {{\n"
+        f'  chain clients {{\n    iifname "lo" accept\n{accepted}    drop\n  }}\n'
+        # Ahead of Docker's address translation, which takes published ports past the input chain.
+        "  chain gate {\n    type filter hook prerouting priority -150\n"
+        f"    fib daddr type local tcp dport {stamp.port} ct direction original jump clients\n  }}\n}}\n"
+    )
+
+
+def check(stamp: Stamp) -> None:
+    if stamp.spec.allow_from and os.geteuid() != 0:
+        raise GpufleetError("allow_from: firewall rules need root. Use become.")
+    if stamp.spec.allow_from and not which("nft"):
+        raise GpufleetError("allow_from: this node has no nft. Install the nftables package.")
+
+
+def guard(stamp: Stamp) -> None:
+    if not stamp.spec.allow_from:
+        return
+    make_folder(RULES_FOLDER)
+    write_atomic(_rules_file(stamp), ruleset(stamp), 0o644)
+    run("nft", "--file", str(_rules_file(stamp)))
+    if units.has_systemd():
+        write_atomic(RULES_FOLDER / "all", f'include "{RULES_FOLDER}/*.nft"\n', 0o644)
+        units.install(
+            UNIT,
+            "[Unit]\nDescription=Who may connect to gpufleet's servers\nDefaultDependencies=no\n"
+            # nftables.service flushes every table as it starts.
+            "After=local-fs.target nftables.service\nPartOf=nftables.service\n"
+            "Wants=network-pre.target\nBefore=network-pre.target\n\n"
+            f"[Service]\nType=oneshot\nRemainAfterExit=yes\nExecStart={which('nft')} --file {RULES_FOLDER}/all\n\n"
+            "[Install]\nWantedBy=sysinit.target nftables.service\n",
+        )
+
+
+def unguard(stamp: Stamp) -> None:
+    if stamp.spec.allow_from and _rules_file(stamp).exists():
+        run("nft", "delete", "table", "inet", _table(stamp), check=False)
+        _rules_file(stamp).unlink()
+
+
+def drift(stamp: Stamp) -> list[str]:
+    if stamp.spec.allow_from and not run("nft", "list", "table", "inet", _table(stamp), check=False):
+        return ["its allow_from rules are gone"]
+    return []

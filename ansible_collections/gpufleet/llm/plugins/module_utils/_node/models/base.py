@@ -1,0 +1,70 @@
+"""What converge asks of an engine that takes I/O: its models, and proof that it works."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Any
+
+from ..._model.revision import Stamp
+from ..._model.server import Server
+from ..state import State
+
+# Runs a temporary server with no cards, and gives its stamp once it answers.
+Fetcher = Callable[[], AbstractContextManager[Stamp]]
+LogReader = Callable[[], str]
+
+
+@dataclass(frozen=True)
+class Verdict:
+    backend: str  # gpu, partial, cpu or unknown
+    version: str | None = None
+    explanation: str = ""  # why it is not on the GPU, and the fix
+    diagnosis: dict[str, Any] | None = None
+
+
+class Driver:
+    def __init__(self, state: State, *, read_only: bool) -> None:
+        self.state, self.read_only = state, read_only
+        self.warnings: list[str] = []
+
+    def lacking(self, server: Server) -> list[str]:
+        """A sentence for each model that is missing or changed. Needs no network and no server."""
+        raise NotImplementedError
+
+    def outdated(self, stamp: Stamp) -> list[str]:
+        """The same for one generation, which may serve other files than the store now has."""
+        return self.lacking(stamp.spec)
+
+    def check(self, server: Server) -> None:
+        """Refuse models that plainly cannot be fetched, changing nothing."""
+        raise NotImplementedError
+
+    def fetch(self, stamp: Stamp, fetcher: Fetcher) -> None:
+        """Get what is lacking. What the running generation serves stays as it is."""
+        raise NotImplementedError
+
+    def answers(self, stamp: Stamp, timeout: float) -> bool:
+        raise NotImplementedError
+
+    def verify(self, stamp: Stamp, log: LogReader, deadline: float) -> Verdict:
+        """Load the warm models of a server that answers, by time.monotonic() `deadline`, and say where they run."""
+        raise NotImplementedError
+
+    def report(self, stamp: Stamp, log: LogReader) -> Verdict:
+        """Where a running server's models are now, loading nothing."""
+        raise NotImplementedError
+
+    def settle(self, stamp: Stamp) -> None:
+        """Put in place the models that were staged for a generation, now that it is verified."""
+
+    def forget(self, stamp: Stamp) -> None:
+        """Drop what was staged for a generation."""
+
+    def delete_models(self, keep: Sequence[Server], only: Server | None = None) -> list[str]:
+        """Delete the fetched models (of `only`, or all) that no server in `keep` has, and name them.
+
+        When read-only, just name them. A models_dir is never touched.
+        """
+        raise NotImplementedError

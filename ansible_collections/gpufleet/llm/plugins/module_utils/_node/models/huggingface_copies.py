@@ -1,0 +1,107 @@
+"""Copies of model folders, named by content: a folder that is overwritten leaves the running server its files."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import shutil
+from collections.abc import Collection
+from pathlib import Path
+
+from ..._engines.huggingface.engine import SERVED, served_link
+from ..._model.errors import GpufleetError
+from ..._model.requests import Model
+from ..._model.revision import Stamp
+from ..host.files import make_folder, read_text, remove_tree, require_space, write_atomic
+from ..state import State
+from .huggingface_cache import is_whole, pick_files
+from .ollama_sources import LocalSource
+
+
+class FolderSource(LocalSource):
+    def files(self) -> dict[str, Path]:
+        if not self.path.is_dir():
+            super().files()  # says why, for what is missing
+            raise GpufleetError(f"{self.path} is a file. Give the folder that holds config.json and the weights.")
+        names = [str(path.relative_to(self.path)) for path in self.path.rglob("*") if path.is_file()]
+        picked = pick_files(names, str(self.path))
+        if not is_whole(self.path):
+            raise GpufleetError(f"{self.path} lacks some of its weights. Copy them all.")
+        return {name: self.path / name for name in picked}
+
+
+class Copies:
+    def __init__(self, state: State, store: Path, *, read_only: bool) -> None:
+        self.state, self.store, self.read_only = state, store, read_only
+        self.folder = store / ".gpufleet" / "copies"
+
+    def _note(self, model: Model) -> Path:
+        """What the source held when it was last read."""
+        key = model.upload_folder if model.copy else str(model.source)
+        return self.folder / f"{hashlib.sha256(key.encode()).hexdigest()[:16]}.json"
+
+    def _noted(self, model: Model) -> dict[str, str]:
+        try:
+            return dict(json.loads(read_text(self._note(model)) or ""))
+        except (ValueError, TypeError):
+            return {}
+
+    def _take_note(self, model: Model, signature: str, content: str) -> None:
+        write_atomic(self._note(model), json.dumps({"signature": signature, "content": content}))
+
+    def last(self, model: Model) -> Path | None:
+        content = self._noted(model).get("content")
+        return self.folder / content if content and is_whole(self.folder / content) else None
+
+    def current(self, model: Model) -> Path | None:
+        """The copy of what the source holds now, or held before it went."""
+        source, last = FolderSource(self.state, model), self.last(model)
+        if last is None or not source.path.exists():
+            return last
+        signature = source.signature()
+        if signature != self._noted(model).get("signature"):
+            if source.content() != last.name:
+                return None
+            if not self.read_only:  # touched only: spare the next run the hashing
+                self._take_note(model, signature, last.name)
+        return last
+
+    def check(self, model: Model) -> None:
+        files = FolderSource(self.state, model).files()
+        require_space(self.folder, sum(path.stat().st_size for path in files.values()), "copying it")
+
+    def add(self, model: Model) -> Path:
+        source, scratch = FolderSource(self.state, model), self.folder / "incomplete"
+        signature, content = source.signature(), source.content()
+        if not is_whole(self.folder / content):
+            remove_tree(scratch)
+            for name, path in source.files().items():
+                make_folder((scratch / name).parent)
+                shutil.copyfile(path, scratch / name)
+                with (scratch / name).open("rb") as file:
+                    os.fchmod(file.fileno(), 0o644)
+                    os.fsync(file.fileno())
+            if source.signature() != signature:
+                raise GpufleetError(f"{source.path} changed while it was being copied. Run again.")
+            remove_tree(self.folder / content)
+            scratch.rename(self.folder / content)
+        self._take_note(model, signature, content)
+        return self.folder / content
+
+    def served_by(self, stamp: Stamp) -> Path:
+        return (self.store / served_link(stamp)).resolve()
+
+    def serve(self, stamp: Stamp, copy: Path) -> None:
+        link = self.store / served_link(stamp)
+        link.unlink(missing_ok=True)
+        # Relative, because a container sees the store at another path.
+        link.symlink_to(os.path.relpath(copy, make_folder(link.parent)))
+
+    def release(self, stamp: Stamp) -> None:
+        remove_tree(self.store / SERVED / stamp.generation)
+
+    def spare(self, kept: Collection[Model]) -> list[Path]:
+        """The copies that no generation serves, and that none of these models would."""
+        used = {link.resolve() for link in self.store.glob(f"{SERVED}/*/*")} | set(map(self.last, kept))
+        return [path for path in self.folder.glob("*") if path.is_dir() and path not in used]

@@ -1,0 +1,178 @@
+"""Keeping Ollama's store in line with the declared models."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from ..._engines.ollama.engine import Ollama
+from ..._model.errors import GpufleetError
+from ..._model.requests import Model
+from ..._model.revision import Stamp
+from ..._model.server import Server
+from ..host.files import make_folder, require_space
+from ..host.http_json import Client
+from .base import Driver, Fetcher
+from .ollama_sources import LocalSource, add_hub_blobs, content_of
+from .ollama_store import Fetched, Store
+
+SILENCE_S = 1800
+
+
+def staged_name(stamp: Stamp) -> str:
+    return f"gpufleet-staged/{stamp.generation}"
+
+
+@contextlib.contextmanager
+def about(model: Model) -> Iterator[None]:
+    try:
+        yield
+    except GpufleetError as error:
+        raise GpufleetError(f"model {model.name}: {error}") from None
+
+
+class OllamaModels(Driver):
+    def store(self, server: Server) -> Store:
+        return Store(self.state, self.state.store(server))
+
+    def _came_from(self, store: Store, fetched: Fetched | None, model: Model) -> bool:
+        """Whether this is what the model's source would give today."""
+        if fetched is None or fetched.source != model.source or not store.is_whole(fetched.manifest):
+            return False
+        if model.source is None or model.on_hub:
+            return True
+        source = LocalSource(self.state, model)
+        if not source.path.exists():
+            self.warnings.append(f"model {model.name}: {source.path} is gone; the copy in the store is used.")
+            return True
+        try:
+            signature = source.signature()
+            if signature == fetched.signature:
+                return True
+            if source.content() != fetched.content:
+                return False
+        except GpufleetError:
+            return False
+        record = store.record(model.name)
+        if not self.read_only and record.current == fetched:  # touched only: spare the next run the hashing
+            store.save(replace(record, current=replace(fetched, signature=signature)))
+        return True
+
+    def is_current(self, store: Store, model: Model) -> bool:
+        manifest, current = store.manifest(model.name), store.record(model.name).current
+        if manifest is None:
+            return False
+        if model.source is None:
+            return current is None or current.source is None or current.manifest != manifest
+        return current is not None and current.manifest == manifest and self._came_from(store, current, model)
+
+    def is_staged(self, store: Store, model: Model) -> bool:
+        return self._came_from(store, store.record(model.name).staged, model)
+
+    def _at_hand(self, store: Store, model: Model) -> Fetched | None:
+        record = store.record(model.name)
+        return next((it for it in (record.staged, record.current) if self._came_from(store, it, model)), None)
+
+    def lacking(self, server: Server) -> list[str]:
+        store = self.store(server)
+        return [
+            f"model {model.name} {'has changed' if store.manifest(model.name) else 'is missing'}"
+            for model in server.models
+            # For a stopped server, a changed model stays staged until a start verifies it.
+            if not self.is_current(store, model) and not (server.state == "stopped" and self.is_staged(store, model))
+        ]
+
+    def check(self, server: Server) -> None:
+        store = self.store(server)
+        for model in server.models:
+            awaits_copy = model.copy and self.read_only
+            if model.source and not model.on_hub and not awaits_copy and not self._at_hand(store, model):
+                with about(model):
+                    LocalSource(self.state, model).check(store)
+
+    def fetch(self, stamp: Stamp, fetcher: Fetcher) -> None:
+        store = self.store(stamp.spec)
+        if not self.lacking(stamp.spec):
+            return
+        make_folder(store.folder)
+        with store.writing(), contextlib.ExitStack() as running:
+            helper = None
+            for model in stamp.spec.models:
+                if self.is_current(store, model):
+                    continue
+                fetched = self._at_hand(store, model)
+                if fetched is None:
+                    helper = helper or running.enter_context(fetcher())
+                    with about(model):
+                        fetched = (
+                            self._import(store, helper, model) if model.source else self._pull(store, helper, model)
+                        )
+                store.stage(model.name, fetched)
+                if store.manifest(model.name) is None:
+                    store.promote(model.name)  # it replaces nothing
+
+    def _import(self, store: Store, helper: Stamp, model: Model) -> Fetched:
+        if model.on_hub:
+            signature, digests = (
+                None,
+                add_hub_blobs(store, str(model.source), {**helper.spec.env, **helper.spec.secret_env}),
+            )
+        else:
+            source = LocalSource(self.state, model)
+            signature, digests = source.signature(), source.add_blobs(store)
+        name = staged_name(helper)
+        try:
+            request = {"model": name, "files": {file: f"sha256:{digest}" for file, digest in digests.items()}}
+            for __ in Client(helper.reach, helper.port).stream("/api/create", request, SILENCE_S):
+                pass
+            return Fetched(self._arrived(store, name), model.source, signature, content_of(digests))
+        finally:
+            store.release({f"sha256-{digest}" for digest in digests.values()})
+            store.drop(name)
+
+    def _pull(self, store: Store, helper: Stamp, model: Model) -> Fetched:
+        serving, announced = store.manifest(model.name), set()
+        request = {"model": model.name, "insecure": model.insecure}
+        try:
+            for event in Client(helper.reach, helper.port).stream("/api/pull", request, SILENCE_S):
+                # A layer's size is known only as its download starts.
+                if event.get("total") and event.get("digest") not in announced:
+                    announced.add(event.get("digest"))
+                    require_space(store.folder, event["total"] - event.get("completed", 0), "pulling it")
+            return Fetched(self._arrived(store, model.name))
+        except GpufleetError as error:
+            raise GpufleetError(
+                f"the pull failed: {error}. Check the name and the node's network, or use `from`."
+            ) from None
+        finally:
+            if serving:  # a pull cannot be given another name, so put the old model back at once
+                store.put(model.name, serving)
+
+    @staticmethod
+    def _arrived(store: Store, name: str) -> str:
+        manifest = store.manifest(name)
+        if manifest is None:
+            raise GpufleetError(f"Ollama ended without storing it in {store.folder}")
+        return manifest
+
+    def forget(self, stamp: Stamp) -> None:
+        self.store(stamp.spec).drop(staged_name(stamp))
+
+    def delete_models(self, keep: Sequence[Server], only: Server | None = None) -> list[str]:
+        stored_name = Ollama().stored_name
+        store = Store(self.state, self.state.root / "models" / Ollama.store_folder)
+
+        def held(servers: Sequence[Server]) -> set[str]:
+            return {stored_name(model) for it in servers if self.state.store(it) == store.folder for model in it.models}
+
+        records = [it for it in store.records() if only is None or stored_name(Model(it.name)) in held([only])]
+        spare = [record for record in records if stored_name(Model(record.name)) not in held(keep)]
+        outgrown = [record for record in records if record.retired and record not in spare and only is None]
+        if (spare or outgrown) and not self.read_only:
+            with store.writing():
+                for record in spare:
+                    store.delete(store.record(record.name))
+                for record in outgrown:
+                    store.drop_retired(store.record(record.name))
+        return [record.name for record in spare] + [f"earlier versions of {record.name}" for record in outgrown]

@@ -1,0 +1,133 @@
+"""Getting a model's files, from the node's disk or from Hugging Face, into Ollama's store as blobs."""
+
+from __future__ import annotations
+
+import fnmatch
+import hashlib
+import json
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from ..._model.errors import GpufleetError
+from ..._model.quantities import MIB
+from ..._model.requests import Model
+from ..host.files import make_folder, remove_tree, require_space
+from ..state import State
+from .ollama_store import Store
+
+_COMPANIONS = ("*.json", "tokenizer.model", "chat_template.jinja")
+
+
+def _hash(data: object) -> str:
+    return hashlib.sha256(json.dumps(data, sort_keys=True).encode()).hexdigest()
+
+
+def pick_files(names: Sequence[str], source: str) -> list[str]:
+    """Of a folder's files, those that Ollama imports."""
+    top = [name for name in names if "/" not in name]
+    weights = fnmatch.filter(top, "model*.safetensors") or fnmatch.filter(top, "*.safetensors")
+    if weights:
+        near = [name for name in names if name.count("/") <= 1 and not name.startswith(".")]
+        return sorted({*weights, *(name for pattern in _COMPANIONS for name in fnmatch.filter(near, pattern))})
+    ggufs = sorted(name for name in top if name.lower().endswith(".gguf"))
+    models = [name for name in ggufs if "mmproj" not in name.lower()]
+    if len(models) == 1:
+        return ggufs
+    if models:
+        raise GpufleetError(f"{source} has several GGUF files: {', '.join(models[:10])}. Add one's name to `from`.")
+    raise GpufleetError(f"{source} has no GGUF or safetensors file.")
+
+
+def _room_for(sizes: Mapping[str, int]) -> int:
+    # Converting safetensors holds the input, a scratch copy and the result at once.
+    return sum(sizes.values()) * (3 if any(name.endswith(".safetensors") for name in sizes) else 1)
+
+
+def local_path(state: State, model: Model) -> Path:
+    return state.root / model.upload_folder / model.upload_name if model.copy else Path(str(model.source))
+
+
+class LocalSource:
+    def __init__(self, state: State, model: Model) -> None:
+        self.model, self.path = model, local_path(state, model)
+
+    def files(self) -> dict[str, Path]:
+        if self.path.is_dir():
+            found = [*self.path.glob("*"), *self.path.glob("*/*")]
+            names = [str(file.relative_to(self.path)) for file in found if file.is_file()]
+            return {name: self.path / name for name in pick_files(names, str(self.path))}
+        if self.path.is_file():
+            return {"model.gguf": self.path}
+        if self.model.copy:
+            raise GpufleetError(
+                f"{self.model.source} has not been copied here: the deploy playbook and Pulumi do that."
+            )
+        raise GpufleetError(f"{self.path} does not exist on this node. Put it there, or add copy: true to send it.")
+
+    def check(self, store: Store) -> None:
+        files = self.files()
+        for name, path in files.items():
+            with path.open("rb") as file:
+                if name.lower().endswith(".gguf") and file.read(4) != b"GGUF":
+                    raise GpufleetError(f"{path} is not a GGUF file. For safetensors, give the folder.")
+        require_space(
+            store.folder, _room_for({name: path.stat().st_size for name, path in files.items()}), "importing it"
+        )
+
+    def signature(self) -> str:
+        return _hash({name: (path.stat().st_size, path.stat().st_mtime_ns) for name, path in self.files().items()})
+
+    def content(self) -> str:
+        from .huggingface import file_digest
+
+        return content_of({name: file_digest(path) for name, path in self.files().items()})
+
+    def add_blobs(self, store: Store) -> dict[str, str]:
+        """Copy, never link: the user may overwrite the file in place. Returns SHA-256 by file name."""
+        digests = {}
+        scratch = make_folder(store.blobs) / ".gpufleet-import"
+        try:
+            for name, path in self.files().items():
+                digest = hashlib.sha256()
+                with path.open("rb") as source, scratch.open("wb") as target:
+                    while block := source.read(4 * MIB):
+                        digest.update(block)
+                        target.write(block)
+                    target.flush()
+                    os.fsync(target.fileno())
+                digests[name] = _add_blob(store, scratch, digest.hexdigest())
+        finally:
+            scratch.unlink(missing_ok=True)
+        return digests
+
+
+def content_of(digests: Mapping[str, str]) -> str:
+    return _hash(dict(digests))
+
+
+def _add_blob(store: Store, file: Path, digest: str) -> str:
+    blob = make_folder(store.blobs) / f"sha256-{digest}"
+    if not blob.exists() or blob.stat().st_size != file.stat().st_size:
+        file.chmod(0o644)
+        file.replace(blob)
+    return digest
+
+
+def add_hub_blobs(store: Store, source: str, env: Mapping[str, str]) -> dict[str, str]:
+    from .huggingface import Repository  # urllib is slow to import, and most runs download nothing
+
+    repository = Repository(source, env)
+    listed = {file.path: file for file in repository.files()}
+    if repository.file and repository.file not in listed:
+        ggufs = ", ".join(fnmatch.filter(listed, "*.gguf")[:20]) or "none"
+        raise GpufleetError(f"{source}: the repository has no such file. Its GGUF files: {ggufs}.")
+    names = [repository.file] if repository.file else pick_files(list(listed), source)
+    scratch = store.folder / ".gpufleet-downloads" / _hash(source)[:16]
+    begun = sum((scratch / name).stat().st_size for name in names if (scratch / name).exists())
+    require_space(store.folder, _room_for({name: listed[name].size for name in names}) - begun, "downloading it")
+    digests = {name: repository.download(listed[name], scratch / name) for name in names}
+    for name, digest in digests.items():
+        _add_blob(store, scratch / name, digest)
+    remove_tree(scratch)
+    return {"model.gguf": digests[repository.file]} if repository.file else digests

@@ -1,0 +1,122 @@
+"""The shapes of SKUs' models, from wherever each one is or would come from. Only headers are read."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from ..._engines.headers.gguf import MOST_PARTS
+from ..._engines.headers.gguf_shape import shape_of_gguf
+from ..._engines.headers.values import Values, json_mapping
+from ..._engines.ollama.engine import manifest_path
+from ..._model.errors import GpufleetError
+from ..._model.requests import HUB_SOURCE, Model
+from ..._model.server import Server, Settings, Sku, combine
+from ..._model.shape import ModelShape, shape_key
+from ..state import State
+from .header_files import Opener, about, headers, opener_in, read_json, shape_of_path
+from .huggingface_cache import CachedRepository
+from .huggingface_copies import Copies
+from .ollama_sources import local_path
+from .ollama_store import Store
+
+Shapes = tuple[dict[str, ModelShape], dict[str, str]]  # by shape_key: the shapes, and why the others are missing
+_AT_ONCE = 8
+
+
+def read_shapes(skus: Iterable[Sku], state: State) -> Shapes:
+    """On a node. What is there is preferred to the network. A SKU may be a Server, with its instance's env."""
+    wanted = {}
+    for sku in skus:
+        server = sku if isinstance(sku, Server) else combine("shapes", None, sku, Settings())
+        wanted.update({shape_key(model): (server, model) for model in sku.models})
+    return _each(wanted, lambda it: _on_node(state, *it))
+
+
+def read_local_shapes(models: Iterable[Model]) -> Shapes:
+    """On the controller, for models whose `from` is a path there."""
+    wanted = {shape_key(model): str(model.source) for model in models}
+    return _each(wanted, lambda source: shape_of_path(Path(source).expanduser()))
+
+
+def _each(wanted: Mapping[str, Any], read: Callable[[Any], ModelShape]) -> Shapes:
+    from concurrent.futures import ThreadPoolExecutor
+
+    # Together, so that a node with no way out waits for one timeout and not for one a model.
+    with ThreadPoolExecutor(_AT_ONCE) as pool:
+        reading = {name: pool.submit(read, it) for name, it in wanted.items()}
+    shapes, why_not = {}, {}
+    for name, future in reading.items():
+        try:
+            shapes[name] = future.result()
+        except (GpufleetError, OSError) as error:
+            why_not[name] = str(error)
+    return shapes, why_not
+
+
+def _on_node(state: State, server: Server, model: Model) -> ModelShape:
+    store, env = state.store(server), {**server.env, **server.secret_env}
+    if server.engine == "ollama" and model.source is None:
+        return shape_in_ollama(model.name, [store], env, insecure=model.insecure)
+    local = model.source is not None and not model.on_hub
+    if local and local_path(state, model).exists():
+        return shape_of_path(local_path(state, model))
+    # What was imported goes on serving when its source is gone or out of reach.
+    if server.engine == "ollama":
+        current = Store(state, store).record(model.name).current
+        if current and current.source == model.source and Store(state, store).manifest(model.name):
+            return shape_in_ollama(model.name, [store], env)
+    elif local and (copy := Copies(state, store, read_only=True).last(model)) and copy.is_dir():
+        return shape_of_path(copy)
+    if local:
+        raise GpufleetError(f"{model.source} {'has not been copied to' if model.copy else 'is not on'} this node.")
+    return shape_in_hub(model.source or f"hf://{model.name}", store, env)
+
+
+def shape_in_hub(source: str, cache: Path, env: Mapping[str, str]) -> ModelShape:
+    """An hf:// address: from a cache in Hugging Face's layout, else from the hub or its mirror."""
+    match = re.fullmatch(HUB_SOURCE, source)
+    if not match or ".." in source:
+        raise GpufleetError(f"{source}: expected hf://org/repo[/file.gguf][@revision].")
+    cached = CachedRepository(cache, match["repo"])
+    snapshot = cached.folder / "snapshots" / str(cached.commit(match["revision"]))
+    if (snapshot / match["file"]).is_file() if match["file"] else cached.has(match["revision"]):
+        return shape_of_path(snapshot / (match["file"] or ""))
+    from .remote_headers import shape_on_hub  # urllib is slow to import
+
+    with about(source):
+        return shape_on_hub(source, env)
+
+
+def shape_in_ollama(name: str, stores: Sequence[Path], env: Mapping[str, str], *, insecure: bool = False) -> ModelShape:
+    """From the first store that has the model, else from its registry."""
+    with about(name):
+        path = manifest_path(name)
+        if path is None:
+            raise GpufleetError("Ollama names models [host/][namespace/]model[:tag].")
+        for folder in stores:
+            if manifest := Store(State(folder), folder).manifest(name):
+                blob = opener_in(folder / "blobs")
+                return _of_manifest(json_mapping(manifest.encode(), "its manifest"), blob, "sha256-")
+        from .remote_headers import registry_opener, whole_answers
+
+        host, namespace, model, tag = path.split("/")
+        with whole_answers():
+            registry = registry_opener(host, f"{namespace}/{model}", env, insecure=insecure)
+            return _of_manifest(read_json(registry, f"manifests/{tag}"), registry, "blobs/sha256:")
+
+
+def _of_manifest(manifest: Mapping[str, Any], open_blob: Opener, prefix: str) -> ModelShape:
+    def blobs(*kinds: str) -> list[str]:
+        layers = map(Values, Values(manifest).items("layers")[:MOST_PARTS])
+        digests = (str(it.get("digest")) for it in layers if str(it.get("mediaType")).rpartition(".")[2] in kinds)
+        return [prefix + it[7:] for it in digests if re.fullmatch(r"sha256[:-][0-9a-f]{64}", it)]
+
+    if not blobs("model"):
+        raise GpufleetError("it has no GGUF weights: it may be a cloud model, or one for MLX.")
+    shape = shape_of_gguf(headers(open_blob, blobs("model")), headers(open_blob, blobs("projector", "adapter")))
+    own = [Values(read_json(open_blob, name)).number("num_ctx") for name in blobs("params")]
+    return replace(shape, own_context=min(max(own, default=0), 10**9))

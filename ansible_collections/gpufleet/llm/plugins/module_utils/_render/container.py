@@ -1,0 +1,188 @@
+"""A stamp as the body of the Docker Engine's request to create a container."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from .._engines.base import Site
+from .._engines.registry import engine_for
+from .._model.errors import GpufleetError
+from .._model.quantities import MIB
+from .._model.revision import Stamp
+from .._model.schema import plain
+from .container_cards import device_mappings, device_requests, merged
+
+STORE = "/gpufleet/models"
+GENERATION, STATE_DIR, STAMP = "gpufleet.generation", "gpufleet.state-dir", "gpufleet.stamp"
+INSTANCE = "gpufleet.instance"
+
+
+@dataclass(frozen=True)
+class Daemon:
+    """How the container engine is set up."""
+
+    podman: bool = False
+    rootless: bool = False
+    selinux: bool = False
+    remaps_users: bool = False
+    enforces_cpus: bool = True
+    enforces_memory: bool = True
+    architecture: str = "amd64"
+    cdi_names: frozenset[str] = frozenset()
+
+    @property
+    def has_host_network(self) -> bool:
+        # Rootless Docker's "host" is a namespace of its own, which the node cannot reach.
+        return self.podman or not self.rootless
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    """What had to be looked up on the node."""
+
+    state_dir: str
+    mounts: Sequence[Mapping[str, Any]] = ()
+    user: str | None = None  # None leaves it to the image
+    groups: Sequence[str] = ()
+    env: Mapping[str, str] = field(default_factory=dict)
+
+
+def serving_name(stamp: Stamp) -> str:
+    return f"gpufleet-{stamp.owner}-{stamp.name}"
+
+
+def waiting_name(stamp: Stamp) -> str:
+    """Its name before it first starts, and while it is kept for a rollback."""
+    return f"{serving_name(stamp)}.{stamp.generation}"
+
+
+def image_of(stamp: Stamp) -> str:
+    server = stamp.spec
+    vendors = sorted({card.maker for card in stamp.cards if card.maker})
+
+    def image_for(vendor: str | None) -> str:
+        given = server.image.get(vendor or "default") or server.image.get("default")
+        return given or engine_for(server).default_image(server, vendor)
+
+    images = set(map(image_for, vendors)) or {image_for(None)}
+    if len(images) > 1:
+        raise GpufleetError(
+            f"image: cards of {' and '.join(vendors)} need different images. "
+            "Give the devices one vendor, or name one image that serves both."
+        )
+    return images.pop()
+
+
+def bind_mount(source: str, target: str, read_only: bool = False, propagation: str | None = None) -> dict[str, Any]:
+    options = {"BindOptions": {"Propagation": propagation}} if propagation else {}
+    return {"Type": "bind", "Source": source, "Target": target, "ReadOnly": read_only, **options}
+
+
+def network_of(stamp: Stamp, daemon: Daemon) -> str:
+    if stamp.fetching:
+        # A proxy or a model registry may be on the node's loopback.
+        return "host" if daemon.has_host_network else "bridge"
+    return stamp.spec.network or "bridge"
+
+
+def restart_policy(stamp: Stamp, *, podman: bool) -> str:
+    """While it serves. Podman before 5.1 cannot change a policy, so it gets one that never revives what was stopped."""
+    return "unless-stopped" if podman and stamp.spec.restart == "always" else stamp.spec.restart
+
+
+def labels(stamp: Stamp, state_dir: str) -> dict[str, str]:
+    return {
+        "gpufleet.owner": stamp.owner,
+        "gpufleet.name": stamp.name,
+        "gpufleet.claims": json.dumps(plain(stamp.devices, full=True)),
+        "gpufleet.protect": str(stamp.spec.protect).lower(),
+        "gpufleet.spec-hash": stamp.spec_hash,
+        INSTANCE: stamp.instance,
+        GENERATION: stamp.generation,
+        STATE_DIR: state_dir,
+        STAMP: json.dumps(plain(stamp), separators=(",", ":")),
+    }
+
+
+def _aliases(stamp: Stamp) -> list[str]:
+    # Whoever reached the replaced container by its name goes on doing so.
+    return list(dict.fromkeys(filter(None, (stamp.name, f"{stamp.name}.{stamp.owner}", stamp.spec.replaces))))
+
+
+def _host_config(stamp: Stamp, daemon: Daemon, around: Surroundings) -> dict[str, Any]:
+    server, cards = stamp.spec, merged(stamp.cards)
+    # Relabelling would alter a store that is used in place, and would still not open the cards' nodes.
+    security = ["no-new-privileges", *(["label=disable"] if daemon.selinux else []), *cards.security_opt]
+    shm_mib = max(cards.shm_size or 0, engine_for(server).shared_memory_mib(stamp))
+    log = {"max-size": f"{server.log_size}m", "max-file": str(server.log_files)} if server.log_size else {}
+    settings = {
+        "Devices": device_mappings(cards.devices),
+        "DeviceRequests": device_requests(stamp, daemon.cdi_names),
+        "GroupAdd": list(dict.fromkeys(around.groups)),
+        "SecurityOpt": list(dict.fromkeys(security)),
+        "Binds": list(cards.binds),
+        "CapAdd": list(cards.cap_add),
+        "CapDrop": list(cards.cap_drop),
+        "IpcMode": cards.ipc_mode,
+        "ShmSize": 0 if cards.ipc_mode == "host" else shm_mib * MIB,
+        "Mounts": list({mount["Target"]: mount for mount in around.mounts}.values()),
+        "NanoCpus": round(server.cpus * 10**9),
+        "Memory": server.memory * MIB,
+        "NetworkMode": network_of(stamp, daemon),
+        # Docker's is set as it starts: a container that only waits must not be started by a reboot.
+        "RestartPolicy": {"Name": restart_policy(stamp, podman=True) if daemon.podman else "no"},
+        "LogConfig": {"Type": "json-file", "Config": log},
+        "UsernsMode": "host" if daemon.remaps_users else None,  # or it could not write to the store
+    }
+    return {name: value for name, value in settings.items() if value}
+
+
+def container_config(stamp: Stamp, daemon: Daemon, around: Surroundings) -> dict[str, Any]:
+    engine, host = engine_for(stamp.spec), _host_config(stamp, daemon, around)
+    network = host["NetworkMode"]
+    address, port = (stamp.address, stamp.port) if network == "host" else ("0.0.0.0", engine.port)
+    site = Site(address, port, STORE, confined=True)
+    requests = host.get("DeviceRequests", ())
+    by_hook = [it for request in requests if request["Driver"] == "nvidia" for it in request["DeviceIDs"]]
+    env = {
+        **around.env,
+        **engine.environment(stamp, site),
+        # The images say "all", which NVIDIA's runtime obeys wherever it is the default one.
+        "NVIDIA_VISIBLE_DEVICES": ",".join(by_hook) or "void",
+        **engine.secret_environment(stamp),
+    }
+    program, *arguments = engine.command(engine.program, stamp, site)
+    config = {
+        "Image": stamp.program,
+        "Entrypoint": [program],
+        "Cmd": arguments,
+        "Env": [f"{name}={value}" for name, value in env.items()],
+        "Labels": labels(stamp, around.state_dir),
+        "User": around.user or "",
+        "HostConfig": host,
+    }
+    if network != "host":
+        config["ExposedPorts"] = {f"{port}/tcp": {}}
+        host["PortBindings"] = {f"{port}/tcp": [{"HostIp": stamp.address, "HostPort": str(stamp.port)}]}
+    if network not in ("host", "bridge"):
+        config["NetworkingConfig"] = {"EndpointsConfig": {network: {"Aliases": _aliases(stamp)}}}
+    return config
+
+
+def trial_config(config: Mapping[str, Any]) -> dict[str, Any]:
+    """The same cards, mounts and limits around a program that does nothing. Their faults show only at a start."""
+    host = {
+        name: value for name, value in config["HostConfig"].items() if name not in ("PortBindings", "RestartPolicy")
+    }
+    return {
+        "Image": config["Image"],
+        "Entrypoint": ["true"],
+        "Cmd": ["trial"],
+        "Env": [it for it in config["Env"] if it.startswith("NVIDIA_")],
+        "Labels": {name: config["Labels"][name] for name in (GENERATION, STATE_DIR)},
+        "User": config["User"],
+        "HostConfig": {**host, "NetworkMode": "none"},
+    }

@@ -1,0 +1,85 @@
+"""A plan as data: what the fleet will be once it is carried out."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+from ...module_utils._model.cards import Gpu
+from ...module_utils._model.facts import Holder, Node
+from ...module_utils._model.schema import plain
+from .limits.account import load_for
+from .limits.cost import cost_of
+from .limits.domains import path_of, title
+from .limits.power import Load, running_meter, tidy, watts_of
+from .plan import Plan
+from .rollout.routing import Router
+
+
+def untouched(plan: Plan) -> Iterator[tuple[Node, Holder]]:
+    """What the plan neither seats nor removes."""
+    gone = {where for wave in plan.waves for where in (*wave.changes, *wave.departures)}
+    for node in plan.nodes.values():
+        for holder in node.instances:
+            seat = plan.seats.get(holder.name)
+            planned = (node.name, holder.name) in gone or (seat and seat.node == node.name)
+            if holder.owner != plan.fleet.name or not planned:
+                yield node, holder
+
+
+def _cards_by_slot(node: Node) -> dict[str, Gpu]:
+    return {slot: gpu for gpu in node.gpus for slot in (gpu.id, *(device.id for device in gpu.mig or ()))}
+
+
+def _loads(plan: Plan) -> dict[str, Load]:
+    cards = {name: _cards_by_slot(node) for name, node in plan.nodes.items()}
+    return {
+        name: load_for(plan.demands[name], tuple(cards[seat.node][binding.id] for binding in seat.devices))
+        for name, seat in plan.seats.items()
+    }
+
+
+def _power(plan: Plan, loads: dict[str, Load]) -> list[dict[str, Any]]:
+    meter = running_meter(plan.fleet.facility, list(plan.nodes.values()), plan.now, untouched(plan))
+    for name, load in loads.items() if meter.domains else ():
+        meter.take(plan.seats[name].node, load)
+    return meter.report()
+
+
+def plan_data(plan: Plan, minutes: float | None = None) -> dict[str, Any]:
+    """The plan as the `plan` filter returns it."""
+    loads = _loads(plan)
+    return {
+        "placed": {
+            name: {
+                "node": seat.node,
+                "cpus": seat.cpus,
+                "memory_mib": seat.memory_mib,
+                "watts": tidy(watts_of(loads[name], plan.fleet.facility)),
+                "devices": plain(seat.devices, full=True),
+            }
+            for name, seat in plan.seats.items()
+        },
+        "unplaced": dict(plan.unplaced),
+        "refused": dict(plan.refused),
+        "undeclared": [{"instance": copy.holder.name, "node": copy.node.name} for copy in plan.undeclared],
+        "steps": plain(plan.steps),
+        "waves": [wave.names for wave in plan.waves],
+        "power": _power(plan, loads),
+        "cost": cost_of(plan.fleet, {name: plan.demands[name] for name in plan.seats}, minutes),
+    }
+
+
+def notes(plan: Plan) -> Iterator[str]:
+    """What an operator should know, though it fails nothing."""
+    facility, router = plan.fleet.facility, Router(plan.fleet, plan.nodes)
+    paths = [set(path_of(facility, node)) for node in plan.nodes.values()] if facility.holds else []
+    for at, hold in enumerate(facility.holds):
+        if not any(path.issuperset(hold.where.items()) for path in paths):
+            yield f"facility.holds[{at}] holds no node: none has {dict(hold.where)}."
+    for row in _power(plan, _loads(plan)) if facility.budgets else ():
+        if row["limit_w"] is not None and row["used_w"] > row["limit_w"]:
+            yield f"{title(tuple(row['where'].items()))} uses {row['used_w']} W, above its limit of {row['limit_w']} W."
+    for name, seat in plan.seats.items() if router.gateways else ():
+        router.arrive(plan.demands[name].server, seat)
+    yield from router.notes()

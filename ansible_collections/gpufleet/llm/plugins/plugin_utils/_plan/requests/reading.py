@@ -1,0 +1,117 @@
+"""From a fleet spec and facts as written to frozen data, with every fault reported at once."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from ....module_utils._allocate.requests import is_instances_own, server_faults, source_conflicts, unechoed
+from ....module_utils._model.errors import SpecError
+from ....module_utils._model.facts import Node
+from ....module_utils._model.fleet import Fleet
+from ....module_utils._model.instance import MOST_SERVERS, Instance, replica_name
+from ....module_utils._model.schema import MOST_ITEMS, Faults, ListOf, Record, attempt, child, read_with, suggest
+from ....module_utils._model.server import Server, Sku, combine
+from ..limits.cost import price_faults
+
+_NO_SKU = Sku()
+DEEPEST = 12
+MOST_VALUES = 3_000_000
+
+
+def first_server(fleet: Fleet, name: str) -> Server:
+    instance = fleet.instances[name]
+    return combine(replica_name(name, 1), instance.sku, fleet.skus.get(instance.sku or "", _NO_SKU), instance)
+
+
+def _pool_faults(fleet: Fleet, instance: Instance, server: Server, pools: Iterable[str]) -> Iterator[tuple[str, str]]:
+    pool = fleet.pools.get(instance.pool or "")
+    if pool:
+        if instance.tier == "free" and pool.free is None:
+            yield "tier", f"pool {instance.pool} has no free tier. Add pools.{instance.pool}.free, or drop this."
+        for name in (name for name in server.resources if name not in pool.resource_names):
+            hint = suggest(name, pool.resource_names, "resources")
+            yield f"resources.{name}", f"is no resource of pool {instance.pool}. {hint}"
+    elif instance.pool is None and instance.tier == "free":
+        yield "tier", "needs a pool."
+    elif instance.pool is not None and instance.pool not in pools:
+        yield "pool", f'there is no pool "{instance.pool}". {suggest(instance.pool, pools, "pools")}'
+
+
+def _instance_faults(
+    fleet: Fleet, name: str, server: Server, written: Mapping[str, Iterable[str]]
+) -> Iterator[tuple[str, str]]:
+    instance, path, skus = fleet.instances[name], f"instances.{name}", written["skus"]
+    if instance.spread and instance.spread not in (levels := fleet.facility.all_levels):
+        yield f"{path}.spread", f'"{instance.spread}" is no level. {suggest(instance.spread, levels, "levels")}'
+    if instance.state != "absent":
+        yield from ((child(path, at), why) for at, why in _pool_faults(fleet, instance, server, written["pools"]))
+    if instance.sku in fleet.skus:
+        for fault, problem in server_faults(server):
+            yield fault_path(fleet, name, fault), problem
+    elif instance.state == "absent":
+        return
+    elif instance.sku is None:
+        yield f"{path}.sku", "is required."
+    elif instance.sku not in skus:
+        yield f"{path}.sku", f'there is no SKU "{instance.sku}". {suggest(instance.sku, skus, "SKUs")}'
+
+
+def fault_path(fleet: Fleet, name: str, path: str) -> str:
+    """Where in the spec a key of the instance's servers was written."""
+    instance = fleet.instances[name]
+    return child(f"instances.{name}" if is_instances_own(path, instance) else f"skus.{instance.sku}", path)
+
+
+def _fleet_faults(fleet: Fleet, spec: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    if not fleet.name:
+        yield "name", "is required: it is the owner written on everything that this fleet creates."
+    if sum(instance.replicas for instance in fleet.instances.values()) > MOST_SERVERS:
+        yield "instances", f"asks for more than the limit of {MOST_SERVERS} servers."
+        return
+    # Also those that could not be read: their own faults are enough.
+    written = {
+        part: dict.fromkeys(map(str, spec[part])) if isinstance(spec.get(part), Mapping) else {}
+        for part in ("skus", "pools")
+    }
+    servers = {name: first_server(fleet, name) for name in fleet.instances}
+    for name, server in servers.items():
+        yield from _instance_faults(fleet, name, server, written)
+    for server, problem in source_conflicts(servers.values()):
+        yield f"skus.{server.sku}.models", problem
+    yield from price_faults(fleet)
+
+
+def _check_size(spec: dict[str, Any]) -> None:
+    """Before anything is read: with YAML's aliases a short file can stand for an endless spec."""
+    level: list[Any] = [spec]
+    values = 0
+    for __ in range(DEEPEST):
+        values += sum(map(len, level))
+        if values > MOST_VALUES:
+            raise SpecError([("gpufleet", f"has more than the limit of {MOST_VALUES} values.")])
+        inner = (it for outer in level for it in (outer.values() if isinstance(outer, dict) else outer))
+        level = [it for it in inner if isinstance(it, (dict, list))]
+    if level:
+        raise SpecError([("gpufleet", f"is nested deeper than the limit of {DEEPEST} levels.")])
+
+
+def read_fleet(spec: Any) -> Fleet:
+    if not isinstance(spec, Mapping):
+        raise SpecError([("gpufleet", "expected a mapping with name, skus and instances.")])
+    _check_size(dict(spec))
+    faults: Faults = []
+    fleet: Fleet = attempt(Record(Fleet), spec, "", faults)
+    faults = unechoed(faults, _fleet_faults(fleet, spec))
+    if faults:
+        raise SpecError(faults)
+    return fleet
+
+
+def read_nodes(facts: Any) -> tuple[Node, ...]:
+    nodes: tuple[Node, ...] = read_with(ListOf(Record(Node, lenient=True), MOST_ITEMS), facts, "nodes")
+    repeated = [name for name, times in Counter(node.name for node in nodes).items() if times > 1]
+    if repeated:
+        raise SpecError([("nodes", f'"{name}" is listed twice.') for name in repeated])
+    return nodes

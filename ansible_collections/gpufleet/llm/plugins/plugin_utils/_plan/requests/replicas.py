@@ -1,0 +1,62 @@
+"""The servers that a fleet asks for, sized by the memory estimate and admitted by their pools."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ....module_utils._allocate.requests import Demand, Reach
+from ....module_utils._allocate.sizing import sized
+from ....module_utils._model.errors import SpecError
+from ....module_utils._model.facts import Node
+from ....module_utils._model.fleet import Fleet
+from ....module_utils._model.instance import replica_name
+from ....module_utils._model.pools import Pool
+from ....module_utils._model.schema import Faults, evolve
+from .admission import NotAdmittedError, admit
+from .reading import fault_path, first_server
+
+
+@dataclass(frozen=True)
+class Asked:
+    demands: list[Demand]
+    refused: list[tuple[Demand, str]]
+
+
+def _admitted(demand: Demand, pool: Pool) -> Demand:
+    """More cards than the pool allows are no fallback."""
+    first, others = admit(demand, pool), []
+    for variant in demand.fallbacks:
+        try:
+            others.append(admit(variant, pool))
+        except NotAdmittedError:
+            break
+    return evolve(first, fallbacks=tuple(others))
+
+
+def ask(fleet: Fleet, nodes: Sequence[Node]) -> Asked:
+    """Every replica that should exist. Raises SpecError for sizes that can be neither read nor estimated."""
+    asked = Asked([], [])
+    faults: Faults = []
+    for name, rules in fleet.instances.items():
+        if rules.state == "absent" or not rules.replicas:
+            continue
+        pool = fleet.pools.get(rules.pool or "")
+        labels = {*rules.selector.items(), *pool.selector.items()} if pool else rules.selector.items()
+        first, why = Demand(first_server(fleet, name), rules, Reach(rules.node, tuple(sorted(labels)))), None
+        try:
+            if first.server.is_estimated:
+                first = sized(first, nodes)
+            first = _admitted(first, pool) if pool else first
+        except SpecError as error:
+            faults += [(fault_path(fleet, name, path), problem) for path, problem in error.faults]
+        except NotAdmittedError as error:
+            why = str(error)
+        replicas = [first, *(first.named(replica_name(name, number)) for number in range(2, rules.replicas + 1))]
+        if why:
+            asked.refused.extend((demand, why) for demand in replicas)
+        else:
+            asked.demands.extend(replicas)
+    if faults:
+        raise SpecError(sorted(faults))
+    return asked

@@ -1,0 +1,95 @@
+"""The fleet as it stands, for a person to look at: what runs where, against which limits, and what is amiss."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Any, Optional
+
+from ...module_utils._model.cards import Gpu
+from ...module_utils._model.facility import Hold
+from ...module_utils._model.facts import Holder, Node
+from ...module_utils._model.instance import split_replica
+from ...module_utils._model.requests import SLICED
+from .._plan.limits.cost import cost_of
+from .._plan.limits.domains import Path, holds_by_node, path_of
+from .._plan.limits.power import Meter, running_meter, tidy
+from .._plan.plan import Plan
+
+Row = dict[str, Any]
+Listing = Mapping[tuple[str, Optional[str], str], Mapping[str, Any]]  # by node, owner and name
+
+
+def _card(gpu: Gpu, holders: Sequence[Holder]) -> Row:
+    sizes = {gpu.id: gpu.memory_mib, **{device.id: device.memory_mib for device in gpu.mig or ()}}
+    claims = [
+        {
+            "name": holder.name,
+            "owner": holder.owner,
+            "foreign": holder.foreign,
+            "sharing": it.sharing,
+            "memory_mib": (it.memory_mib if it.sharing in SLICED else sizes[it.id]) or 0,
+        }
+        for holder in holders
+        for it in holder.devices
+        if it.id in sizes
+    ]
+    facts = ("id", "model", "memory_mib", "memory_used_mib", "power_w", "power_limit_w", "problem")
+    return {**{name: getattr(gpu, name) for name in facts}, "claims": claims}
+
+
+def _server(node: Node, holder: Holder, listing: Listing) -> Row:
+    live = listing.get((node.name, holder.owner, holder.name), {})
+    return {
+        "name": holder.name,
+        "owner": holder.owner,
+        "node": node.name,
+        "status": holder.status,
+        "healthy": live.get("healthy"),
+        "backend": live.get("backend", holder.backend) if holder.status == "running" else None,
+        "diagnosis": (live.get("diagnosis") or {}).get("summary"),
+        "drift": list(holder.drift),
+        "models": list(holder.models),
+        "cards": len(holder.devices),
+    }
+
+
+def _node(node: Node, holders: Sequence[Holder], hold: Hold | None, meter: Meter) -> Row:
+    draw = meter.draws[node.name]
+    return {
+        "name": node.name,
+        "reachable": node.reachable,
+        "hold": hold and {"reason": hold.reason, "drain": hold.drain},
+        "cpus": node.cpus,
+        "cpus_reserved": tidy(sum(it.cpus for it in holders)),
+        "memory_mib": node.memory_mib,
+        "memory_reserved_mib": sum(it.memory_mib for it in holders),
+        "reserved_w": tidy(draw.reserved_w),
+        "measured_w": draw.measured_w and tidy(draw.measured_w),
+        "cards": [_card(gpu, holders) for gpu in sorted(node.gpus, key=lambda it: (it.index or 0, it.id))],
+        "without_cards": [it.name for it in holders if not it.devices and not it.foreign],
+    }
+
+
+def report_data(plan: Plan, listed: Sequence[Mapping[str, Any]]) -> Row:
+    """`listed` is what instance_info returned. Power is that of what runs now; cost is that of the plan."""
+    facility, nodes = plan.fleet.facility, list(plan.nodes.values())
+    listing = {(it["node"], it["owner"], it["name"]): it for it in listed}
+    meter, holds = running_meter(facility, nodes, plan.now), holds_by_node(facility, nodes)
+    racks: dict[Path, list[Row]] = defaultdict(list)
+    servers = []
+    for node in nodes:
+        holders = sorted(node.instances, key=lambda it: (it.owner or "", split_replica(it.name)))
+        servers += [_server(node, holder, listing) for holder in holders if not holder.foreign]
+        racks[path_of(facility, node)[:-1]].append(_node(node, holders, holds.get(node.name), meter))
+    return {
+        "name": plan.fleet.name,
+        "read_at": plan.now,
+        "racks": [{"where": dict(path), "nodes": racks[path]} for path in sorted(racks, key=lambda it: (not it, it))],
+        "servers": servers,
+        "on_cpu": [it for it in servers if it["backend"] in ("cpu", "partial")],
+        "unplaced": dict(plan.unplaced),
+        "pending": list(map(str, plan.steps)),
+        "power": meter.report(),
+        "cost": cost_of(plan.fleet, {name: plan.demands[name] for name in plan.seats}, None),
+    }

@@ -1,0 +1,57 @@
+"""What a preview can learn from a node without changing it. A node that does not answer yet is no fault."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from ansible_collections.gpufleet.llm.plugins.module_utils._model.errors import GpufleetError, SpecError
+from ansible_collections.gpufleet.llm.plugins.module_utils._model.facts import Node
+from ansible_collections.gpufleet.llm.plugins.module_utils._model.schema import plain, read
+from ansible_collections.gpufleet.llm.plugins.module_utils._model.server import Server
+
+from .inputs import InstanceInputs
+from .presence import glance, visit
+
+
+def check_fit(inputs: InstanceInputs) -> None:
+    """Refuses what would not fit even on the empty node. Others may free their cards later in the same run."""
+    servers = inputs.servers
+    # An estimate needs the models, and MIG devices and drivers may be made by another resource.
+    if (
+        not servers
+        or inputs.state == "absent"
+        or any(it.is_estimated or it.sharing == "mig" for it in servers[0].requests)
+    ):
+        return
+    try:
+        node = read(Node, glance(inputs.node, "facts", {})["facts"], lenient=True)
+    except GpufleetError:
+        return
+    if not node.gpus or any(gpu.problem for gpu in node.gpus):
+        return
+    # The planner is large, and a run that changes nothing has no use for it.
+    from ansible_collections.gpufleet.llm.plugins.module_utils._allocate.decision import decide
+    from ansible_collections.gpufleet.llm.plugins.module_utils._model.orders import Orders
+
+    devices = "sku.devices" if inputs.devices is None else "devices"
+    bare, empty = replace(servers[0], devices=(), port=None), replace(node, instances=(), listening=())
+    for path, some in (("sku", [bare]), (devices, servers[:1]), ("replicas", servers)):
+        for name, why in decide(Orders(inputs.owner, tuple(some)), some, empty).refused.items():
+            raise SpecError([(path, f"{name} on {node.name}: {why}")])
+
+
+def _fits(inputs: InstanceInputs, servers: Sequence[Server]) -> bool:
+    try:
+        visit(inputs.node, "converge", {"owner": inputs.owner, "instances": plain(servers, secrets=True)}, check=True)
+    except GpufleetError:
+        return False
+    return True
+
+
+def needs_the_room_of(old: InstanceInputs, new: InstanceInputs) -> bool:
+    """Whether the new servers can run only once the old ones are gone. If they cannot even then, the old ones stay."""
+    if _fits(new, new.servers):
+        return False
+    leaving = [Server(name=it.name, state="absent") for it in old.servers if old.name != new.name]
+    return _fits(replace(new, owner=old.owner), [*leaving, *new.servers])
