@@ -79,11 +79,11 @@ def allocation(placed, facts):
     """In percent, after a check that nothing is overbooked."""
     free = {node["name"]: {"cpus": node["cpus"], "memory_mib": node["memory_mib"]} for node in facts}
     cards = {(node["name"], gpu["id"]): CARD_MIB for node in facts for gpu in node["gpus"]}
-    for seat in placed.values():
+    for allocation in placed.values():
         for resource in ("cpus", "memory_mib"):
-            free[seat["node"]][resource] -= seat[resource]
-        for device in seat["devices"]:
-            cards[seat["node"], device["id"]] -= device["memory_mib"]
+            free[allocation["node"]][resource] -= allocation[resource]
+        for device in allocation["devices"]:
+            cards[allocation["node"], device["id"]] -= device["memory_mib"]
     assert min(cards.values()) >= 0
     assert min(left for node in free.values() for left in node.values()) > -1e-6
     return 100 * (1 - sum(cards.values()) / (CARD_MIB * len(cards)))
@@ -92,8 +92,8 @@ def allocation(placed, facts):
 def running(facts, placed):
     """The nodes, once the plan is carried out."""
     held = {node["name"]: [] for node in facts}
-    for name, seat in placed.items():
-        held[seat["node"]].append({"name": name, "owner": "trace", **seat})
+    for name, allocation in placed.items():
+        held[allocation["node"]].append({"name": name, "owner": "trace", **allocation})
     return [{**node, "instances": held[node["name"]]} for node in facts]
 
 

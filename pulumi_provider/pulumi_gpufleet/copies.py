@@ -12,7 +12,7 @@ from ansible_collections.gpufleet.llm.plugins.module_utils._model.schema import 
 from ansible_collections.gpufleet.llm.plugins.module_utils._model.server import Server
 
 from .inputs import NodeInputs
-from .presence import visit
+from .presence import call_node
 from .transport import ask
 
 
@@ -46,7 +46,7 @@ def send_for(node: NodeInputs, servers: Iterable[Server]) -> None:
 
 def _send(node: NodeInputs, model: Model) -> None:
     args = {"model": plain(model), "signature": signature(model)}
-    if not visit(node, "has_upload", args)["present"]:
+    if not call_node(node, "has_upload", args)["present"]:
         files = _files(model)
         sizes = {name: path.stat().st_size for name, path in files.items()}
         ask(node, "receive_upload", {**args, "sizes": sizes}, list(files.values()))

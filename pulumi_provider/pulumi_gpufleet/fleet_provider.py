@@ -37,7 +37,7 @@ from ansible_collections.gpufleet.llm.plugins.plugin_utils._plan.requests.readin
 
 from . import copies
 from .inputs import NodeInputs, Props, own
-from .presence import AwayError, visit
+from .presence import AwayError, call_node
 from .provider_base import Provider, plain_errors, present
 from .records import record_of, tunnel_to, warn_left_behind, while_away
 from .rollout import Nodes, Survey, changes_of, on_each, reroute, roll_out, survey
@@ -60,7 +60,7 @@ class _Read(NamedTuple):
 
 
 def _servers_on(node: NodeInputs, owner: str) -> list[Props]:
-    found: list[Props] = visit(node, "list", {"owner": owner, "health": False})["instances"]
+    found: list[Props] = call_node(node, "list", {"owner": owner, "health": False})["instances"]
     return found
 
 
@@ -80,7 +80,7 @@ def _clear(node: NodeInputs, owner: str, token: str, keep: Sequence[str] = ()) -
         names = [it["name"] for it in _servers_on(node, owner) if it["token"] in (None, token)]
         gone = tuple(Server(name=name, state="absent") for name in names if name not in keep)
         if gone:
-            visit(node, "converge", plain(Orders(owner=owner, instances=gone)))
+            call_node(node, "converge", plain(Orders(owner=owner, instances=gone)))
     except AwayError as away:
         warn_left_behind(node, owner, away)
 
@@ -90,10 +90,10 @@ def _vacate(node: NodeInputs, owner: str, token: str, stay: Nodes) -> None:
 
     def generations(where: NodeInputs) -> set[tuple[str, float | None]]:
         try:
-            holders = visit(where, "facts", {})["facts"]["instances"]
+            workloads = call_node(where, "facts", {})["facts"]["instances"]
         except AwayError:
             return set()
-        return {(it["name"], it["verified_at"]) for it in holders if it["owner"] == owner}
+        return {(it["name"], it["verified_at"]) for it in workloads if it["owner"] == owner}
 
     here = generations(node)
     _clear(node, owner, token, [name for it in stay.values() if here for name, _ in here & generations(it)])
@@ -179,7 +179,7 @@ class FleetProvider(Provider):
             say(f"warning: {note}")
         for copy in found.plan.undeclared:
             say(
-                f"warning: {copy.holder.name} on {copy.node.name} is no longer declared, and was kept. "
+                f"warning: {copy.workload.name} on {copy.node.name} is no longer declared, and was kept. "
                 'Remove it with prune=True or state="absent".'
             )
 

@@ -20,7 +20,7 @@ from ansible_collections.gpufleet.llm.plugins.module_utils._model.schema import 
     describe,
     key,
 )
-from ansible_collections.gpufleet.llm.plugins.plugin_utils._cloud.flavor_choice import FlavorWish
+from ansible_collections.gpufleet.llm.plugins.plugin_utils._cloud.flavor_choice import FlavorRequest
 
 GIB = 1024
 
@@ -43,7 +43,7 @@ class PublicKey(Text):
 
 
 @dataclass(frozen=True)
-class Wishes(FlavorWish):
+class Wishes(FlavorRequest):
     """What is chosen from the cloud's catalogue, or counted against its quota."""
 
     cloud: str | None = key(

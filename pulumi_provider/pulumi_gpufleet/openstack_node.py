@@ -18,7 +18,7 @@ from ansible_collections.gpufleet.llm.plugins.module_utils._model.schema import 
     keys_of,
     suggest,
 )
-from ansible_collections.gpufleet.llm.plugins.plugin_utils._cloud.flavor_choice import FlavorWish
+from ansible_collections.gpufleet.llm.plugins.plugin_utils._cloud.flavor_choice import FlavorRequest
 
 from .args import OpenStackNodeArgs
 from .arguments import documented
@@ -35,7 +35,7 @@ _OWN = keys_of(OpenStackInputs).keys()
 _PASSED_ON = (OpenStackNodeArgs.__annotations__.keys() - _OWN) | {"user"}
 # All other arguments decide which resources there are, so they must be known when the program runs.
 _MAY_BE_OUTPUTS = (
-    *keys_of(FlavorWish),
+    *keys_of(FlavorRequest),
     *("zone", "image", "user", "volume_type", "volume_id", "network", "external_network", "public_key", "key_pair"),
 )
 

@@ -43,7 +43,7 @@ def _explained(node: NodeInputs, error: UnreachableError) -> GpufleetError:
     return UnreachableError(f"{error}\nIf it is gone for good, run again with {GONE}={node.name} in the environment.")
 
 
-def _visit(node: NodeInputs, operation: str, args: Mapping[str, Any], *, check: bool = False) -> dict[str, Any]:
+def _call_node(node: NodeInputs, operation: str, args: Mapping[str, Any], *, check: bool = False) -> dict[str, Any]:
     if node.state != "active":
         raise AwayError(f"{node.name} is {node.state}.", "stopped" if node.state == "shelved" else "absent")
     try:
@@ -62,21 +62,21 @@ class _Reading:
 _readings: dict[str, _Reading] = {}
 
 
-def visit(node: NodeInputs, operation: str, args: Mapping[str, Any], *, check: bool = False) -> dict[str, Any]:
+def call_node(node: NodeInputs, operation: str, args: Mapping[str, Any], *, check: bool = False) -> dict[str, Any]:
     try:
-        return _visit(node, operation, args, check=check)
+        return _call_node(node, operation, args, check=check)
     finally:
         if operation == "converge" and not check:
             _readings.clear()
 
 
-def glance(node: NodeInputs, operation: str, args: Mapping[str, Any]) -> dict[str, Any]:
+def cached_call(node: NodeInputs, operation: str, args: Mapping[str, Any]) -> dict[str, Any]:
     """For a question that changes nothing. A node's resources share the answer, so a refresh asks each node once."""
     reading = _readings.setdefault(f"{node!r} {operation} {json.dumps(args)}", _Reading())
     with reading.lock:
         if reading.outcome is None or time.monotonic() > reading.until:
             try:
-                reading.outcome = _visit(node, operation, args)
+                reading.outcome = _call_node(node, operation, args)
             except GpufleetError as error:
                 reading.outcome = error
             reading.until = time.monotonic() + _REMEMBERED_S

@@ -11,7 +11,7 @@ from ansible_collections.gpufleet.llm.plugins.module_utils._model.schema import 
 from ansible_collections.gpufleet.llm.plugins.module_utils._model.server import Server
 
 from .inputs import InstanceInputs
-from .presence import glance, visit
+from .presence import cached_call, call_node
 
 
 def check_fit(inputs: InstanceInputs) -> None:
@@ -21,11 +21,11 @@ def check_fit(inputs: InstanceInputs) -> None:
     if (
         not servers
         or inputs.state == "absent"
-        or any(it.is_estimated or it.sharing == "mig" for it in servers[0].requests)
+        or any(it.is_estimated or it.sharing == "mig" for it in servers[0].device_requests)
     ):
         return
     try:
-        node = read(Node, glance(inputs.node, "facts", {})["facts"], lenient=True)
+        node = read(Node, cached_call(inputs.node, "facts", {})["facts"], lenient=True)
     except GpufleetError:
         return
     if not node.gpus or any(gpu.problem for gpu in node.gpus):
@@ -43,7 +43,9 @@ def check_fit(inputs: InstanceInputs) -> None:
 
 def _fits(inputs: InstanceInputs, servers: Sequence[Server]) -> bool:
     try:
-        visit(inputs.node, "converge", {"owner": inputs.owner, "instances": plain(servers, secrets=True)}, check=True)
+        call_node(
+            inputs.node, "converge", {"owner": inputs.owner, "instances": plain(servers, secrets=True)}, check=True
+        )
     except GpufleetError:
         return False
     return True

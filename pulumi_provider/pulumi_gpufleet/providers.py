@@ -16,7 +16,7 @@ from ansible_collections.gpufleet.llm.plugins.module_utils._model.server import 
 
 from . import copies, node_setup, preview
 from .inputs import InstanceInputs, NodeInputs, Props, SkuInputs
-from .presence import AwayError, await_boot, glance, visit
+from .presence import AwayError, await_boot, cached_call, call_node
 from .provider_base import Provider, plain_errors, present
 from .records import record_of, tunnel_to, warn_left_behind, while_away
 from .transport import NodeError, say
@@ -45,7 +45,7 @@ class NodeProvider(Provider):
     def _state(self, props: Props, *, reading: bool = False) -> dict[str, Any]:
         node = read(NodeInputs, self._own(props))
         try:
-            facts = (glance if reading else visit)(node, "overview", {})
+            facts = (cached_call if reading else call_node)(node, "overview", {})
         except AwayError as away:
             if not (reading or away.declared):
                 raise
@@ -65,7 +65,7 @@ class NodeProvider(Provider):
     @staticmethod
     def _volume_drift(node: NodeInputs) -> list[str] | None:
         try:
-            return visit(node, "mount_volume", {"volume": node.model_volume}, check=True)["summary"] or None
+            return call_node(node, "mount_volume", {"volume": node.model_volume}, check=True)["summary"] or None
         except NodeError as error:
             return [str(error)]
 
@@ -75,10 +75,10 @@ class NodeProvider(Provider):
             await_boot(node)
             with contextlib.suppress(AwayError):  # said below
                 if node.setup and self._differs({**olds, "labels": None}, {**news, "labels": None}):
-                    visit(node, "list", {"health": False})
+                    call_node(node, "list", {"health": False})
                     node_setup.run(node)
                 if node.model_volume:
-                    for step in visit(node, "mount_volume", {"volume": node.model_volume})["summary"]:
+                    for step in call_node(node, "mount_volume", {"volume": node.model_volume})["summary"]:
                         say(f"{node.name}: {step}")
         return self._state(news)
 
@@ -166,7 +166,7 @@ class InstanceProvider(Provider):
     def _converge(inputs: InstanceInputs, servers: Sequence[Server], token: str, *, prune: bool = True) -> list[Props]:
         """Pruning by token also finds the replicas that a failed update has left out of state."""
         orders = {"owner": inputs.owner, "instances": plain(servers, secrets=True), "token": token, "prune": prune}
-        found: list[Props] = visit(inputs.node, "converge", orders)["instances"]
+        found: list[Props] = call_node(inputs.node, "converge", orders)["instances"]
         return found
 
     def _apply(self, olds: Props, news: Props, token: str) -> dict[str, Any]:
@@ -200,7 +200,7 @@ class InstanceProvider(Provider):
         with plain_errors():
             inputs = self._read(props)
             try:
-                found = glance(inputs.node, "overview", {})["instances"]
+                found = cached_call(inputs.node, "overview", {})["instances"]
             except AwayError as away:
                 return dynamic.ReadResult(id_, self._state_while_away(props, props, props["token"], away))
             ours = [server for server in found if server["owner"] == inputs.owner]

@@ -16,16 +16,16 @@ from ansible_collections.gpufleet.llm.plugins.plugin_utils._control.local_shapes
 from ansible_collections.gpufleet.llm.plugins.plugin_utils._plan.plan import Plan, make_plan
 from ansible_collections.gpufleet.llm.plugins.plugin_utils._plan.requests.reading import read_nodes
 from ansible_collections.gpufleet.llm.plugins.plugin_utils._plan.rollout.batches import (
+    batches_of,
     changes_in_words,
     questions,
-    routing_trip,
-    trips_of,
+    routing_batch,
 )
 from ansible_collections.gpufleet.llm.plugins.plugin_utils._plan.rollout.routing import gateways_of
 
 from . import copies
 from .inputs import NodeInputs
-from .presence import AwayError, visit
+from .presence import AwayError, call_node
 from .transport import say
 
 T = TypeVar("T")
@@ -68,7 +68,7 @@ class Survey:
 
 def survey(fleet: Fleet, nodes: Nodes) -> Survey:
     asked = questions(fleet)
-    facts, unread = on_each(nodes, lambda name: visit(nodes[name], "facts", asked)["facts"])
+    facts, unread = on_each(nodes, lambda name: call_node(nodes[name], "facts", asked)["facts"])
     gone = {name for name, it in unread.items() if isinstance(it, AwayError) and it.declared and it.status == "absent"}
     silent = [{"name": name, "reachable": False, "labels": nodes[name].labels} for name in unread if name not in gone]
     read = with_local_shapes(fleet, read_nodes([*facts.values(), *silent]))
@@ -76,38 +76,38 @@ def survey(fleet: Fleet, nodes: Nodes) -> Survey:
 
 
 def _converge(node: NodeInputs, orders: Orders) -> dict[str, Any]:
-    answer = visit(node, "converge", plain(orders, secrets=True))
+    answer = call_node(node, "converge", plain(orders, secrets=True))
     for line in answer["summary"]:
         say(line)
     return answer
 
 
-def _make_trip(nodes: Nodes, trip: Mapping[str, Orders]) -> list[str]:
+def _send_batch(nodes: Nodes, batch: Mapping[str, Orders]) -> list[str]:
     """Returns the errors."""
-    return list(map(str, on_each(trip, lambda name: _converge(nodes[name], trip[name]))[1].values()))
+    return list(map(str, on_each(batch, lambda name: _converge(nodes[name], batch[name]))[1].values()))
 
 
 def reroute(fleet: Fleet, nodes: Nodes) -> list[str]:
     """Points the gateways at the servers as they are now. Returns the errors."""
-    return _make_trip(nodes, routing_trip(fleet, survey(fleet, nodes).plan.nodes))
+    return _send_batch(nodes, routing_batch(fleet, survey(fleet, nodes).plan.nodes))
 
 
 def changes_of(plan: Plan) -> list[str]:
-    return changes_in_words(plan, trips_of(plan))
+    return changes_in_words(plan, batches_of(plan))
 
 
 def roll_out(plan: Plan, nodes: Nodes, token: str | None = None) -> list[str]:
     """Returns the errors. The first trip that has one halts the later ones."""
-    trips = [{name: replace(orders, token=token) for name, orders in trip.items()} for trip in trips_of(plan)]
+    batches = [{name: replace(orders, token=token) for name, orders in batch.items()} for batch in batches_of(plan)]
 
     def upload(name: str) -> None:
-        copies.send_for(nodes[name], (server for trip in trips if name in trip for server in trip[name].instances))
+        copies.send_for(nodes[name], (server for batch in batches if name in batch for server in batch[name].instances))
 
     if errors := list(map(str, on_each(nodes, upload)[1].values())):
         return errors
-    for at, trip in enumerate(trips):
-        if errors := _make_trip(nodes, trip):
+    for at, batch in enumerate(batches):
+        if errors := _send_batch(nodes, batch):
             errors += reroute(plan.fleet, nodes) if gateways_of(plan.fleet, plan.nodes) else []
-            left = (it.name for later in trips[at + 1 :] for orders in later.values() for it in orders.instances)
+            left = (it.name for later in batches[at + 1 :] for orders in later.values() for it in orders.instances)
             return [*errors, *(f"{name} was not changed: an earlier wave failed." for name in dict.fromkeys(left))]
     return []

@@ -64,7 +64,7 @@ def optimum(nodes, skus):
 def planned(nodes, skus):
     named = {f"s{at}": sku for at, sku in enumerate(skus)}
     placed = plan({"name": "bench", "skus": named, "instances": {name: name for name in named}}, nodes)["placed"]
-    return sum(device["memory_mib"] for seat in placed.values() for device in seat["devices"])
+    return sum(device["memory_mib"] for allocation in placed.values() for device in allocation["devices"])
 
 
 if __name__ == "__main__":

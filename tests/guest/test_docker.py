@@ -173,15 +173,15 @@ def test_containers_get_exactly_their_cards_and_settings_and_drift_is_seen(machi
         f"docker update --cpus 1 --restart no {nvidia['Id']}; docker network connect bridge {amd['Id']}; "
         f"docker pause {amd['Id']}"
     )
-    holders = {it["name"]: it for it in node.ask("facts")["facts"]["instances"] if it["devices"]}
-    assert {name: [binding["id"] for binding in it["devices"]] for name, it in holders.items()} == {
+    workloads = {it["name"]: it for it in node.ask("facts")["facts"]["instances"] if it["devices"]}
+    assert {name: [binding["id"] for binding in it["devices"]] for name, it in workloads.items()} == {
         "green": ["GPU-aaaa", "GPU-cccc"],
         "red": [AMD[1].uuid],
         f"{OWNER}-trainer": ["GPU-bbbb"],
     }
-    assert {"its CPU limit is 1.0, not 1.5", "its restart policy is no, not always"} < set(holders["green"]["drift"])
+    assert {"its CPU limit is 1.0, not 1.5", "its restart policy is no, not always"} < set(workloads["green"]["drift"])
     assert {f"its network is bridge, {NETWORK}, not {NETWORK}", "its container is paused"} < set(
-        holders["red"]["drift"]
+        workloads["red"]["drift"]
     )
 
 

@@ -15,7 +15,7 @@ from ansible_collections.gpufleet.llm.plugins.module_utils._node.host import pro
 from tests.contract import on_cards
 from tests.lab.node import eventually
 from tests.lab.paths import REPOSITORY
-from tests.lab.rollouts import roll_out, trips
+from tests.lab.rollouts import batches, roll_out
 from tests.lab.site import BIN, CARDS
 from tests.lab.sshd import free_port
 from tests.lab.traffic import completion, connect, request
@@ -89,7 +89,7 @@ def test_a_rollout_behind_a_gateway_that_ends_after_any_trip_is_completed_by_the
 
     try:
         roll_out(nodes, spec(0))
-        for done in range(1, len(trips(nodes, spec(1)))):
+        for done in range(1, len(batches(nodes, spec(1)))):
             roll_out(nodes, spec(done % 2), done)
             roll_out(nodes, spec(done % 2))
             assert_reached(node, {"beside-1": "ab"[done % 2], "instead-1": "c"})

@@ -3,18 +3,18 @@
 from ansible_collections.gpufleet.llm.plugins.module_utils._model.schema import plain
 from ansible_collections.gpufleet.llm.plugins.plugin_utils._plan.plan import make_plan
 from ansible_collections.gpufleet.llm.plugins.plugin_utils._plan.requests.reading import read_fleet, read_nodes
-from ansible_collections.gpufleet.llm.plugins.plugin_utils._plan.rollout.batches import trips_of
+from ansible_collections.gpufleet.llm.plugins.plugin_utils._plan.rollout.batches import batches_of
 
 
-def trips(nodes, spec):
+def batches(nodes, spec):
     """`nodes` by name."""
     facts = [{**node.ask("facts")["facts"], "name": name} for name, node in nodes.items()]
-    return trips_of(make_plan(read_fleet(spec), read_nodes(facts)))
+    return batches_of(make_plan(read_fleet(spec), read_nodes(facts)))
 
 
 def roll_out(nodes, spec, most=None):
     """Returns the orders that were carried out."""
-    done = [(name, orders) for trip in trips(nodes, spec)[:most] for name, orders in trip.items()]
+    done = [(name, orders) for batch in batches(nodes, spec)[:most] for name, orders in batch.items()]
     for name, orders in done:
         assert nodes[name].ask("converge", plain(orders, secrets=True))["errors"] == []
     return [orders for _, orders in done]

@@ -3,26 +3,26 @@ import json
 import pytest
 
 from ansible_collections.gpufleet.llm.plugins.module_utils._model.errors import GpufleetError
-from ansible_collections.gpufleet.llm.plugins.module_utils._node.state import read_stamp
+from ansible_collections.gpufleet.llm.plugins.module_utils._node.state import read_revision
 from ansible_collections.gpufleet.llm.plugins.module_utils._render.container import (
-    STAMP,
+    REVISION,
     Daemon,
     Surroundings,
     container_config,
     image_of,
     trial_config,
 )
-from tests.unit.engines.stamps import amd, card, stamp_of
+from tests.unit.engines.revisions import amd, card, revision_of
 
 A, B = card("GPU-a"), card("GPU-b")
 
 
-def config_of(stamp, **daemon):
-    return container_config(stamp, Daemon(**daemon), Surroundings("/state"))
+def config_of(revision, **daemon):
+    return container_config(revision, Daemon(**daemon), Surroundings("/state"))
 
 
 def host_of(*cards, **daemon):
-    return config_of(stamp_of(*cards), **daemon)["HostConfig"]
+    return config_of(revision_of(*cards), **daemon)["HostConfig"]
 
 
 def declared(id, **settings):
@@ -41,19 +41,19 @@ def test_cards_of_one_driver_and_capabilities_share_a_request():
 
 def test_cdi_is_used_only_when_it_names_every_card():
     known = frozenset(["nvidia.com/gpu=GPU-a"])
-    config = config_of(stamp_of(A), cdi_names=known)
+    config = config_of(revision_of(A), cdi_names=known)
     assert config["HostConfig"]["DeviceRequests"] == [{"Driver": "cdi", "DeviceIDs": ["nvidia.com/gpu=GPU-a"]}]
     assert "NVIDIA_VISIBLE_DEVICES=void" in config["Env"]
     assert host_of(A, B, cdi_names=known)["DeviceRequests"][0]["Driver"] == "nvidia"
 
 
 def test_a_mig_device_is_requested_and_not_its_card():
-    host = config_of(stamp_of(card("GPU-m", mig=[{"id": "MIG-1"}]), sharing="mig"))["HostConfig"]
+    host = config_of(revision_of(card("GPU-m", mig=[{"id": "MIG-1"}]), sharing="mig"))["HostConfig"]
     assert host["DeviceRequests"][0]["DeviceIDs"] == ["MIG-1"]
 
 
 def test_a_server_with_no_cards_gets_none():
-    config = config_of(stamp_of())
+    config = config_of(revision_of())
     assert {"NVIDIA_VISIBLE_DEVICES=void", "CUDA_VISIBLE_DEVICES=-1"} < set(config["Env"])
     assert not {"Devices", "DeviceRequests", "Privileged"} & config["HostConfig"].keys()
 
@@ -94,12 +94,12 @@ def test_two_ipc_modes_or_a_card_with_no_way_in_are_refused():
 
 def test_two_vendors_need_one_image():
     with pytest.raises(GpufleetError, match="amd and nvidia need different images"):
-        image_of(stamp_of(A, amd(0)))
-    assert image_of(stamp_of(A, amd(0), image="both")) == "both"
+        image_of(revision_of(A, amd(0)))
+    assert image_of(revision_of(A, amd(0), image="both")) == "both"
 
 
 def test_the_port_is_published_on_the_bound_address_or_is_the_servers_own():
-    bridged, direct = config_of(stamp_of()), config_of(stamp_of(network="host"))
+    bridged, direct = config_of(revision_of()), config_of(revision_of(network="host"))
     assert bridged["HostConfig"]["PortBindings"] == {"11434/tcp": [{"HostIp": "127.0.0.1", "HostPort": "11500"}]}
     assert "OLLAMA_HOST=127.0.0.1:11500" in direct["Env"]
     assert "PortBindings" not in direct["HostConfig"]
@@ -118,8 +118,8 @@ def test_selinux_and_remapped_users_leave_the_store_usable():
 @pytest.mark.parametrize("engine", ["vllm", "sglang"])
 def test_secrets_are_in_the_environment_and_nowhere_else(engine):
     secrets = {"api_key": "s3cret1", "secret_env": {"T": "s3cret2"}, "registries": {"r": {"auth": "s3cret3"}}}
-    config = config_of(stamp_of(A, engine=engine, models=["org/tiny"], protect=True, **secrets))
+    config = config_of(revision_of(A, engine=engine, models=["org/tiny"], protect=True, **secrets))
     assert "s3cret" not in json.dumps([{**config, "Env": None}, trial_config(config)])
     assert json.dumps(config["Env"]).count("s3cret") == 2
-    kept = read_stamp(config["Labels"][STAMP])
+    kept = read_revision(config["Labels"][REVISION])
     assert (kept.instance, kept.cards, kept.spec.protect) == ("prod/chat-1", (A,), True)

@@ -19,7 +19,7 @@ from ansible_collections.gpufleet.llm.plugins.module_utils._node.runtimes import
 from ansible_collections.gpufleet.llm.plugins.module_utils._node.runtimes.docker_node import read_daemon
 from ansible_collections.gpufleet.llm.plugins.module_utils._node.state import State
 from ansible_collections.gpufleet.llm.plugins.module_utils._render.container import Daemon
-from tests.unit.engines.stamps import stamp_of
+from tests.unit.engines.revisions import revision_of
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -88,7 +88,7 @@ def test_a_container_of_another_state_folder_is_not_kept(engine, tmp_path):
 
 
 def test_a_removed_container_is_drift(engine, tmp_path):
-    (seen,) = runtime(tmp_path).observe([stamp_of()]).values()
+    (seen,) = runtime(tmp_path).observe([revision_of()]).values()
     assert (seen.running, seen.drift) == (False, ("its container is gone",))
 
 
@@ -129,12 +129,12 @@ def test_what_the_engine_cannot_do_is_refused_by_the_check(engine, tmp_path, inf
     engine.pages.update({"/containers/gpufleet-prod-taken/json": other, "/containers/fleeting/json": other})
     engine.pages.update({"/info": info, "/networks": [{"Name": "inner", "Internal": True}]})
     with pytest.raises(GpufleetError, match=problem):
-        runtime(tmp_path).check(stamp_of(**spec))
+        runtime(tmp_path).check(revision_of(**spec))
 
 
 def test_credentials_go_only_to_their_own_registry():
     auth = base64.b64encode(b"ada:pass:word").decode()
-    server = stamp_of(registries={"https://index.docker.io/v1/": {"auth": auth}}).spec
+    server = revision_of(registries={"https://index.docker.io/v1/": {"auth": auth}}).spec
     assert docker_images.credentials_for(server, "org/image:1") == {"username": "ada", "password": "pass:word"}
     assert docker_images.credentials_for(server, "localhost:5000/org/image") is None
 
@@ -142,7 +142,9 @@ def test_credentials_go_only_to_their_own_registry():
 def test_a_pull_that_fails_midway_gives_the_way_out(engine):
     engine.pages["/images/create"] = {"error": "no matching manifest for linux/amd64 in the manifest list entries"}
     with pytest.raises(GpufleetError, match="not built for this node's platform"):
-        docker_images.provide_image(EngineSocket(), Sdk(engine.server_address), Daemon(), stamp_of().spec, "org/image")
+        docker_images.provide_image(
+            EngineSocket(), Sdk(engine.server_address), Daemon(), revision_of().spec, "org/image"
+        )
 
 
 def test_the_sdks_errors_become_messages_and_removing_what_is_gone_succeeds(engine, tmp_path):

@@ -6,7 +6,7 @@ from ansible_collections.gpufleet.llm.plugins.module_utils._render.container_rea
     published_ports,
 )
 from tests.unit.containers.test_config import config_of
-from tests.unit.engines.stamps import amd, card, stamp_of
+from tests.unit.engines.revisions import amd, card, revision_of
 
 GPUS = [
     card("GPU-aaaa", index=0, device_nodes=["/dev/nvidia0"]),
@@ -81,6 +81,6 @@ def test_the_engines_port_comes_first_among_those_published():
     ],
 )
 def test_drift_is_what_differs_from_the_stamp(host, state, drift):
-    stamp = stamp_of(GPUS[0], cpus=2)
-    serving = {**config_of(stamp)["HostConfig"], "RestartPolicy": {"Name": "always"}, **host}
-    assert drift_of(stamp, inspected(serving, state=state)) == drift
+    revision = revision_of(GPUS[0], cpus=2)
+    serving = {**config_of(revision)["HostConfig"], "RestartPolicy": {"Name": "always"}, **host}
+    assert drift_of(revision, inspected(serving, state=state)) == drift

@@ -9,13 +9,13 @@ from ansible_collections.gpufleet.llm.plugins.module_utils._doctor.requests impo
 from ansible_collections.gpufleet.llm.plugins.module_utils._doctor.watch import DAY_S, hold, metrics
 from ansible_collections.gpufleet.llm.plugins.module_utils._model.facts import NodeSettings
 from ansible_collections.gpufleet.llm.plugins.module_utils._node.doctor import host_repairs
-from ansible_collections.gpufleet.llm.plugins.module_utils._node.doctor.target import Patient
+from ansible_collections.gpufleet.llm.plugins.module_utils._node.doctor.target import Target
 from tests.unit.doctor.logs import CPU, CUDA, L4, container, listening, offloaded, on_cpu, radeon, read, weights
 
 LOST = f"{CUDA}\nggml_cuda_init: failed to initialize CUDA: unknown error"
 
 
-class Scripted(Patient):
+class Scripted(Target):
     runs_in = "systemd"
 
     def __init__(self, now, after_restart):
@@ -43,25 +43,25 @@ class Scripted(Patient):
 
 @pytest.fixture
 def outcome(monkeypatch, tmp_path):
-    def run(patient, watch=None, **treatment):
-        monkeypatch.setattr(run, "find", lambda settings, warnings: [patient])
+    def repair(target, watch=None, **treatment):
+        monkeypatch.setattr(run, "find", lambda settings, warnings: [target])
         monkeypatch.setattr(run, "read_host", lambda declared: ({"gpus": [L4]}, ()))
-        doctor = run.Visit(NodeSettings(state_dir=str(tmp_path)), check=False)
+        doctor = run.Run(NodeSettings(state_dir=str(tmp_path)), check=False)
         return doctor.remediate(Treatment(**treatment), watch)["servers"][0]["outcome"]
 
-    return run
+    return repair
 
 
 @pytest.mark.parametrize(("log", "expected"), [(CUDA, "healthy"), ("", "unknown")])
 def test_a_healthy_or_unknown_server_is_not_touched_and_nothing_is_written(outcome, tmp_path, log, expected):
-    patient = Scripted(log, CUDA)
-    assert (outcome(patient), patient.restarts, list(tmp_path.iterdir())) == (expected, 0, [])
+    target = Scripted(log, CUDA)
+    assert (outcome(target), target.restarts, list(tmp_path.iterdir())) == (expected, 0, [])
 
 
 def test_a_failed_repair_is_remembered_until_asked_or_healthy(outcome):
-    patient = Scripted(LOST, LOST)
-    assert [outcome(patient), outcome(patient), patient.restarts] == ["not_helped", "not_helped", 1]
-    assert [outcome(patient, retry=True), patient.restarts] == ["not_helped", 2]
+    target = Scripted(LOST, LOST)
+    assert [outcome(target), outcome(target), target.restarts] == ["not_helped", "not_helped", 1]
+    assert [outcome(target, retry=True), target.restarts] == ["not_helped", 2]
     assert outcome(Scripted(CUDA, CUDA)) == "healthy"
     assert outcome(Scripted(LOST, CUDA)) == "repaired"
 

@@ -27,7 +27,7 @@ def loads(monkeypatch, line, loaded=(), refusal=None):
     before = Findings({"log": "old", "ps": {"models": [{"name": name} for name in loaded]}}, read(line), [], api)
     # The first look still finds the log of the start before.
     looks = iter([before, *[Findings({"log": "new"}, read(CUDA), [], api)] * 2])
-    monkeypatch.setattr(verify, "examine", lambda patient, host: next(looks))
+    monkeypatch.setattr(verify, "examine", lambda target, host: next(looks))
     monkeypatch.setattr(verify.time, "sleep", lambda seconds: None)
     assert verify.verify(SimpleNamespace(refresh=lambda: True), before, {}, 300).evidence["log"] == "new"
     return made

@@ -6,22 +6,22 @@ from ansible_collections.gpufleet.llm.plugins.module_utils._engines.sglang impor
 from ansible_collections.gpufleet.llm.plugins.module_utils._engines.vllm import engine as vllm
 from ansible_collections.gpufleet.llm.plugins.module_utils._model.errors import GpufleetError
 from ansible_collections.gpufleet.llm.plugins.module_utils._render.container import image_of
-from tests.unit.engines.stamps import amd, card, stamp_of
+from tests.unit.engines.revisions import amd, card, revision_of
 
 SITE = Site("127.0.0.1", 8000, "/store", confined=False)
 TWO = (card("GPU-a"), card("GPU-b"))
 
 
 def served(engine, *cards, **spec):
-    return stamp_of(*cards, engine=engine, **{"models": ["org/tiny"], **spec})
+    return revision_of(*cards, engine=engine, **{"models": ["org/tiny"], **spec})
 
 
-def words(stamp):
-    return " ".join(ENGINES[stamp.spec.engine].arguments(stamp, SITE))
+def words(revision):
+    return " ".join(ENGINES[revision.spec.engine].arguments(revision, SITE))
 
 
-def faults(stamp):
-    return dict(ENGINES[stamp.spec.engine].faults(stamp.spec))
+def faults(revision):
+    return dict(ENGINES[revision.spec.engine].faults(revision.spec))
 
 
 def test_each_engine_gets_its_own_spelling():
@@ -45,8 +45,8 @@ def test_each_engine_gets_its_own_spelling():
     ],
 )
 def test_only_a_folder_inside_models_dir_is_served_in_place(source, path):
-    stamp = served("vllm", models=[{"name": "org/tiny", "from": source}], models_dir="/srv/models")
-    assert ENGINES["vllm"].arguments(stamp, SITE)[1] == path
+    revision = served("vllm", models=[{"name": "org/tiny", "from": source}], models_dir="/srv/models")
+    assert ENGINES["vllm"].arguments(revision, SITE)[1] == path
 
 
 @pytest.mark.parametrize(
@@ -71,9 +71,9 @@ def test_args_may_not_set_what_the_spec_sets_in_any_spelling(engine, args):
 
 def test_args_may_set_what_the_spec_leaves_open():
     args = ["--max-model-len", "-1", "--gpu-memory-utilization", "0.95", "--model-impl", "auto", "-pp", "2", "-tp", "1"]
-    stamp = served("vllm", *TWO, args=args)
-    assert faults(stamp) == {}
-    assert "--tensor-parallel-size" not in words(stamp)
+    revision = served("vllm", *TWO, args=args)
+    assert faults(revision) == {}
+    assert "--tensor-parallel-size" not in words(revision)
 
 
 @pytest.mark.parametrize(
@@ -104,9 +104,9 @@ def test_the_image_follows_the_vendor_or_is_asked_for():
     assert image_of(served("vllm")) == f"vllm/vllm-openai-cpu:v{vllm.DEFAULT_VERSION}"
     assert image_of(served("sglang", TWO[0])) == f"lmsysorg/sglang:v{sglang.DEFAULT_VERSION}"
     assert image_of(served("sglang", amd(0), image={"amd": "mine"})) == "mine"
-    for stamp in (served("sglang", amd(0)), served("sglang"), served("vllm", amd(0, "hygon"))):
+    for revision in (served("sglang", amd(0)), served("sglang"), served("vllm", amd(0, "hygon"))):
         with pytest.raises(GpufleetError, match=r"^image: .*Give one"):
-            image_of(stamp)
+            image_of(revision)
 
 
 def test_on_amd_both_lists_agree_and_are_numbers():

@@ -18,7 +18,7 @@ def spec(sku=None, **instance):
 
 
 def server(sku=None, **instance):
-    return ask(read_fleet(spec(sku, **instance)), []).demands[0].server
+    return ask(read_fleet(spec(sku, **instance)), []).requests[0].server
 
 
 def faults(written):
@@ -131,9 +131,9 @@ ANYTHING = st.recursive(
 @given(st.dictionaries(WORDS, ANYTHING, max_size=4), st.dictionaries(WORDS, ANYTHING, max_size=4))
 def test_any_data_is_either_refused_or_reads_back_equal(sku, instance):
     with contextlib.suppress(SpecError):
-        for demand in ask(read_fleet({**spec(sku), "instances": {"chat": {"sku": "s", **instance}}}), []).demands[:1]:
-            stored = plain(demand.server, secrets=True)
-            assert spec_hash(read(Server, stored, lenient=True), "prod") == spec_hash(demand.server, "prod")
+        for request in ask(read_fleet({**spec(sku), "instances": {"chat": {"sku": "s", **instance}}}), []).requests[:1]:
+            stored = plain(request.server, secrets=True)
+            assert spec_hash(read(Server, stored, lenient=True), "prod") == spec_hash(request.server, "prod")
 
 
 def aliased(width, depth):

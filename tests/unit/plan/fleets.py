@@ -47,9 +47,9 @@ def applied(result, nodes):
             **it,
             "instances": [held for held in it["instances"] if held["name"] not in gone]
             + [
-                {"name": name, "owner": "prod", **seat}
-                for name, seat in result["placed"].items()
-                if seat["node"] == it["name"]
+                {"name": name, "owner": "prod", **allocation}
+                for name, allocation in result["placed"].items()
+                if allocation["node"] == it["name"]
             ],
         }
         for it in nodes

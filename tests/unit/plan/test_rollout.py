@@ -5,7 +5,7 @@ from ansible_collections.gpufleet.llm.plugins.module_utils._allocate.decision im
 from ansible_collections.gpufleet.llm.plugins.plugin_utils._plan.outcome import notes
 from ansible_collections.gpufleet.llm.plugins.plugin_utils._plan.plan import make_plan
 from ansible_collections.gpufleet.llm.plugins.plugin_utils._plan.requests.reading import read_fleet, read_nodes
-from ansible_collections.gpufleet.llm.plugins.plugin_utils._plan.rollout.batches import questions, trips_of
+from ansible_collections.gpufleet.llm.plugins.plugin_utils._plan.rollout.batches import batches_of, questions
 
 from .fleets import cards, fleet, holding, node, nodes_of, slice_of, steps
 
@@ -38,10 +38,10 @@ def test_a_surplus_replica_stays_while_a_wanted_one_is_missing():
 
 def on_the_node(spec, facts):
     result = planned(spec, [facts])
-    (orders,) = trips_of(result, at_once=True)[0].values()
+    (orders,) = batches_of(result, at_once=True)[0].values()
     decision = decide(orders, orders.instances, result.nodes["gpu1"])
     assert not decision.refused
-    assert {name: it.seat for name, it in decision.intents.items()} == result.seats
+    assert {name: it.allocation for name, it in decision.intents.items()} == result.allocations
 
 
 def test_a_node_keeps_to_the_planned_cards_and_ports():
@@ -89,7 +89,7 @@ def test_a_move_that_the_gateway_could_not_follow_is_refused():
     nodes = [node(name="a", running=[serving("x-1")], **GATEWAY), node(name="b", addresses={"private": "10.0.0.2"})]
     drain = {"facility": {"holds": [{"where": {"node": "a"}, "drain": True}]}}
     assert "the gateway would lose it" in plan({**fleet(x={}), **drain}, nodes)["unplaced"]["x-1"]
-    last = trips_of(planned({**fleet(x={"bind": "private"}), **drain}, nodes))[-1]["a"]
+    last = batches_of(planned({**fleet(x={"bind": "private"}), **drain}, nodes))[-1]["a"]
     assert [(it.node, it.address) for it in last.routes] == [("b", "10.0.0.2")]
 
 

@@ -31,7 +31,7 @@ from ..plugin_utils._control.local_shapes import with_local_shapes
 from ..plugin_utils._plan.outcome import notes
 from ..plugin_utils._plan.plan import Plan, make_plan
 from ..plugin_utils._plan.requests.reading import read_fleet, read_nodes
-from ..plugin_utils._plan.rollout.batches import Trip, changes_in_words, questions, routing_trip, trips_of
+from ..plugin_utils._plan.rollout.batches import Batch, batches_of, changes_in_words, questions, routing_batch
 from ..plugin_utils._plan.rollout.routing import Router, gateways_of
 from ..plugin_utils._report.fleet import report_data
 from ..plugin_utils._report.page import report_page
@@ -72,8 +72,8 @@ def _plan(fleet: Fleet, nodes: Sequence[Node]) -> Plan:
     return make_plan(fleet, with_local_shapes(fleet, nodes), time.time())
 
 
-def _written(trip: Trip) -> dict[str, Any]:
-    return {node: plain(orders, secrets=True) for node, orders in trip.items()}
+def _written(batch: Batch) -> dict[str, Any]:
+    return {node: plain(orders, secrets=True) for node, orders in batch.items()}
 
 
 def _upload(model: Model, folder: str) -> dict[str, str]:
@@ -84,8 +84,8 @@ def _upload(model: Model, folder: str) -> dict[str, str]:
     return {"src": source, "dest": folder}
 
 
-def _uploads(trips: Sequence[Trip], node: Row) -> list[dict[str, str]]:
-    servers = [server for trip in trips if node["name"] in trip for server in trip[node["name"]].instances]
+def _uploads(batches: Sequence[Batch], node: Row) -> list[dict[str, str]]:
+    servers = [server for batch in batches if node["name"] in batch for server in batch[node["name"]].instances]
     models = {model for server in servers if server.state != "absent" for model in server.models if model.copy}
     return [
         _upload(model, f"{node['state_dir']}/{model.upload_folder}/")
@@ -99,8 +99,8 @@ def rollout(spec: Any, everyone: Sequence[str], facts: Sequence[Row], hosts: Row
         plan = _plan(read_fleet(spec), _nodes(everyone, facts, hosts))
     except SpecError as error:
         return {"lines": error.lines, "problems": error.lines, "notes": [], "waves": [], "uploads": {}, "routed": False}
-    trips = trips_of(plan, at_once=check_mode)
-    lines = [*changes_in_words(plan, trips), *(f"cannot place {name}" for name in plan.unplaced)]
+    batches = batches_of(plan, at_once=check_mode)
+    lines = [*changes_in_words(plan, batches), *(f"cannot place {name}" for name in plan.unplaced)]
     return {
         "lines": lines or ["Nothing to change."],
         "routed": bool(gateways_of(plan.fleet, plan.nodes)),
@@ -109,7 +109,7 @@ def rollout(spec: Any, everyone: Sequence[str], facts: Sequence[Row], hosts: Row
                 f"{name} cannot be placed: {why}"
                 + (
                     " The server that runs now is left as it is."
-                    if name in plan.current and plan.current[name].holder.status == "running"
+                    if name in plan.current and plan.current[name].workload.status == "running"
                     else ""
                 )
                 for name, why in plan.unplaced.items()
@@ -118,20 +118,20 @@ def rollout(spec: Any, everyone: Sequence[str], facts: Sequence[Row], hosts: Row
         ],
         "notes": [
             *(
-                f"{copy.holder.name} on {copy.node.name} is no longer declared, and was kept. "
+                f"{copy.workload.name} on {copy.node.name} is no longer declared, and was kept. "
                 "To remove it, declare it with state: absent, or set prune: true."
                 for copy in plan.undeclared
             ),
             *notes(plan),
         ],
-        "waves": list(map(_written, trips)),
-        "uploads": {node["name"]: _uploads(trips, node) for node in facts},
+        "waves": list(map(_written, batches)),
+        "uploads": {node["name"]: _uploads(batches, node) for node in facts},
     }
 
 
 def routes(spec: Any, everyone: Sequence[str], facts: Sequence[Row], hosts: Row) -> dict[str, Any]:
     """By node, the orders that point its gateway at the servers as they are. Holds secrets."""
-    return _written(routing_trip(read_fleet(spec), {it.name: it for it in _nodes(everyone, facts, hosts)}))
+    return _written(routing_batch(read_fleet(spec), {it.name: it for it in _nodes(everyone, facts, hosts)}))
 
 
 def gateway_routes(spec: Any, everyone: Sequence[str], facts: Sequence[Row], hosts: Row, here: str) -> dict[str, Any]:

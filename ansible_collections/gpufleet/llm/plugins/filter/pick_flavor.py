@@ -67,7 +67,7 @@ from ..plugin_utils._cloud.quota import flavor_needs, refusal
 
 def pick_flavor(flavors: Any, preference: Any = None, quota: Any = None, **options: Any) -> Any:
     try:
-        chosen = flavor_choice.pick_flavor(flavors, read(flavor_choice.FlavorWish, {"gpu": preference, **options}))
+        chosen = flavor_choice.pick_flavor(flavors, read(flavor_choice.FlavorRequest, {"gpu": preference, **options}))
     except GpufleetError as error:
         raise AnsibleFilterError(str(error)) from None
     if quota and not isinstance(quota, Mapping):

@@ -6,185 +6,195 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from .._model.allocation import Seat
+from .._model.allocation import Allocation
 from .._model.cards import Binding
-from .._model.facts import Holder, Node
+from .._model.facts import Node, Workload
 from .._model.instance import split_replica
 from .._model.requests import SLICED
 from .._model.schema import evolve
 from .devices import diff_devices
-from .fit_errors import Refusal, summarise
-from .node_state import Room
-from .requests import Demand
-from .scarcity import Market
+from .fit_errors import FitError, summarise
+from .node_state import NodeState
+from .requests import PlacementRequest
+from .scarcity import Scarcity
 
 
 @dataclass(frozen=True)
-class Copy:
+class Replica:
     """A server that exists."""
 
     node: Node
-    holder: Holder
+    workload: Workload
 
 
-def copies_of(owner: str, nodes: Iterable[Node]) -> list[Copy]:
-    return [Copy(node, held) for node in nodes if node.reachable for held in node.instances if held.owner == owner]
+def replicas_of(owner: str, nodes: Iterable[Node]) -> list[Replica]:
+    return [Replica(node, held) for node in nodes if node.reachable for held in node.instances if held.owner == owner]
 
 
-class Seating:
+class Allocator:
     """The account of all nodes. What `staying` and `leaving` hold is planned anew; all else stays taken."""
 
     def __init__(
         self,
         owner: str,
-        demands: Sequence[Demand],
+        requests: Sequence[PlacementRequest],
         nodes: Sequence[Node],
-        staying: Mapping[str, Copy],
+        staying: Mapping[str, Replica],
         leaving: Collection[tuple[str, str]],
         *,
         limits: Any = None,
         may_mix: bool = True,
     ) -> None:
         self.staying, self.limits, self.may_mix = staying, limits, may_mix
-        self.rooms = {node.name: Room(node, owner) for node in nodes if node.reachable}
-        self.market = Market(self.rooms, demands)
-        self.seats: dict[str, Seat] = {}
-        self.chosen: dict[str, Demand] = {}  # the variant that each seat is for
+        self.node_states = {node.name: NodeState(node, owner) for node in nodes if node.reachable}
+        self.scarcity = Scarcity(self.node_states, requests)
+        self.allocations: dict[str, Allocation] = {}
+        self.chosen: dict[str, PlacementRequest] = {}  # the variant that each allocation is for
         self.unplaced: dict[str, str] = {}
-        self.cannot_stay: dict[str, Refusal] = {}
-        self._retained: dict[str, Seat] = {}
-        replanned = {(copy.node.name, name) for name, copy in staying.items()}
-        for room in self.rooms.values():
-            for holder in room.node.instances:
-                where = (room.node.name, holder.name)
-                if holder.owner != owner or (where not in replanned and where not in leaving):
-                    room.hold(holder)
+        self.cannot_stay: dict[str, FitError] = {}
+        self._retained: dict[str, Allocation] = {}
+        replanned = {(replica.node.name, name) for name, replica in staying.items()}
+        for node_state in self.node_states.values():
+            for workload in node_state.node.instances:
+                where = (node_state.node.name, workload.name)
+                if workload.owner != owner or (where not in replanned and where not in leaving):
+                    node_state.hold(workload)
 
-    def retain(self, demands: Sequence[Demand]) -> list[Demand]:
+    def retain(self, requests: Sequence[PlacementRequest]) -> list[PlacementRequest]:
         """Let everything keep what still serves it, so that no change can take it away. Returns the unseated."""
-        waiting = [demand for demand in demands if not (demand.name in self.staying and self._keep(demand))]
-        if changing := [demand for demand in waiting if demand.name in self.staying]:
-            self.market.weigh(demands, ())
-        for demand in changing:
-            copy = self.staying[demand.name]
-            room, likeliest = self.rooms[copy.node.name], _nearest_first(demand, copy.holder)[0]
-            self._retained[demand.name] = room.retained(likeliest, copy.holder, self.market.pressures(copy.node.name))
-            room.take(demand.name, self._retained[demand.name])
+        waiting = [request for request in requests if not (request.name in self.staying and self._keep(request))]
+        if changing := [request for request in waiting if request.name in self.staying]:
+            self.scarcity.weigh(requests, ())
+        for request in changing:
+            replica = self.staying[request.name]
+            node_state, likeliest = self.node_states[replica.node.name], _nearest_first(request, replica.workload)[0]
+            self._retained[request.name] = node_state.retained(
+                likeliest, replica.workload, self.scarcity.pressures(replica.node.name)
+            )
+            node_state.take(request.name, self._retained[request.name])
         if waiting:
-            self.market.weigh(self.chosen.values(), waiting)
+            self.scarcity.weigh(self.chosen.values(), waiting)
         return waiting
 
-    def _keep(self, demand: Demand) -> bool:
+    def _keep(self, request: PlacementRequest) -> bool:
         """Seat a server that has all it needs."""
-        copy = self.staying[demand.name]
-        old, room = copy.holder, self.rooms[copy.node.name]
-        demand = _nearest_first(demand, old)[0]
-        server = demand.server
+        replica = self.staying[request.name]
+        old, node_state = replica.workload, self.node_states[replica.node.name]
+        request = _nearest_first(request, old)[0]
+        server = request.server
         if server.cpus > old.cpus or server.memory > old.memory_mib or server.replaces:
             return False
-        if not self.market.is_served(demand, copy.node.name, old.devices):
+        if not self.scarcity.is_served(request, replica.node.name, old.devices):
             return False
         if server.port is not None and not (old.port and old.port in server.port):
             return False
-        if demand.planned_port not in (None, old.port):
+        if request.planned_port not in (None, old.port):
             return False
-        devices = room.as_bound_now(old.devices)
-        seat = Seat(copy.node.name, server.cpus, server.memory, devices, old.port)
-        if self.limits and self.limits.update(demand, copy, room.cards_of(devices), grows=False):
+        devices = node_state.as_bound_now(old.devices)
+        allocation = Allocation(replica.node.name, server.cpus, server.memory, devices, old.port)
+        if self.limits and self.limits.update(request, replica, node_state.cards_of(devices), grows=False):
             return False
-        self.sit(demand, seat)
+        self.assign(request, allocation)
         return True
 
-    def sit(self, demand: Demand, seat: Seat) -> None:
-        self.seats[demand.name], self.chosen[demand.name] = seat, demand
-        self.rooms[seat.node].take(demand.name, seat)
+    def assign(self, request: PlacementRequest, allocation: Allocation) -> None:
+        self.allocations[request.name], self.chosen[request.name] = allocation, request
+        self.node_states[allocation.node].take(request.name, allocation)
 
-    def fit(self, demand: Demand, node: str, old: Holder | None = None) -> Seat | Refusal:
-        return self.rooms[node].fit(demand, old, self.market.pressures(node), may_mix=self.may_mix)
+    def fit(self, request: PlacementRequest, node: str, old: Workload | None = None) -> Allocation | FitError:
+        return self.node_states[node].fit(request, old, self.scarcity.pressures(node), may_mix=self.may_mix)
 
-    def update(self, demand: Demand, copy: Copy, kept: Collection[Binding]) -> Refusal | None:
+    def update(self, request: PlacementRequest, replica: Replica, kept: Collection[Binding]) -> FitError | None:
         """Seat a server where it runs, if it fits. The room must not count what it holds.
 
         Of its bindings only `kept` were set aside for it. Others may have been given away.
         """
-        old, room, refusals = copy.holder, self.rooms[copy.node.name], []
-        still = evolve(old, devices=tuple(it for it in old.devices if it in kept or room.has_room_for(it)))
-        for variant in _nearest_first(demand, old):
-            fit = self.fit(variant, copy.node.name, still)
-            if isinstance(fit, Seat) and self.limits:
+        old, node_state, errors = replica.workload, self.node_states[replica.node.name], []
+        still = evolve(old, devices=tuple(it for it in old.devices if it in kept or node_state.has_room_for(it)))
+        for variant in _nearest_first(request, old):
+            fit = self.fit(variant, replica.node.name, still)
+            if isinstance(fit, Allocation) and self.limits:
                 grows = fit.cpus > old.cpus or bool(diff_devices(old.devices, fit.devices).attach)
-                fit = self.limits.update(variant, copy, room.cards_of(fit.devices), grows=grows) or fit
-            if isinstance(fit, Seat):
-                self.sit(variant, fit)
+                fit = self.limits.update(variant, replica, node_state.cards_of(fit.devices), grows=grows) or fit
+            if isinstance(fit, Allocation):
+                self.assign(variant, fit)
                 return None
-            refusals.append(fit)
-        return min(refusals, key=lambda refusal: refusal.distance)
+            errors.append(fit)
+        return min(errors, key=lambda error: error.distance)
 
-    def stay(self, demand: Demand) -> None:
-        copy, retained = self.staying[demand.name], self._retained[demand.name]
-        self.rooms[copy.node.name].release(demand.name, retained)
-        if refusal := self.update(demand, copy, retained.devices):
-            self.cannot_stay[demand.name] = refusal
-            self.rooms[copy.node.name].take(demand.name, retained)
+    def stay(self, request: PlacementRequest) -> None:
+        replica, retained = self.staying[request.name], self._retained[request.name]
+        self.node_states[replica.node.name].release(request.name, retained)
+        if error := self.update(request, replica, retained.devices):
+            self.cannot_stay[request.name] = error
+            self.node_states[replica.node.name].take(request.name, retained)
 
-    def seat_on(self, demand: Demand, node: str) -> Refusal | None:
+    def allocate_on(self, request: PlacementRequest, node: str) -> FitError | None:
         """Seat a server that is new to the node, if it fits."""
-        refusals = []
-        for variant in demand.variants:
+        errors = []
+        for variant in request.variants:
             fit = self.fit(variant, node)
-            if isinstance(fit, Seat) and self.limits:
-                cards = self.rooms[node].cards_of(fit.devices)
+            if isinstance(fit, Allocation) and self.limits:
+                cards = self.node_states[node].cards_of(fit.devices)
                 fit = self.limits.refuse(variant, node, cards) or fit
-                if isinstance(fit, Seat):
+                if isinstance(fit, Allocation):
                     self.limits.take(variant, node, cards)
-            if isinstance(fit, Seat):
-                self.sit(variant, fit)
+            if isinstance(fit, Allocation):
+                self.assign(variant, fit)
                 return None
-            refusals.append(fit)
-        return min(refusals, key=lambda refusal: refusal.distance)
+            errors.append(fit)
+        return min(errors, key=lambda error: error.distance)
 
-    def takes_more(self, demand: Demand) -> bool:
-        kept, server = self._retained.get(demand.name), demand.server
-        return not kept or kept.cpus < server.cpus or len(kept.devices) < sum(it.count for it in server.requests)
+    def takes_more(self, request: PlacementRequest) -> bool:
+        kept, server = self._retained.get(request.name), request.server
+        return not kept or kept.cpus < server.cpus or len(kept.devices) < sum(it.count for it in server.device_requests)
 
-    def urgency(self, demand: Demand) -> tuple[object, ...]:
+    def urgency(self, request: PlacementRequest) -> tuple[object, ...]:
         """What exists; then what has the fewest choices; then the largest."""
-        server, wish = demand.server, self.market.wish(demand)
+        server, request_class = request.server, self.scarcity.request_class(request)
         return (
-            demand.name not in self.staying,
-            wish.choices,
-            all(request.sharing in SLICED for request in server.requests),
-            -wish.size,
+            request.name not in self.staying,
+            request_class.choices,
+            all(device.sharing in SLICED for device in server.device_requests),
+            -request_class.size,
             -server.memory,
             -server.cpus,
-            split_replica(demand.name),
+            split_replica(request.name),
         )
 
 
-def _nearest_first(demand: Demand, old: Holder) -> Sequence[Demand]:
+def _nearest_first(request: PlacementRequest, old: Workload) -> Sequence[PlacementRequest]:
     """A server keeps its number of cards while they hold its models."""
-    if not demand.fallbacks:
-        return (demand,)
-    return sorted(demand.variants, key=lambda it: sum(each.count for each in it.server.requests) != len(old.devices))
+    if not request.fallbacks:
+        return (request,)
+    return sorted(
+        request.variants, key=lambda it: sum(each.count for each in it.server.device_requests) != len(old.devices)
+    )
 
 
-def seat_on_node(
-    owner: str, demands: Sequence[Demand], node: Node, leaving: Collection[tuple[str, str]], beside: Collection[str]
-) -> Seating:
-    """The servers in `beside` get a seat of their own, and what they hold stays taken."""
-    demands = sorted(demands, key=lambda demand: split_replica(demand.name))
-    names = {demand.name for demand in demands}.difference(beside)
-    current = {copy.holder.name: copy for copy in copies_of(owner, [node]) if copy.holder.name in names}
-    stuck: dict[str, Refusal] = {}
+def allocate_on_node(
+    owner: str,
+    requests: Sequence[PlacementRequest],
+    node: Node,
+    leaving: Collection[tuple[str, str]],
+    beside: Collection[str],
+) -> Allocator:
+    """The servers in `beside` get an allocation of their own, and what they hold stays taken."""
+    requests = sorted(requests, key=lambda request: split_replica(request.name))
+    names = {request.name for request in requests}.difference(beside)
+    current = {
+        replica.workload.name: replica for replica in replicas_of(owner, [node]) if replica.workload.name in names
+    }
+    stuck: dict[str, FitError] = {}
     while True:
         # What cannot stay keeps all that it holds, which the others must then do without.
-        staying = {name: copy for name, copy in current.items() if name not in stuck}
-        seating = Seating(owner, demands, [node], staying, leaving)
-        for demand in sorted(seating.retain(demands), key=seating.urgency):
-            if demand.name in staying:
-                seating.stay(demand)
-            elif refusal := stuck.get(demand.name) or seating.seat_on(demand, node.name):
-                seating.unplaced[demand.name] = summarise([(refusal, 1)])
-        if not seating.cannot_stay:
-            return seating
-        stuck.update(seating.cannot_stay)
+        staying = {name: replica for name, replica in current.items() if name not in stuck}
+        allocator = Allocator(owner, requests, [node], staying, leaving)
+        for request in sorted(allocator.retain(requests), key=allocator.urgency):
+            if request.name in staying:
+                allocator.stay(request)
+            elif error := stuck.get(request.name) or allocator.allocate_on(request, node.name):
+                allocator.unplaced[request.name] = summarise([(error, 1)])
+        if not allocator.cannot_stay:
+            return allocator
+        stuck.update(allocator.cannot_stay)

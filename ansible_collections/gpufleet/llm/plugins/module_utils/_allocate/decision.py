@@ -7,9 +7,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from .._model.allocation import Seat
+from .._model.allocation import Allocation
 from .._model.errors import SpecError
-from .._model.facts import Holder, Node
+from .._model.facts import Node, Workload
 from .._model.instance import split_replica
 from .._model.orders import Orders, Step
 from .._model.schema import (
@@ -20,10 +20,10 @@ from .._model.schema import (
     evolve,
 )
 from .._model.server import Server
-from .allocator import seat_on_node
-from .dependency_order import Change, Group, order_changes
-from .node_state import seat_of
-from .requests import Demand, server_faults, source_conflicts, unechoed
+from .allocator import allocate_on_node
+from .dependency_order import Change, ChangeGroup, order_changes
+from .node_state import allocation_of
+from .requests import PlacementRequest, server_faults, source_conflicts, unechoed
 from .steps import protected, renews, steps_for
 
 
@@ -32,8 +32,8 @@ class Intent:
     """What is to become of one server."""
 
     server: Server
-    old: Holder | None
-    seat: Seat | None  # None for a removal
+    old: Workload | None
+    allocation: Allocation | None  # None for a removal
     steps: tuple[Step, ...]
     renews: bool  # it needs a new generation
     surges: bool = False  # which starts while the old one runs on
@@ -43,7 +43,7 @@ class Intent:
 class Decision:
     intents: Mapping[str, Intent]
     refused: Mapping[str, str]
-    groups: tuple[Group, ...]
+    groups: tuple[ChangeGroup, ...]
 
 
 def read_orders(data: Any) -> Orders:
@@ -63,25 +63,25 @@ def read_orders(data: Any) -> Orders:
     return orders
 
 
-def _demands(servers: Sequence[Server], node: Node, refused: dict[str, str]) -> list[Demand]:
+def _requests(servers: Sequence[Server], node: Node, refused: dict[str, str]) -> list[PlacementRequest]:
     """Adds to `refused` those whose size cannot be estimated."""
-    demands = []
+    requests = []
     for server in servers:
         if server.is_estimated:
             from .sizing import sized  # large, and most servers have no use for it
 
             try:
-                demands.append(sized(Demand(server), [node]))
+                requests.append(sized(PlacementRequest(server), [node]))
             except SpecError as error:
                 refused[server.name] = str(error)
         else:
-            demands.append(Demand(server))
-    return demands
+            requests.append(PlacementRequest(server))
+    return requests
 
 
 def decide(orders: Orders, servers: Sequence[Server], node: Node) -> Decision:
     owner = orders.owner
-    here = {holder.name: holder for holder in node.instances if holder.owner == owner}
+    here = {workload.name: workload for workload in node.instances if workload.owner == owner}
     intents = {}
     refused: dict[str, str] = {}
     for server in (server for server in servers if server.state == "absent"):
@@ -91,20 +91,24 @@ def decide(orders: Orders, servers: Sequence[Server], node: Node) -> Decision:
         elif old:
             intents[server.name] = Intent(server, old, None, (Step("remove", server.name, node.name),), False)
 
-    demands = _demands([it for it in servers if it.state != "absent"], node, refused)
+    requests = _requests([it for it in servers if it.state != "absent"], node, refused)
     cards, ports = orders.planned_cards, orders.planned_ports
-    demands = [evolve(it, planned_cards=cards.get(it.name, ()), planned_port=ports.get(it.name)) for it in demands]
+    requests = [evolve(it, planned_cards=cards.get(it.name, ()), planned_port=ports.get(it.name)) for it in requests]
     # Another run may have made the change since it was planned.
     beside = {name for name in orders.surge if name in here and here[name].port != ports.get(name)}
-    seating = seat_on_node(owner, demands, node, {(node.name, name) for name in intents}, beside)
-    refused.update(sorted(seating.unplaced.items()))
-    for name, seat in seating.seats.items():
-        old, server = here.get(name), seating.chosen[name].server
-        is_new = old is None or renews(owner, server, old, seat)
-        intents[name] = Intent(server, old, seat, tuple(steps_for(owner, server, old, seat)), is_new, name in beside)
+    allocator = allocate_on_node(owner, requests, node, {(node.name, name) for name in intents}, beside)
+    refused.update(sorted(allocator.unplaced.items()))
+    for name, allocation in allocator.allocations.items():
+        old, server = here.get(name), allocator.chosen[name].server
+        is_new = old is None or renews(owner, server, old, allocation)
+        intents[name] = Intent(
+            server, old, allocation, tuple(steps_for(owner, server, old, allocation)), is_new, name in beside
+        )
 
     changes = [
-        Change(name, seat_of(node, it.old) if it.old else None, it.seat) for name, it in intents.items() if it.steps
+        Change(name, allocation_of(node, it.old) if it.old else None, it.allocation)
+        for name, it in intents.items()
+        if it.steps
     ]
     ordered = dict(sorted(intents.items(), key=lambda item: split_replica(item[0])))
     return Decision(ordered, refused, tuple(order_changes(node, changes)))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from .._model.allocation import Seat
+from .._model.allocation import Allocation
 from .._model.facts import Node
 from .._model.instance import split_replica
 from .devices import diff_devices
@@ -15,12 +15,12 @@ from .slots import Claim, has_room, slots_of
 @dataclass(frozen=True)
 class Change:
     name: str
-    old: Seat | None
-    new: Seat | None
+    old: Allocation | None
+    new: Allocation | None
 
 
 @dataclass(frozen=True)
-class Group:
+class ChangeGroup:
     """Servers that stop, start and roll back together, once the servers in `after` have changed."""
 
     members: tuple[str, ...]
@@ -35,15 +35,15 @@ def _card_needs(node: Node, changes: Sequence[Change]) -> set[tuple[str, str]]:
         taken = [Claim(name, new) for name, diff in diffs.items() for new in diff.attach if new.id == slot.id]
         held = [Claim(h.name, old, h.foreign) for h in node.instances for old in h.devices if old.id == slot.id]
         for claim in taken if givers else ():
-            others = [other for other in held + taken if other.holder != claim.holder]
+            others = [other for other in held + taken if other.workload != claim.workload]
             if not has_room(claim.binding, slot.memory_mib, others):
-                needs |= {(claim.holder, giver) for giver in givers}
+                needs |= {(claim.workload, giver) for giver in givers}
     return needs
 
 
 def _size_needs(node: Node, changes: Sequence[Change], amount: str) -> set[tuple[str, str]]:
     growth = {change.name: getattr(change.new, amount, 0) - getattr(change.old, amount, 0) for change in changes}
-    peak = sum(getattr(holder, amount) for holder in node.instances) + sum(max(0, more) for more in growth.values())
+    peak = sum(getattr(workload, amount) for workload in node.instances) + sum(max(0, more) for more in growth.values())
     if getattr(node, amount) is None or peak <= getattr(node, amount):
         return set()
     return {(taker, giver) for taker in growth if growth[taker] > 0 for giver in growth if growth[giver] < 0}
@@ -73,16 +73,16 @@ def _reachable(name: str, needs: Mapping[str, set[str]]) -> set[str]:
     return seen
 
 
-def order_changes(node: Node, changes: Sequence[Change]) -> list[Group]:
+def order_changes(node: Node, changes: Sequence[Change]) -> list[ChangeGroup]:
     """Groups in the order to apply them. Removals that nobody waits for come last."""
     if all(change.old is None for change in changes):  # nothing is freed
-        return [Group((name,), frozenset()) for name in sorted((it.name for it in changes), key=split_replica)]
+        return [ChangeGroup((name,), frozenset()) for name in sorted((it.name for it in changes), key=split_replica)]
     needs = _needs(node, changes)
     reach = {name: _reachable(name, needs) for name in needs}
     groups = set()
     for name, reached in reach.items():
         members = sorted((other for other in reached if name in reach[other]), key=split_replica)
-        groups.add(Group(tuple(members), frozenset(reached.difference(members))))
+        groups.add(ChangeGroup(tuple(members), frozenset(reached.difference(members))))
     removed = {change.name for change in changes if change.new is None}
     return sorted(
         groups,

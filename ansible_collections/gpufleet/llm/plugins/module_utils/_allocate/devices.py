@@ -38,11 +38,11 @@ def diff_devices(bound: Sequence[Binding], wanted: Sequence[Binding]) -> DeviceD
 
 
 def _offers(
-    request: DeviceRequest, slots: Sequence[Slot], claims: Mapping[str, Sequence[Claim]], held: Mapping[str, Binding]
+    device: DeviceRequest, slots: Sequence[Slot], claims: Mapping[str, Sequence[Claim]], held: Mapping[str, Binding]
 ) -> dict[int, tuple[int, Binding]]:
     offers = {}
     for rank, slot in enumerate(slots):
-        binding = binding_for(request, slot)
+        binding = binding_for(device, slot)
         if binding is None:
             continue
         old = held.get(slot.id)
@@ -55,7 +55,7 @@ def _offers(
 
 
 def match_cards(
-    requests: Sequence[DeviceRequest],
+    device_requests: Sequence[DeviceRequest],
     slots: Sequence[Slot],
     claims: Mapping[str, Sequence[Claim]],
     bound: Sequence[Binding] = (),
@@ -67,9 +67,9 @@ def match_cards(
     Without `may_mix`, a request gets no new card unless all its cards are of one model.
     """
     held = {binding.id: binding for binding in bound}
-    offers = [_offers(request, slots, claims, held) for request in requests]
-    rows = [(it.count, {rank: cost for rank, (cost, __) in its.items()}) for it, its in zip(requests, offers)]
-    indexes = [index for index, request in enumerate(requests) for __ in range(request.count)]
+    offers = [_offers(device, slots, claims, held) for device in device_requests]
+    rows = [(it.count, {rank: cost for rank, (cost, __) in its.items()}) for it, its in zip(device_requests, offers)]
+    indexes = [index for index, device in enumerate(device_requests) for __ in range(device.count)]
     cards = [slot.card for slot in slots]
 
     def badness(ranks: Sequence[int]) -> tuple[int, int, int]:
@@ -84,6 +84,6 @@ def match_cards(
         if may_mix or all(slots[rank].id in held for __, rank in chosen):
             choices.append(tuple(rank for __, rank in chosen))
         if not choices:
-            return Match((), (next(at for at, it in enumerate(requests) if it.count > 1),), unlike=True)
+            return Match((), (next(at for at, it in enumerate(device_requests) if it.count > 1),), unlike=True)
         chosen = list(zip(indexes, min(choices, key=badness)))
     return Match(tuple(offers[index][rank][1] for index, rank in chosen), unmet)

@@ -7,30 +7,30 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from .._model.allocation import Seat
+from .._model.allocation import Allocation
 from .._model.cards import Binding, Gpu
-from .._model.facts import Holder, Node
+from .._model.facts import Node, Workload
 from .._model.quantities import format_size
 from .._model.requests import SLICED, PortRange
 from .._model.schema import evolve
 from .._model.server import DEFAULT_PORTS, Server, spec_hash
 from .devices import diff_devices, match_cards
-from .fit_errors import Refusal, refuse_cards
-from .requests import Demand
+from .fit_errors import FitError, refuse_cards
+from .requests import PlacementRequest
 from .slots import Claim, Slot, claimed_mib, has_room, slots_of
 
 
-def seat_of(node: Node, holder: Holder) -> Seat:
-    return Seat(node.name, holder.cpus, holder.memory_mib, holder.devices, holder.port)
+def allocation_of(node: Node, workload: Workload) -> Allocation:
+    return Allocation(node.name, workload.cpus, workload.memory_mib, workload.devices, workload.port)
 
 
-def replaced_by(server: Server, node: Node) -> Holder | None:
+def replaced_by(server: Server, node: Node) -> Workload | None:
     """The foreign unit or container that the server is to take over."""
     names = (server.replaces, f"{server.replaces}.service") if server.replaces else ()
     return next((held for name in names for held in node.instances if held.foreign and held.name == name), None)
 
 
-class Room:
+class NodeState:
     def __init__(self, node: Node, owner: str) -> None:
         self.node, self.owner = node, owner
         self.slots = slots_of(node.gpus)
@@ -38,42 +38,42 @@ class Room:
         self.cpus = 0.0
         self.memory_mib = 0
         self.claims: dict[str, list[Claim]] = defaultdict(list)
-        known = {holder.port for holder in node.instances}
+        known = {workload.port for workload in node.instances}
         self.ports = {port: "another program" for port in node.listening if port not in known}
 
-    def hold(self, holder: Holder) -> None:
+    def hold(self, workload: Workload) -> None:
         """Count something that stays as it is."""
-        name = holder.name if holder.owner in (None, self.owner) else f"{holder.owner}/{holder.name}"
-        for seat in self._held_by(holder):
-            self.take(name, seat, foreign=holder.foreign)
+        name = workload.name if workload.owner in (None, self.owner) else f"{workload.owner}/{workload.name}"
+        for allocation in self._held_by(workload):
+            self.take(name, allocation, foreign=workload.foreign)
 
-    def vacate(self, holder: Holder) -> None:
+    def vacate(self, workload: Workload) -> None:
         """Stop counting one of the owner's servers."""
-        for seat in self._held_by(holder):
-            self.release(holder.name, seat)
+        for allocation in self._held_by(workload):
+            self.release(workload.name, allocation)
 
-    def _held_by(self, holder: Holder) -> list[Seat]:
-        seats = [seat_of(self.node, holder)]
-        if holder.pending or holder.pending_port:
-            pending = holder.pending if holder.twice else diff_devices(holder.devices, holder.pending).attach
-            seats.append(Seat(self.node.name, 0, 0, pending, holder.pending_port))
-        return seats
+    def _held_by(self, workload: Workload) -> list[Allocation]:
+        allocations = [allocation_of(self.node, workload)]
+        if workload.pending or workload.pending_port:
+            pending = workload.pending if workload.twice else diff_devices(workload.devices, workload.pending).attach
+            allocations.append(Allocation(self.node.name, 0, 0, pending, workload.pending_port))
+        return allocations
 
-    def take(self, name: str, seat: Seat, *, foreign: bool = False) -> None:
-        self.cpus += seat.cpus
-        self.memory_mib += seat.memory_mib
-        for binding in seat.devices:
+    def take(self, name: str, allocation: Allocation, *, foreign: bool = False) -> None:
+        self.cpus += allocation.cpus
+        self.memory_mib += allocation.memory_mib
+        for binding in allocation.devices:
             self.claims[binding.id].append(Claim(name, binding, foreign))
-        if seat.port:
-            self.ports[seat.port] = name
+        if allocation.port:
+            self.ports[allocation.port] = name
 
-    def release(self, name: str, seat: Seat) -> None:
-        self.cpus -= seat.cpus
-        self.memory_mib -= seat.memory_mib
-        for binding in seat.devices:
+    def release(self, name: str, allocation: Allocation) -> None:
+        self.cpus -= allocation.cpus
+        self.memory_mib -= allocation.memory_mib
+        for binding in allocation.devices:
             self.claims[binding.id].remove(Claim(name, binding))
-        if seat.port and self.ports.get(seat.port) == name:
-            del self.ports[seat.port]
+        if allocation.port and self.ports.get(allocation.port) == name:
+            del self.ports[allocation.port]
 
     def free_mib(self, slot: Slot, total_mib: int) -> int:
         """What a new slice could have of it."""
@@ -103,52 +103,56 @@ class Room:
             if (it := held.get(slot.id))
         )
 
-    def retained(self, demand: Demand, old: Holder, contention: Mapping[str, float]) -> Seat:
+    def retained(self, request: PlacementRequest, old: Workload, contention: Mapping[str, float]) -> Allocation:
         """The part of what a server holds that still serves it."""
-        server = demand.server
-        held = {it.id for it in old.devices if not demand.planned_cards or it.id in demand.planned_cards}
-        slots = [slot for slot in self._best_first(demand, old, contention) if slot.id in held]
-        match = match_cards(server.requests, slots, {}, old.devices)
+        server = request.server
+        held = {it.id for it in old.devices if not request.planned_cards or it.id in request.planned_cards}
+        slots = [slot for slot in self._best_first(request, old, contention) if slot.id in held]
+        match = match_cards(server.device_requests, slots, {}, old.devices)
         port = old.port if old.port and (server.port is None or old.port in server.port) else None
         kept = diff_devices(old.devices, match.bindings).keep
-        return Seat(self.node.name, min(old.cpus, server.cpus), min(old.memory_mib, server.memory), kept, port)
+        return Allocation(self.node.name, min(old.cpus, server.cpus), min(old.memory_mib, server.memory), kept, port)
 
     def fit(
-        self, demand: Demand, old: Holder | None, contention: Mapping[str, float], *, may_mix: bool
-    ) -> Seat | Refusal:
-        server, node = demand.server, self.node
+        self, request: PlacementRequest, old: Workload | None, contention: Mapping[str, float], *, may_mix: bool
+    ) -> Allocation | FitError:
+        server, node = request.server, self.node
         taken_over = replaced_by(server, node)
         claims: Mapping[str, list[Claim]] = self.claims
         if taken_over:
             claims = {
-                slot: [claim for claim in held if not (claim.foreign and claim.holder == taken_over.name)]
+                slot: [claim for claim in held if not (claim.foreign and claim.workload == taken_over.name)]
                 for slot, held in claims.items()
             }
-        slots = self._best_first(demand, old, contention)
-        planned = [slot for slot in slots if slot.id in demand.planned_cards]
+        slots = self._best_first(request, old, contention)
+        planned = [slot for slot in slots if slot.id in request.planned_cards]
         for among in [planned, slots] if planned else [slots]:
-            match = match_cards(server.requests, among, claims, old.devices if old else (), may_mix=may_mix)
+            match = match_cards(server.device_requests, among, claims, old.devices if old else (), may_mix=may_mix)
             if not match.unmet:
                 break
         else:
-            return refuse_cards(node.name, demand, match, self.slots, claims)
-        if demand.planned_port:
-            server = evolve(server, port=PortRange(demand.planned_port, demand.planned_port))
+            return refuse_cards(node.name, request, match, self.slots, claims)
+        if request.planned_port:
+            server = evolve(server, port=PortRange(request.planned_port, request.planned_port))
         port = self.port_for(server, old, taken_over)
-        if isinstance(port, Refusal):
+        if isinstance(port, FitError):
             return port
         order = {slot.id: at for at, slot in enumerate(self.slots)}
         devices = tuple(sorted(match.bindings, key=lambda binding: order[binding.id]))
-        seat = Seat(node.name, server.cpus, server.memory, devices, port, taken_over.name if taken_over else None)
+        allocation = Allocation(
+            node.name, server.cpus, server.memory, devices, port, taken_over.name if taken_over else None
+        )
         # Only growth needs room: a node that has shrunk evicts nothing.
         growth = replace(
-            seat,
-            cpus=0 if old and seat.cpus <= old.cpus else seat.cpus,
-            memory_mib=0 if old and seat.memory_mib <= old.memory_mib else seat.memory_mib,
+            allocation,
+            cpus=0 if old and allocation.cpus <= old.cpus else allocation.cpus,
+            memory_mib=0 if old and allocation.memory_mib <= old.memory_mib else allocation.memory_mib,
         )
-        return self._refuse_size(growth) or seat
+        return self._refuse_size(growth) or allocation
 
-    def _best_first(self, demand: Demand, old: Holder | None, contention: Mapping[str, float]) -> list[Slot]:
+    def _best_first(
+        self, request: PlacementRequest, old: Workload | None, contention: Mapping[str, float]
+    ) -> list[Slot]:
         """Those already shared, then those that others want least, then the tightest fit."""
 
         def badness(slot: Slot) -> tuple[bool, float, int]:
@@ -161,23 +165,30 @@ class Room:
             """This very spec was verified on it, whatever the tables say."""
             if old is None or all(binding.id != slot.id for binding in old.devices):
                 return False
-            return old.spec_hash == spec_hash(demand.server, self.owner)
+            return old.spec_hash == spec_hash(request.server, self.owner)
 
-        return sorted((slot for slot in self.slots if not demand.unfit(slot) or is_proven(slot)), key=badness)
+        return sorted((slot for slot in self.slots if not request.unfit(slot) or is_proven(slot)), key=badness)
 
-    def _refuse_size(self, seat: Seat) -> Refusal | None:
+    def _refuse_size(self, allocation: Allocation) -> FitError | None:
         node = self.node
-        if seat.cpus and node.cpus is not None and round(self.cpus + seat.cpus, 6) > node.cpus:
+        if allocation.cpus and node.cpus is not None and round(self.cpus + allocation.cpus, 6) > node.cpus:
             free = max(0, round(node.cpus - self.cpus, 6))
-            detail = f"{node.name} has {free:g} of {node.cpus:g} CPUs free, and {seat.cpus:g} are wanted"
-            return Refusal("too few free CPUs", detail, 1 - free / seat.cpus)
-        if seat.memory_mib and node.memory_mib is not None and self.memory_mib + seat.memory_mib > node.memory_mib:
+            detail = f"{node.name} has {free:g} of {node.cpus:g} CPUs free, and {allocation.cpus:g} are wanted"
+            return FitError("too few free CPUs", detail, 1 - free / allocation.cpus)
+        if (
+            allocation.memory_mib
+            and node.memory_mib is not None
+            and self.memory_mib + allocation.memory_mib > node.memory_mib
+        ):
             free = max(0, node.memory_mib - self.memory_mib)
-            detail = f"{node.name} has {format_size(free)} of memory free, and {format_size(seat.memory_mib)} is wanted"
-            return Refusal("too little free memory", detail, 1 - free / seat.memory_mib)
+            wanted = format_size(allocation.memory_mib)
+            detail = f"{node.name} has {format_size(free)} of memory free, and {wanted} is wanted"
+            return FitError("too little free memory", detail, 1 - free / allocation.memory_mib)
         return None
 
-    def port_for(self, server: Server, old: Holder | None = None, taken_over: Holder | None = None) -> int | Refusal:
+    def port_for(
+        self, server: Server, old: Workload | None = None, taken_over: Workload | None = None
+    ) -> int | FitError:
         if old and old.port and (server.port is None or old.port in server.port):
             return old.port
         inherited = taken_over.port if taken_over and self.ports.get(taken_over.port or 0) == taken_over.name else None
@@ -192,6 +203,6 @@ class Room:
             if port not in self.ports:
                 return port
         if size > 1:
-            return Refusal(f"no free port in {ports}", f"every port in {ports} is taken on {self.node.name}", 0)
+            return FitError(f"no free port in {ports}", f"every port in {ports} is taken on {self.node.name}", 0)
         detail = f"port {ports} on {self.node.name} is used by {self.ports[ports.first]}; give another, or a range"
-        return Refusal(f"port {ports} taken", detail, 0)
+        return FitError(f"port {ports} taken", detail, 0)

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from decimal import Decimal
 
 
-class Reach(NamedTuple):
+class NodeSelector(NamedTuple):
     """The nodes that a demand may go to."""
 
     node: str | None = None
@@ -25,31 +25,31 @@ class Reach(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Demand:
+class PlacementRequest:
     """One server, and where it may go."""
 
     server: Server
     rules: Instance = Instance()
-    reach: Reach = Reach()
+    selector: NodeSelector = NodeSelector()
     planned_cards: tuple[str, ...] = ()
     planned_port: int | None = None
     amounts: tuple[tuple[str, Decimal], ...] = ()  # what its pool counts
     least_mib: int = 0  # what its models need on each whole card
-    fallbacks: tuple[Demand, ...] = ()  # the same server on more cards, to try in turn
+    fallbacks: tuple[PlacementRequest, ...] = ()  # the same server on more cards, to try in turn
 
     @property
     def name(self) -> str:
         return self.server.name
 
     @property
-    def variants(self) -> tuple[Demand, ...]:
+    def variants(self) -> tuple[PlacementRequest, ...]:
         return self, *self.fallbacks
 
     @property
-    def wish_key(self) -> tuple[object, ...]:
+    def class_key(self) -> tuple[object, ...]:
         """Equal for demands that the same cards serve."""
         server = self.server
-        return server.requests, self.reach, self.least_mib, engine_for(server).build_of(server)
+        return server.device_requests, self.selector, self.least_mib, engine_for(server).build_of(server)
 
     def unfit(self, slot: Slot) -> str | None:
         """Why a slot is of no use to it, whatever its requests say."""
@@ -58,7 +58,7 @@ class Demand:
             return f"the models need {format_size(self.least_mib)} of it, and it has {size}"
         return engine_for(self.server).cannot_use(self.server, slot.card)
 
-    def named(self, name: str) -> Demand:
+    def named(self, name: str) -> PlacementRequest:
         fallbacks = tuple(it.named(name) for it in self.fallbacks)
         return evolve(self, server=evolve(self.server, name=name), fallbacks=fallbacks)
 

@@ -12,8 +12,8 @@ from typing import Optional
 
 from .._model.cards import Binding
 from .._model.requests import SLICED
-from .node_state import Room
-from .requests import Demand, Reach
+from .node_state import NodeState
+from .requests import NodeSelector, PlacementRequest
 from .slots import Slot, binding_for
 
 UNKNOWN_SIZE_MIB = 10**7  # a card that does not say takes any slice
@@ -36,106 +36,116 @@ class CardType:
 
 
 @dataclass(eq=False)
-class Wish:
+class RequestClass:
     """What demands with the same requests, engine and reach can take."""
 
-    example: Demand
-    requests: tuple[tuple[int, Offers], ...]  # each with its count
+    example: PlacementRequest
+    device_requests: tuple[tuple[int, Offers], ...]  # each with its count
     size: float  # in cards
     choices: int  # the slots that could serve its hardest request
 
     @property
     def is_one_slice(self) -> bool:
-        requests = self.example.server.requests
-        return len(requests) == 1 and requests[0].count == 1 and requests[0].sharing in SLICED
+        device_requests = self.example.server.device_requests
+        return len(device_requests) == 1 and device_requests[0].count == 1 and device_requests[0].sharing in SLICED
 
 
-def _reaches_by_node(rooms: Mapping[str, Room], reaches: Iterable[Reach]) -> dict[str, frozenset[Reach]]:
+def _selectors_by_node(
+    node_states: Mapping[str, NodeState], selectors: Iterable[NodeSelector]
+) -> dict[str, frozenset[NodeSelector]]:
     having: dict[tuple[str, str], set[str]] = defaultdict(set)
-    for name, room in rooms.items():
-        for label in room.node.labels.items():
+    for name, node_state in node_states.items():
+        for label in node_state.node.labels.items():
             having[label].add(name)
-    found: dict[str, list[Reach]] = {name: [] for name in rooms}
-    for reach in reaches:
-        names = rooms.keys() & {reach.node} if reach.node else set(rooms)
-        for name in names.intersection(*(having[label] for label in reach.labels)):
-            found[name].append(reach)
+    found: dict[str, list[NodeSelector]] = {name: [] for name in node_states}
+    for selector in selectors:
+        names = node_states.keys() & {selector.node} if selector.node else set(node_states)
+        for name in names.intersection(*(having[label] for label in selector.labels)):
+            found[name].append(selector)
     return {name: frozenset(here) for name, here in found.items()}
 
 
-class Market:
-    def __init__(self, rooms: Mapping[str, Room], demands: Sequence[Demand]) -> None:
-        self.rooms, self.demands = rooms, demands
-        variants = [(it.wish_key, it) for demand in demands for it in demand.variants]
+class Scarcity:
+    def __init__(self, node_states: Mapping[str, NodeState], requests: Sequence[PlacementRequest]) -> None:
+        self.node_states, self.requests = node_states, requests
+        variants = [(it.class_key, it) for request in requests for it in request.variants]
         kinds = list(dict(variants).values())
-        self.reaches = _reaches_by_node(rooms, {demand.reach for demand in kinds})
-        self._named = {it.id.lower() for demand in kinds for it in demand.server.requests if it.id}
+        self.selectors = _selectors_by_node(node_states, {request.selector for request in kinds})
+        self._named = {it.id.lower() for request in kinds for it in request.server.device_requests if it.id}
         self._known: dict[tuple[object, ...], CardType] = {}
-        self._within: dict[Reach, list[CardType]] = defaultdict(list)
-        self.types = {name: {slot.id: self._type(name, slot) for slot in room.slots} for name, room in rooms.items()}
-        wishes = {demand.wish_key: self._wish(demand) for demand in kinds}
+        self._within: dict[NodeSelector, list[CardType]] = defaultdict(list)
+        self.types = {
+            name: {slot.id: self._type(name, slot) for slot in node_state.slots}
+            for name, node_state in node_states.items()
+        }
+        classes = {request.class_key: self._class(request) for request in kinds}
         # A key is slow to hash, and a demand is looked up often. Each variant has a server of its own.
-        self._wishes = {id(demand.server): wishes[key] for key, demand in variants}
+        self._classes = {id(request.server): classes[key] for key, request in variants}
 
     def _type(self, node: str, slot: Slot) -> CardType:
         card = slot.card
         ids = self._named and self._named & {slot.id.lower(), card.id.lower(), (card.pci_address or "").lower()}
         what = (card.vendor, card.type, card.model, card.memory_mib, slot.memory_mib, slot.mig_profile, slot.is_mig)
         state = (card.mig is None, card.problem, card.driver_version, card.compute_capability, card.gfx)
-        key = (self.reaches[node], what, state, card.power_limit_w, card.island, card.numa_node, *sorted(ids))
+        key = (self.selectors[node], what, state, card.power_limit_w, card.island, card.numa_node, *sorted(ids))
         if key not in self._known:
             total = slot.memory_mib or UNKNOWN_SIZE_MIB
             share = min(1, total / (card.memory_mib or total)) if slot.is_mig else 1
             self._known[key] = CardType(slot, total, share)
-            for reach in self.reaches[node]:
-                self._within[reach].append(self._known[key])
+            for selector in self.selectors[node]:
+                self._within[selector].append(self._known[key])
         found = self._known[key]
         found.supply += 1
         return found
 
-    def _wish(self, demand: Demand) -> Wish:
-        usable = [it for it in self._within[demand.reach] if demand.server.requests and not demand.unfit(it.example)]
-        requests = []
-        for request in demand.server.requests:
-            bindings = ((it, binding_for(request, it.example)) for it in usable)
-            offers = {it: got.memory_mib if request.sharing in SLICED else None for it, got in bindings if got}
-            requests.append((request.count, offers))
+    def _class(self, request: PlacementRequest) -> RequestClass:
+        usable = [
+            it
+            for it in self._within[request.selector]
+            if request.server.device_requests and not request.unfit(it.example)
+        ]
+        device_requests = []
+        for device in request.server.device_requests:
+            bindings = ((it, binding_for(device, it.example)) for it in usable)
+            offers = {it: got.memory_mib if device.sharing in SLICED else None for it, got in bindings if got}
+            device_requests.append((device.count, offers))
         size = sum(
-            count * max((it.share_of(taken) for it, taken in offers.items()), default=0) for count, offers in requests
+            count * max((it.share_of(taken) for it, taken in offers.items()), default=0)
+            for count, offers in device_requests
         )
-        choices = min((sum(it.supply for it in offers) for __, offers in requests), default=10**9)
-        return Wish(demand, tuple(requests), size, choices)
+        choices = min((sum(it.supply for it in offers) for __, offers in device_requests), default=10**9)
+        return RequestClass(request, tuple(device_requests), size, choices)
 
-    def wish(self, demand: Demand) -> Wish:
-        return self._wishes[id(demand.server)]
+    def request_class(self, request: PlacementRequest) -> RequestClass:
+        return self._classes[id(request.server)]
 
-    def is_served(self, demand: Demand, node: str, bound: Sequence[Binding]) -> bool:
+    def is_served(self, request: PlacementRequest, node: str, bound: Sequence[Binding]) -> bool:
         """True if these bindings plainly are what it asks for. False only means that it takes a closer look."""
-        requests, types = self.wish(demand).requests, self.types[node]
-        if len(requests) != 1:
-            return not requests and not bound
-        (count, offers), sharing = requests[0], demand.server.requests[0].sharing
+        device_requests, types = self.request_class(request).device_requests, self.types[node]
+        if len(device_requests) != 1:
+            return not device_requests and not bound
+        (count, offers), sharing = device_requests[0], request.server.device_requests[0].sharing
         return len({it.id for it in bound}) == count == len(bound) and all(
             it.sharing == sharing and types.get(it.id) in offers and offers[types[it.id]] in (None, it.memory_mib)
             for it in bound
         )
 
-    def weigh(self, settled: Iterable[Demand], waiting: Iterable[Demand]) -> None:
+    def weigh(self, settled: Iterable[PlacementRequest], waiting: Iterable[PlacementRequest]) -> None:
         """A request presses on the cards that serve it, and the harder the fewer they are.
 
         What waits presses on the free cards. What already runs presses on all, as a forecast of what will come.
         """
         free: dict[CardType, float] = defaultdict(float)
-        for name, room in self.rooms.items():
-            for slot in room.slots:
+        for name, node_state in self.node_states.items():
+            for slot in node_state.slots:
                 card_type = self.types[name][slot.id]
-                free[card_type] += card_type.share_of(room.free_mib(slot, card_type.total_mib))
+                free[card_type] += card_type.share_of(node_state.free_mib(slot, card_type.total_mib))
         whole = {it: it.supply * it.share for it in free}
         for card_type in free:
             card_type.wanted = defaultdict(float)
-        for demands, supply in ((settled, whole), (waiting, free)):
-            for wish, times in Counter(map(self.wish, demands)).items():
-                for count, offers in wish.requests:
+        for requests, supply in ((settled, whole), (waiting, free)):
+            for request_class, times in Counter(map(self.request_class, requests)).items():
+                for count, offers in request_class.device_requests:
                     among = max(1, sum(supply[it] for it in offers))
                     for it, taken in offers.items():
                         it.wanted[taken, count] += times * count * it.share_of(taken) / among

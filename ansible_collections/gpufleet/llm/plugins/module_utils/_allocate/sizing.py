@@ -12,7 +12,7 @@ from .._model.requests import AUTO, MOST_CARDS, SLICED, DeviceRequest
 from .._model.schema import evolve
 from .._model.server import Server
 from .._model.shape import ModelShape, shape_key
-from .requests import Demand
+from .requests import PlacementRequest
 from .slots import is_named, slots_of
 
 Shapes = Mapping[str, ModelShape]
@@ -26,62 +26,62 @@ def _shapes(server: Server, nodes: Sequence[Node]) -> Shapes:
         found = [node.models[key] for node in nodes if key in node.models]
         if not found:
             why = next((node.unread_models[key] for node in nodes if key in node.unread_models), "no node has read it")
-            at, request = next((at, it) for at, it in enumerate(server.requests) if it.is_estimated)
-            word, way_out = ("count", "a number") if request.count == AUTO else ("memory", "a size, such as 12GiB")
+            at, device = next((at, it) for at, it in enumerate(server.device_requests) if it.is_estimated)
+            word, way_out = ("count", "a number") if device.count == AUTO else ("memory", "a size, such as 12GiB")
             problem = f'cannot be estimated from "{model.name}": {why.rstrip(".")}. Give {way_out}.'
             raise SpecError([(f"devices[{at}].{word}", problem)])
         shapes[key] = max(found, key=lambda shape: shape.weight_bytes)
     return shapes
 
 
-def _with(demand: Demand, requests: Sequence[DeviceRequest], least_mib: int = 0) -> Demand:
-    return evolve(demand, server=evolve(demand.server, devices=tuple(requests)), least_mib=least_mib)
+def _with(request: PlacementRequest, device_requests: Sequence[DeviceRequest], least_mib: int = 0) -> PlacementRequest:
+    return evolve(request, server=evolve(request.server, devices=tuple(device_requests)), least_mib=least_mib)
 
 
 def _need(server: Server, shapes: Shapes, cards: int, card_mib: int = 0) -> int:
     return sku_need_mib(server, server.env, shapes, cards, card_mib=card_mib) or 0
 
 
-def _on_cards(demand: Demand, shapes: Shapes, count: int, sizes: Sequence[int]) -> Demand | None:
+def _on_cards(request: PlacementRequest, shapes: Shapes, count: int, sizes: Sequence[int]) -> PlacementRequest | None:
     """The demand on so many cards; None if that many do not hold its models."""
-    server, request = demand.server, replace(demand.server.requests[0], count=count)
-    if request.sharing in SLICED:
+    server, device = request.server, replace(request.server.device_requests[0], count=count)
+    if device.sharing in SLICED:
         need = _need(server, shapes, count)
-        if request.memory is None:
-            return _with(demand, [replace(request, memory=need)]) if any(need <= size for size in sizes) else None
-        given = (request.memory if isinstance(request.memory, int) else request.memory.of(size) for size in sizes)
+        if device.memory is None:
+            return _with(request, [replace(device, memory=need)]) if any(need <= size for size in sizes) else None
+        given = (device.memory if isinstance(device.memory, int) else device.memory.of(size) for size in sizes)
         enough = [size for size, slice_mib in zip(sizes, given) if need <= slice_mib <= size]
     else:
         enough = [size for size in sizes if _need(server, shapes, count, size) <= size]
-    return _with(demand, [request], min(enough)) if enough else None
+    return _with(request, [device], min(enough)) if enough else None
 
 
-def _by_count(demand: Demand, shapes: Shapes, nodes: Sequence[Node]) -> Iterator[Demand]:
+def _by_count(request: PlacementRequest, shapes: Shapes, nodes: Sequence[Node]) -> Iterator[PlacementRequest]:
     """On one card, then two, and so on: each count that brings in smaller cards than those before it."""
-    request = demand.server.requests[0]
-    named = [[slot.memory_mib for slot in slots_of(node.gpus) if is_named(request, slot)] for node in nodes]
+    device = request.server.device_requests[0]
+    named = [[slot.memory_mib for slot in slots_of(node.gpus) if is_named(device, slot)] for node in nodes]
     sizes = sorted({size for here in named for size in here if size})
     for count in range(1, min(MOST_CARDS, max(map(len, named), default=0)) + 1):
-        if sizes and splits_over(demand.server, shapes, count):
-            found = _on_cards(demand, shapes, count, sizes)
+        if sizes and splits_over(request.server, shapes, count):
+            found = _on_cards(request, shapes, count, sizes)
             if found:
                 yield found
             if found and found.least_mib:
                 sizes = [size for size in sizes if size < found.least_mib]
 
 
-def sized(demand: Demand, nodes: Sequence[Node]) -> Demand:
+def sized(request: PlacementRequest, nodes: Sequence[Node]) -> PlacementRequest:
     """The demand with nothing left to estimate. Raises SpecError if a model cannot be read."""
-    server = demand.server
+    server = request.server
     shapes = _shapes(server, nodes)
-    if server.requests[0].count != AUTO:
-        need = _need(server, shapes, sum(request.count for request in server.requests))
-        return _with(demand, [replace(it, memory=need) if it.is_estimated else it for it in server.requests])
-    if variants := list(_by_count(demand, shapes, nodes)):
+    if server.device_requests[0].count != AUTO:
+        need = _need(server, shapes, sum(device.count for device in server.device_requests))
+        return _with(request, [replace(it, memory=need) if it.is_estimated else it for it in server.device_requests])
+    if variants := list(_by_count(request, shapes, nodes)):
         return evolve(variants[0], fallbacks=tuple(variants[1:]))
     # No number of cards will do. This is for the refusal to tell how large the models are.
-    request, need = server.requests[0], _need(server, shapes, 1)
-    memory = need if request.memory is None and request.sharing in SLICED else request.memory
+    device, need = server.device_requests[0], _need(server, shapes, 1)
+    memory = need if device.memory is None and device.sharing in SLICED else device.memory
     largest = max((gpu.memory_mib or 0 for node in nodes for gpu in node.gpus), default=0)
-    fixed_slice = request.sharing in SLICED and request.memory is not None
-    return _with(demand, [replace(request, count=1, memory=memory)], max(need, largest + 1) if fixed_slice else need)
+    fixed_slice = device.sharing in SLICED and device.memory is not None
+    return _with(request, [replace(device, count=1, memory=memory)], max(need, largest + 1) if fixed_slice else need)

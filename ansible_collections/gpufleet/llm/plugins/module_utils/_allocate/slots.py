@@ -37,7 +37,7 @@ class Slot:
 
 @dataclass(frozen=True)
 class Claim:
-    holder: str
+    workload: str
     binding: Binding
     foreign: bool = False
 
@@ -50,28 +50,28 @@ def slots_of(gpus: Iterable[Gpu]) -> list[Slot]:
     return slots
 
 
-def is_named(request: DeviceRequest, slot: Slot) -> bool:
+def is_named(device: DeviceRequest, slot: Slot) -> bool:
     """Whether the request's id, vendor and model speak of this slot."""
     card = slot.card
-    if request.id and request.id.lower() not in (slot.id.lower(), card.id.lower(), (card.pci_address or "").lower()):
+    if device.id and device.id.lower() not in (slot.id.lower(), card.id.lower(), (card.pci_address or "").lower()):
         return False
-    if request.vendor and request.vendor != card.maker:
+    if device.vendor and device.vendor != card.maker:
         return False
     full_name = f"{card.maker or ''} {card.model or ''} {slot.mig_profile or ''}"
-    return not request.model or any(name_matches(name, full_name) for name in request.model)
+    return not device.model or any(name_matches(name, full_name) for name in device.model)
 
 
-def binding_for(request: DeviceRequest, slot: Slot) -> Binding | None:
+def binding_for(device: DeviceRequest, slot: Slot) -> Binding | None:
     """What the request would hold of the slot if it were free; None where the slot cannot serve it."""
-    usable = slot.is_mig if request.sharing == "mig" else slot.card.mig is None
-    if not usable or slot.card.problem or not is_named(request, slot):
+    usable = slot.is_mig if device.sharing == "mig" else slot.card.mig is None
+    if not usable or slot.card.problem or not is_named(device, slot):
         return None
     total = slot.memory_mib
-    if request.sharing not in SLICED:
-        large_enough = not isinstance(request.memory, int) or not slot.nominal_mib or request.memory <= slot.nominal_mib
-        return Binding(slot.id, request.sharing, total) if large_enough else None
-    size = request.memory.of(total or 0) if isinstance(request.memory, Percent) else request.memory
-    return Binding(slot.id, request.sharing, size) if size and size <= (total or size) else None
+    if device.sharing not in SLICED:
+        large_enough = not isinstance(device.memory, int) or not slot.nominal_mib or device.memory <= slot.nominal_mib
+        return Binding(slot.id, device.sharing, total) if large_enough else None
+    size = device.memory.of(total or 0) if isinstance(device.memory, Percent) else device.memory
+    return Binding(slot.id, device.sharing, size) if size and size <= (total or size) else None
 
 
 def same_terms(one: Binding, other: Binding) -> bool:

@@ -9,7 +9,7 @@ from .._doctor.releases import parse_version
 from .._model.cards import Gpu
 from .._model.errors import GpufleetError
 from .._model.requests import Model
-from .._model.revision import Stamp
+from .._model.revision import Revision
 from .._model.server import Server
 from . import sharing
 from .visibility import VISIBILITY_VARIABLES, visibility
@@ -53,46 +53,46 @@ class Engine:
     def default_image(self, server: Server, vendor: str | None) -> str:
         raise NotImplementedError
 
-    def arguments(self, stamp: Stamp, site: Site) -> tuple[str, ...]:
+    def arguments(self, revision: Revision, site: Site) -> tuple[str, ...]:
         """What follows the program."""
         raise NotImplementedError
 
-    def prelude(self, stamp: Stamp) -> tuple[str, ...]:
+    def prelude(self, revision: Revision) -> tuple[str, ...]:
         """Shell commands for each start. They hold none of the user's text, and may write to $HOME and /tmp."""
-        return sharing.HAMI_PRELUDE if sharing.is_capped(stamp) else ()
+        return sharing.HAMI_PRELUDE if sharing.is_capped(revision) else ()
 
-    def command(self, program: str, stamp: Stamp, site: Site) -> tuple[str, ...]:
+    def command(self, program: str, revision: Revision, site: Site) -> tuple[str, ...]:
         """What a runtime runs. A shell in front of the program gives way to it, so the process id is the server's."""
-        prelude = self.prelude(stamp)
+        prelude = self.prelude(revision)
         shell = ("/bin/sh", "-ec", "; ".join([*prelude, 'exec "$@"']), "gpufleet") if prelude else ()
-        return (*shell, program, *self.arguments(stamp, site))
+        return (*shell, program, *self.arguments(revision, site))
 
-    def shared_memory_mib(self, stamp: Stamp) -> int:
+    def shared_memory_mib(self, revision: Revision) -> int:
         """The least that /dev/shm must hold; zero for whatever there is."""
         return 0
 
-    def defaults(self, stamp: Stamp, site: Site) -> dict[str, str]:
+    def defaults(self, revision: Revision, site: Site) -> dict[str, str]:
         raise NotImplementedError
 
-    def secret_environment(self, stamp: Stamp) -> dict[str, str]:
-        return dict(stamp.spec.secret_env)
+    def secret_environment(self, revision: Revision) -> dict[str, str]:
+        return dict(revision.spec.secret_env)
 
-    def environment(self, stamp: Stamp, site: Site) -> dict[str, str]:
+    def environment(self, revision: Revision, site: Site) -> dict[str, str]:
         """All but the secrets: the engine's defaults, then the spec's, then the cards."""
         defaults = {
-            name: value for name, value in self.defaults(stamp, site).items() if name not in stamp.spec.secret_env
+            name: value for name, value in self.defaults(revision, site).items() if name not in revision.spec.secret_env
         }
-        cards = {**visibility(stamp, confined=site.confined), **sharing.hami_environment(stamp)}
-        return {**defaults, **stamp.spec.env, **cards}
+        cards = {**visibility(revision, confined=site.confined), **sharing.hami_environment(revision)}
+        return {**defaults, **revision.spec.env, **cards}
 
-    def check(self, stamp: Stamp) -> None:
+    def check(self, revision: Revision) -> None:
         """Refuse what shows only once the cards are chosen."""
-        for refusal in sharing.refusals(stamp):
+        for refusal in sharing.refusals(revision):
             raise GpufleetError(f"devices: {refusal}")
 
     def faults(self, server: Server) -> Iterator[tuple[str, str]]:
         reserved = {**dict.fromkeys(VISIBILITY_VARIABLES, "devices"), **self.reserved}
-        if any(request.sharing == "hami" for request in server.requests):
+        if any(request.sharing == "hami" for request in server.device_requests):
             reserved.update(dict.fromkeys(sharing.HAMI_VARIABLES, "the devices' memory"))
             if any(character.isspace() or character in ":$" for character in server.hami_library):
                 yield "hami_library", "the loader cannot preload a path with a space, a colon or a $. Move the library."

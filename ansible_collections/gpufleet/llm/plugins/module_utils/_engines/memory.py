@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from .._model.quantities import MIB
 from .._model.server import Sku
 from .._model.shape import ModelShape, shape_key
-from .huggingface.engine import HubEngine, flag_value
-from .huggingface.memory import heads_divide, hub_use
+from .huggingface.engine import HuggingFaceEngine, flag_value
+from .huggingface.memory import heads_divide, huggingface_use
 from .memory_use import CACHE_TYPES, Load, Use, known_cache_type
 from .ollama.engine import _CONTEXTS
 from .ollama.memory import ollama_use
@@ -19,7 +19,7 @@ from .sharing import CONTEXT_MIB
 from .vllm.engine import Vllm
 
 DEFAULT_CONTEXT = 4096
-_HUB_ENGINES: Mapping[str, HubEngine] = {"vllm": Vllm(), "sglang": Sglang()}
+_HUB_ENGINES: Mapping[str, HuggingFaceEngine] = {"vllm": Vllm(), "sglang": Sglang()}
 _STAGE_FLAGS = ("--pipeline-parallel-size", "-pp", "--pp-size")
 _COPY_FLAGS = ("--data-parallel-size", "-dp", "--dp-size")
 _SUFFIXES = {"k": 10**3, "m": 10**6, "K": 2**10, "M": 2**20}  # as vLLM reads them
@@ -61,7 +61,9 @@ def estimate(
     """`context` is that of one request. What is None is the engine's default."""
     context = context or (shape.own_context if engine == "ollama" else shape.trained_context) or DEFAULT_CONTEXT
     load = Load(context, parallel or 1, known_cache_type(cache_type or "f16"), flash_attention, cards)
-    return _in_mib(ollama_use(shape, load) if engine == "ollama" else hub_use(shape, load, windows=engine == "vllm"))
+    return _in_mib(
+        ollama_use(shape, load) if engine == "ollama" else huggingface_use(shape, load, windows=engine == "vllm")
+    )
 
 
 def _in_mib(use: Use) -> Estimate:
@@ -148,7 +150,7 @@ def _hub_need(sku: Sku, shape: ModelShape, cards: int) -> int:
     parallel = sku.parallel or _count(flag_value(sku.args, engine.parallel_flags)) or 1
     cache_type = (flag_value(sku.args, ["--kv-cache-dtype"]) or "").lower()
     load = Load(context or DEFAULT_CONTEXT, parallel, cache_type if cache_type in CACHE_TYPES else "f16", None, ways)
-    found = _in_mib(hub_use(shape, load, windows=sku.engine == "vllm", stages=stages))
+    found = _in_mib(huggingface_use(shape, load, windows=sku.engine == "vllm", stages=stages))
     # The engine takes only a share of what it is given. SGLang's working memory comes on top of that share.
     held = found.weights_mib + found.kv_cache_mib
     held *= 2 if flag_value(sku.args, ["--dtype"]) in ("float", "float32") else 1

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from .._model.cards import Binding, Gpu
 from .._model.quantities import format_size
 from .._model.requests import SLICED
-from .._model.revision import Stamp
+from .._model.revision import Revision
 
 HAMI_MOST_CARDS = 16
 HAMI_VARIABLES = ("CUDA_DEVICE_MEMORY_LIMIT", "CUDA_DEVICE_MEMORY_SHARED_CACHE")
@@ -25,32 +25,34 @@ HAMI_PRELUDE = (
 CONTEXT_MIB = 768  # a CUDA or HIP context, which no engine counts in its budget
 
 
-def is_capped(stamp: Stamp) -> bool:
-    return any(binding.sharing == "hami" for binding in stamp.devices)
+def is_capped(revision: Revision) -> bool:
+    return any(binding.sharing == "hami" for binding in revision.devices)
 
 
-def slices(stamp: Stamp) -> list[tuple[Binding, Gpu]]:
-    return [(binding, card) for binding, card in zip(stamp.devices, stamp.cards) if binding.sharing in SLICED]
+def slices(revision: Revision) -> list[tuple[Binding, Gpu]]:
+    return [(binding, card) for binding, card in zip(revision.devices, revision.cards) if binding.sharing in SLICED]
 
 
-def hami_environment(stamp: Stamp) -> dict[str, str]:
-    if not is_capped(stamp):
+def hami_environment(revision: Revision) -> dict[str, str]:
+    if not is_capped(revision):
         return {}
-    env = {"GPUFLEET_HAMI_LIBRARY": stamp.spec.hami_library}
-    if len(stamp.devices) == 1:
+    env = {"GPUFLEET_HAMI_LIBRARY": revision.spec.hami_library}
+    if len(revision.devices) == 1:
         # With no number it holds for every card, whichever place NVML gives this one.
-        return {**env, "CUDA_DEVICE_MEMORY_LIMIT": f"{stamp.devices[0].memory_mib}m"}
-    on_the_bus = sorted(zip(stamp.devices, stamp.cards), key=lambda it: (it[1].pci_address or "", it[1].index or 0))
+        return {**env, "CUDA_DEVICE_MEMORY_LIMIT": f"{revision.devices[0].memory_mib}m"}
+    on_the_bus = sorted(
+        zip(revision.devices, revision.cards), key=lambda it: (it[1].pci_address or "", it[1].index or 0)
+    )
     for at, (binding, __) in enumerate(on_the_bus):
         if binding.sharing == "hami":
             env[f"CUDA_DEVICE_MEMORY_LIMIT_{at}"] = f"{binding.memory_mib}m"
     return env
 
 
-def memory_fraction(stamp: Stamp, usable: float) -> str | None:
+def memory_fraction(revision: Revision, usable: float) -> str | None:
     """What keeps an engine within `usable` of each slice, as a share of the memory that it is shown."""
     fractions = []
-    for binding, card in slices(stamp):
+    for binding, card in slices(revision):
         size = binding.memory_mib or 0
         shown = size if binding.sharing == "hami" else card.memory_mib
         if size and shown:
@@ -58,14 +60,14 @@ def memory_fraction(stamp: Stamp, usable: float) -> str | None:
     return f"{max(int(min(fractions) * 1000), 1) / 1000:g}" if fractions else None
 
 
-def allowance_mib(stamp: Stamp) -> int | None:
+def allowance_mib(revision: Revision) -> int | None:
     """All that a server on `shared` slices may use; None for any other server."""
-    sizes = [binding.memory_mib or 0 for binding in stamp.devices]
-    return sum(sizes) if all(sizes) and any(it.sharing == "shared" for it in stamp.devices) else None
+    sizes = [binding.memory_mib or 0 for binding in revision.devices]
+    return sum(sizes) if all(sizes) and any(it.sharing == "shared" for it in revision.devices) else None
 
 
-def overdraft(stamp: Stamp, used_mib: int) -> str | None:
-    allowed = allowance_mib(stamp)
+def overdraft(revision: Revision, used_mib: int) -> str | None:
+    allowed = allowance_mib(revision)
     if allowed is None or used_mib <= allowed:
         return None
     return (
@@ -74,11 +76,11 @@ def overdraft(stamp: Stamp, used_mib: int) -> str | None:
     )
 
 
-def refusals(stamp: Stamp) -> Iterator[str]:
-    count = len(stamp.devices)
-    if count > 1 and any(binding.sharing == "mig" for binding in stamp.devices):
+def refusals(revision: Revision) -> Iterator[str]:
+    count = len(revision.devices)
+    if count > 1 and any(binding.sharing == "mig" for binding in revision.devices):
         yield "a server cannot span a MIG device and anything else. Ask for one larger device, or for replicas."
-    for binding, card in slices(stamp):
+    for binding, card in slices(revision):
         if binding.sharing == "hami" and card.maker == "hygon":
             yield (
                 "a cap on a Hygon DCU takes a virtual device of Hygon's driver, which gpufleet does not make. "
@@ -86,7 +88,7 @@ def refusals(stamp: Stamp) -> Iterator[str]:
             )
         elif binding.sharing == "hami" and card.maker not in ("nvidia", None):
             yield f"HAMi-core caps only NVIDIA cards, and {card.id} is {card.maker}'s. Use sharing: shared."
-    if is_capped(stamp) and count > HAMI_MOST_CARDS:
+    if is_capped(revision) and count > HAMI_MOST_CARDS:
         yield f"HAMi-core caps at most {HAMI_MOST_CARDS} cards of a server."
-    if is_capped(stamp) and count > 1 and stamp.runtime != "docker":
+    if is_capped(revision) and count > 1 and revision.runtime != "docker":
         yield "HAMi-core tells several cards apart only inside a container. Use the docker runtime, or one card."

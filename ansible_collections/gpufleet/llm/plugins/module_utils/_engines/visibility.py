@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from .._model.revision import Stamp
+from .._model.revision import Revision
 
 VISIBILITY_VARIABLES = (
     "CUDA_VISIBLE_DEVICES",
@@ -17,22 +17,22 @@ NONE = "-1"  # an empty value would read as unset
 ROCM_VENDORS = ("amd", "hygon")
 
 
-def _by_position(stamp: Stamp) -> bool:
+def _by_position(revision: Revision) -> bool:
     """HAMi-core reads every UUID as card 0, and vLLM looks a MIG device up as if it were a whole card.
 
     A position is safe only in a container, which has no cards but its own.
     """
-    kinds = {binding.sharing for binding in stamp.devices}
-    misread = ("hami" in kinds and len(stamp.devices) > 1) or ("mig" in kinds and stamp.spec.engine == "vllm")
-    return misread and stamp.runtime == "docker"
+    kinds = {binding.sharing for binding in revision.devices}
+    misread = ("hami" in kinds and len(revision.devices) > 1) or ("mig" in kinds and revision.spec.engine == "vllm")
+    return misread and revision.runtime == "docker"
 
 
-def visibility(stamp: Stamp, *, confined: bool) -> dict[str, str]:
-    bound = list(zip(stamp.devices, stamp.cards))
+def visibility(revision: Revision, *, confined: bool) -> dict[str, str]:
+    bound = list(zip(revision.devices, revision.cards))
     cuda = [binding.id for binding, card in bound if card.maker in ("nvidia", None)]
     rocm = [card for __, card in bound if card.maker in ROCM_VENDORS]
-    env = {"GPUFLEET_CARDS": ",".join(binding.id for binding in stamp.devices)}
-    if _by_position(stamp):
+    env = {"GPUFLEET_CARDS": ",".join(binding.id for binding in revision.devices)}
+    if _by_position(revision):
         cuda = [str(at) for at in range(len(cuda))]
         env["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"
     if not rocm:
@@ -46,10 +46,10 @@ def visibility(stamp: Stamp, *, confined: bool) -> dict[str, str]:
         env["ROCR_VISIBLE_DEVICES"] = ",".join(
             card.id if card.id.startswith("GPU-") or card.index is None else str(card.index) for card in rocm
         )
-    if stamp.spec.engine != "ollama":
+    if revision.spec.engine != "ollama":
         # PyTorch for ROCm has no CUDA to hide cards from, and vLLM refuses two lists that differ.
         env.update(CUDA_VISIBLE_DEVICES=ordinals, HIP_VISIBLE_DEVICES=ordinals)
-    elif cuda or (not confined and "nvidia" in stamp.host_vendors):
+    elif cuda or (not confined and "nvidia" in revision.host_vendors):
         # HIP obeys CUDA_VISIBLE_DEVICES too, unless it has a list of its own.
         env.update(CUDA_VISIBLE_DEVICES=",".join(cuda) or NONE, HIP_VISIBLE_DEVICES=ordinals)
     return env

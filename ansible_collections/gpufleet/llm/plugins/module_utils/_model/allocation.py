@@ -8,7 +8,7 @@ from .cards import Binding
 
 
 @dataclass(frozen=True)
-class Seat:
+class Allocation:
     node: str
     cpus: float
     memory_mib: int

@@ -16,7 +16,7 @@ NO_ANSWER = "it does not answer"
 
 
 @dataclass(frozen=True)
-class Holder:
+class Workload:
     """Something that holds part of a node: an instance of any owner, or a foreign container, unit or process."""
 
     name: str = key(Text(), "Its name.", REQUIRED)
@@ -62,7 +62,7 @@ class Node:
     read_at: float | None = key(Number(), "When it was read, in epoch seconds.")
     cpu_power_w: float | None = key(Number(), "What its processors draw.")
     gpus: tuple[Gpu, ...] = key(ListOf(Record(Gpu, lenient=True)), "Its cards.", ())
-    instances: tuple[Holder, ...] = key(ListOf(Record(Holder, lenient=True), MOST_ITEMS), "What runs on it.", ())
+    instances: tuple[Workload, ...] = key(ListOf(Record(Workload, lenient=True), MOST_ITEMS), "What runs on it.", ())
     listening: tuple[int, ...] = key(ListOf(Integer(), 65536), "TCP ports that something listens on.", ())
     addresses: Mapping[str, str] = key(MapOf(Address()), "What bind: private and docker mean here, and `outside`.", {})
     network_id: str | None = key(Text(), "Equal for hosts of an inventory that share a loopback interface.")

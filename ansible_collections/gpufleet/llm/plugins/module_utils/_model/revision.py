@@ -11,7 +11,7 @@ from .server import Server
 
 
 @dataclass(frozen=True)
-class Stamp:
+class Revision:
     """All that is needed to start a generation again. `plain` leaves its secrets out."""
 
     owner: str = key(Text(), "The fleet that made it.", REQUIRED)

@@ -143,12 +143,12 @@ class Server(Settings, Sku):
     pool: str | None = key(Text(), "The pool and tier that a plan has counted it in, for the next plan.")
 
     @property
-    def requests(self) -> tuple[DeviceRequest, ...]:
+    def device_requests(self) -> tuple[DeviceRequest, ...]:
         return self.devices or ()
 
     @property
     def is_estimated(self) -> bool:
-        return self.state != "absent" and any(request.is_estimated for request in self.requests)
+        return self.state != "absent" and any(request.is_estimated for request in self.device_requests)
 
     @property
     def gpu_need(self) -> bool | str:
@@ -166,7 +166,7 @@ class Server(Settings, Sku):
         """The faults that show only once SKU and instance are put together."""
         if self.require_gpu and not self.devices:
             yield "require_gpu", "there are no devices, so the server would run on the CPU. Add devices, or drop this."
-        for at, request in enumerate(self.requests):
+        for at, request in enumerate(self.device_requests):
             if request.is_estimated and not self.models and self.state != "absent":
                 if request.count == AUTO:
                     yield (
@@ -176,7 +176,7 @@ class Server(Settings, Sku):
                 else:
                     size = "a size above zero, such as 12GiB or 25%, or models to estimate one from"
                     yield f"devices[{at}].memory", f"a {request.sharing} slice needs {size}."
-            elif request.count == AUTO and len(self.requests) > 1:
+            elif request.count == AUTO and len(self.device_requests) > 1:
                 yield f"devices[{at}].count", "auto needs this to be the only entry of devices."
         if self.purge and self.state != "absent":
             yield "purge", "deletes data, so it needs state: absent."

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from .._model.errors import GpufleetError, SpecError
-from .._model.revision import Stamp
+from .._model.revision import Revision
 from .._model.schema import REQUIRED, Choice, Flag, MapOf, Record, Text, key, plain, read_with
 from .host.files import read_text, write_atomic
 from .state import State
@@ -32,36 +32,36 @@ class InFlight:
     phase: str = key(
         Choice(CLAIMED, CUTOVER, COMMITTED), "A crashed step is finished once committed, else undone.", REQUIRED
     )
-    new: Stamp | None = key(Record(Stamp, lenient=True), "What it makes; null for a removal.")
+    new: Revision | None = key(Record(Revision, lenient=True), "What it makes; null for a removal.")
     was_running: bool = key(Flag(), "Whether undoing it must start the good generation again.", False)
     takeover: Takeover | None = key(Record(Takeover, lenient=True), "The foreign server that it stops.")
 
 
 @dataclass(frozen=True)
 class Entry:
-    good: Stamp | None = key(Record(Stamp, lenient=True), "The last generation that was verified.")
+    good: Revision | None = key(Record(Revision, lenient=True), "The last generation that was verified.")
     step: InFlight | None = key(Record(InFlight, lenient=True), "The change in flight.")
-    retiring: Stamp | None = key(
-        Record(Stamp, lenient=True), "Its predecessor, which runs on while a gateway drains it."
+    retiring: Revision | None = key(
+        Record(Revision, lenient=True), "Its predecessor, which runs on while a gateway drains it."
     )
 
     @property
-    def stamp(self) -> Stamp | None:
+    def revision(self) -> Revision | None:
         return self.good or (self.step.new if self.step else None)
 
     @property
-    def beside(self) -> Stamp | None:
+    def beside(self) -> Revision | None:
         """The other generation that holds cards and a port."""
         return (self.step.new if self.step and self.good else None) or self.retiring
 
     @property
-    def generations(self) -> list[Stamp]:
-        return [stamp for stamp in (self.good, self.step.new if self.step else None, self.retiring) if stamp]
+    def generations(self) -> list[Revision]:
+        return [revision for revision in (self.good, self.step.new if self.step else None, self.retiring) if revision]
 
     @property
     def lasting(self) -> frozenset[str]:
         """The generations that the end of a step leaves."""
-        return frozenset(stamp.generation for stamp in (self.good, self.retiring) if stamp)
+        return frozenset(revision.generation for revision in (self.good, self.retiring) if revision)
 
 
 def load(state: State) -> dict[str, Entry] | None:
@@ -82,11 +82,11 @@ def save(state: State, entries: Mapping[str, Entry]) -> None:
     write_atomic(state.root / "ledger.json", json.dumps(data))
 
 
-def rebuild(stamps: Iterable[Stamp]) -> Entry:
-    """The entry of an instance that the ledger has lost, from the stamps kept with its generations."""
-    found = sorted(stamps, key=lambda stamp: stamp.generation)
-    servers = [stamp for stamp in found if not stamp.fetching]
-    verified = [stamp for stamp in servers if stamp.verified_at]
+def rebuild(revisions: Iterable[Revision]) -> Entry:
+    """The entry of an instance that the ledger has lost, from the revisions kept with its generations."""
+    found = sorted(revisions, key=lambda revision: revision.generation)
+    servers = [revision for revision in found if not revision.fetching]
+    verified = [revision for revision in servers if revision.verified_at]
     good = verified[-1] if verified else next(iter(servers), None)
     if found == [good]:
         return Entry(good)

@@ -10,7 +10,7 @@ from .._model.errors import GpufleetError
 from .._model.facts import NO_ANSWER
 from .._model.gateway import Gateway
 from .._model.query import Query
-from .._model.revision import Stamp
+from .._model.revision import Revision
 from .._model.schema import MOST_ITEMS, ListOf, Record, plain, read_with
 from .._model.server import Sku
 from .descriptions import describe
@@ -43,7 +43,7 @@ def facts(machine: Machine, args: Mapping[str, Any]) -> dict[str, Any]:
     skus = read_with(ListOf(Record(Sku), MOST_ITEMS), args.get("estimate") or [], "estimate")
     cpu_power, entries = CpuPower(), machine.entries()
     node = replace(
-        Survey(machine, entries, lambda stamp: True).node(entries),
+        Survey(machine, entries, lambda revision: True).node(entries),
         cpu_power_w=cpu_power.read(),
         disk_mib=disk_usage(machine.state.root).total >> 20,
         addresses=network.addresses(),
@@ -61,9 +61,9 @@ def overview(machine: Machine, __: Mapping[str, Any]) -> dict[str, Any]:
     return {"gpus": gpus, "cpus": capacity.cpus, "memory_mib": capacity.memory_mib, "instances": servers}
 
 
-def _health(machine: Machine, stamp: Stamp) -> dict[str, Any]:
+def _health(machine: Machine, revision: Revision) -> dict[str, Any]:
     try:
-        verdict = machine.driver(stamp.spec).report(stamp, lambda: machine.evidence(stamp))
+        verdict = machine.client(revision.spec).report(revision, lambda: machine.evidence(revision))
     except GpufleetError:
         return {"healthy": False, "backend": "unknown"}
     return {"healthy": True, "backend": verdict.backend, "version": verdict.version, "diagnosis": verdict.diagnosis}
@@ -84,19 +84,19 @@ def list_servers(machine: Machine, query: Query) -> list[dict[str, Any]]:
     if query.failed_log:
         return _failed_logs(machine, query)
     entries = machine.entries()
-    survey = Survey(machine, entries, lambda stamp: query.names(stamp.owner, stamp.name))
+    survey = Survey(machine, entries, lambda revision: query.names(revision.owner, revision.name))
     servers = []
     for __, entry in sorted(entries.items()):
-        stamp = entry.stamp
-        if stamp is None or not query.names(stamp.owner, stamp.name):
+        revision = entry.revision
+        if revision is None or not query.names(revision.owner, revision.name):
             continue
-        server = describe(survey, stamp.owner, stamp.name, entry)
-        if not query.admits(server, stamp.cards):
+        server = describe(survey, revision.owner, revision.name, entry)
+        if not query.admits(server, revision.cards):
             continue
         if query.health:
             answers = server["status"] == "running" and NO_ANSWER not in server["drift"]
-            server.update(_health(machine, stamp) if answers else {"healthy": False, "backend": None})
-        if query.log_lines and stamp.runtime not in machine.unreadable:
-            server["log"] = machine.log(stamp, query.log_lines).splitlines()
+            server.update(_health(machine, revision) if answers else {"healthy": False, "backend": None})
+        if query.log_lines and revision.runtime not in machine.unreadable:
+            server["log"] = machine.log(revision, query.log_lines).splitlines()
         servers.append(server)
     return servers

@@ -9,18 +9,18 @@ from functools import cached_property
 
 from .._model.errors import GpufleetError
 from .._model.facts import NodeSettings
-from .._model.revision import Stamp
+from .._model.revision import Revision
 from .._model.server import Server
 from . import ledger
 from .host import firewall
 from .host.files import locked, read_text, remove_tree
 from .ledger import Entry
-from .models.base import Driver
-from .models.registry import DRIVERS
+from .models.base import EngineClient
+from .models.registry import CLIENTS
 from .probes.registry import CardReading, read_cards
 from .runtimes.base import Runtime, Seen
 from .runtimes.registry import RUNTIMES
-from .state import State, read_stamp
+from .state import State, read_revision
 
 HIDDEN = "********"
 
@@ -30,7 +30,7 @@ class Machine:
         self.name, self.settings, self.read_only = name, settings, read_only
         self.state = State.locate(settings.state_dir)
         self.runtimes = {cls.name: cls(self.state, settings) for cls in RUNTIMES}
-        self.drivers = {engine: cls(self.state, read_only=read_only) for engine, cls in DRIVERS.items()}
+        self.clients = {engine: cls(self.state, read_only=read_only) for engine, cls in CLIENTS.items()}
         self.notes: list[str] = []
 
     @cached_property
@@ -50,12 +50,12 @@ class Machine:
 
     @property
     def warnings(self) -> list[str]:
-        return list(dict.fromkeys(self.notes + [note for driver in self.drivers.values() for note in driver.warnings]))
+        return list(dict.fromkeys(self.notes + [note for client in self.clients.values() for note in client.warnings]))
 
-    def driver(self, server: Server) -> Driver:
-        return self.drivers[server.engine]
+    def client(self, server: Server) -> EngineClient:
+        return self.clients[server.engine]
 
-    def choose_runtime(self, old: Stamp | None) -> tuple[str, str]:
+    def choose_runtime(self, old: Revision | None) -> tuple[str, str]:
         """A runtime, and why it is the one."""
         if self.settings.runtime == "auto" and old is None:
             passed_over: list[str] = []
@@ -69,28 +69,28 @@ class Machine:
             raise GpufleetError(f"the {name} runtime cannot be used. {problem}")
         return name, f"auto kept {name}." if self.settings.runtime == "auto" else f"{name} was asked for."
 
-    def generations(self, skip: frozenset[str] = frozenset()) -> list[Stamp]:
-        """Every generation that exists, from the stamps kept with the servers."""
+    def generations(self, skip: frozenset[str] = frozenset()) -> list[Revision]:
+        """Every generation that exists, from the revisions kept with the servers."""
         texts: dict[str, str | None] = {}
         for runtime in self.readable:
             texts.update(runtime.kept())
-        stamps = {generation: read_stamp(text) for generation, text in texts.items() if generation not in skip}
+        revisions = {generation: read_revision(text) for generation, text in texts.items() if generation not in skip}
         for path in self.state.saved():
             if path.parent.name not in skip:
-                stamps[path.parent.name] = read_stamp(read_text(path)) or stamps.get(path.parent.name)
-        return list(filter(None, stamps.values()))
+                revisions[path.parent.name] = read_revision(read_text(path)) or revisions.get(path.parent.name)
+        return list(filter(None, revisions.values()))
 
     def entries(self) -> dict[str, Entry]:
         """The ledger, with whatever it has lost rebuilt."""
         entries = ledger.load(self.state) or {}
         known = frozenset(generation for entry in entries.values() for generation in entry.lasting)
         lost = defaultdict(list)
-        for stamp in self.generations(skip=known):
-            entry = entries.get(stamp.instance)
+        for revision in self.generations(skip=known):
+            entry = entries.get(revision.instance)
             if entry is None or entry.step is None:
-                lost[stamp.instance].append(stamp)
-        for instance, stamps in lost.items():
-            entries[instance] = ledger.rebuild([*stamps, *entries.get(instance, Entry()).generations])
+                lost[revision.instance].append(revision)
+        for instance, revisions in lost.items():
+            entries[instance] = ledger.rebuild([*revisions, *entries.get(instance, Entry()).generations])
         return entries
 
     @contextlib.contextmanager
@@ -102,38 +102,38 @@ class Machine:
             yield entries
             ledger.save(self.state, entries)
 
-    def see(self, stamp: Stamp) -> Seen:
-        return self.runtimes[stamp.runtime].observe([stamp])[stamp.generation]
+    def see(self, revision: Revision) -> Seen:
+        return self.runtimes[revision.runtime].observe([revision])[revision.generation]
 
-    def create(self, stamp: Stamp) -> None:
-        self.state.save(stamp)
-        self.runtimes[stamp.runtime].create(stamp)
+    def create(self, revision: Revision) -> None:
+        self.state.save(revision)
+        self.runtimes[revision.runtime].create(revision)
 
-    def start(self, stamp: Stamp) -> None:
-        firewall.guard(stamp)
-        self.runtimes[stamp.runtime].start(stamp)
+    def start(self, revision: Revision) -> None:
+        firewall.guard(revision)
+        self.runtimes[revision.runtime].start(revision)
 
-    def stop(self, stamp: Stamp) -> None:
-        self.runtimes[stamp.runtime].stop(stamp)
-        firewall.unguard(stamp)
+    def stop(self, revision: Revision) -> None:
+        self.runtimes[revision.runtime].stop(revision)
+        firewall.unguard(revision)
 
-    def discard(self, stamp: Stamp) -> None:
-        self.runtimes[stamp.runtime].discard(stamp)
-        firewall.unguard(stamp)
-        self.driver(stamp.spec).forget(stamp)
-        remove_tree(self.state.generation(stamp))
+    def discard(self, revision: Revision) -> None:
+        self.runtimes[revision.runtime].discard(revision)
+        firewall.unguard(revision)
+        self.client(revision.spec).forget(revision)
+        remove_tree(self.state.generation(revision))
 
-    def hide_secrets(self, stamp: Stamp, text: str, shortest: int = 1) -> str:
-        secrets = {*stamp.spec.secrets, *(self.state.with_secrets(stamp) or stamp).spec.secrets}
+    def hide_secrets(self, revision: Revision, text: str, shortest: int = 1) -> str:
+        secrets = {*revision.spec.secrets, *(self.state.with_secrets(revision) or revision).spec.secrets}
         for secret in sorted(secrets, key=len, reverse=True):
             if len(secret) >= shortest:
                 text = text.replace(secret, HIDDEN)
         return text
 
-    def log(self, stamp: Stamp, lines: int | None = None) -> str:
+    def log(self, revision: Revision, lines: int | None = None) -> str:
         """Engines log their settings, so secrets are taken out."""
-        return self.hide_secrets(stamp, self.runtimes[stamp.runtime].log(stamp, lines))
+        return self.hide_secrets(revision, self.runtimes[revision.runtime].log(revision, lines))
 
-    def evidence(self, stamp: Stamp) -> str:
+    def evidence(self, revision: Revision) -> str:
         """The log for a diagnosis, which hiding a value such as 1 would make unreadable."""
-        return self.hide_secrets(stamp, self.runtimes[stamp.runtime].log(stamp), shortest=6)
+        return self.hide_secrets(revision, self.runtimes[revision.runtime].log(revision), shortest=6)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from .._engines.registry import engine_for
 from .._model.errors import GpufleetError, SpecError
-from .._model.revision import Stamp
+from .._model.revision import Revision
 from .._model.schema import keys_of, plain, read
 from .._model.server import Server
 from .host.files import make_folder, read_text, write_atomic
@@ -17,9 +17,9 @@ from .host.files import make_folder, read_text, write_atomic
 SYSTEM_FOLDER = Path("/var/lib/gpufleet")
 
 
-def read_stamp(text: str | None) -> Stamp | None:
+def read_revision(text: str | None) -> Revision | None:
     try:
-        return read(Stamp, json.loads(text or ""), lenient=True)
+        return read(Revision, json.loads(text or ""), lenient=True)
     except (ValueError, SpecError):
         return None
 
@@ -68,20 +68,22 @@ class State:
     def failed_log(self, instance: str) -> Path:
         return self.instance(instance) / "failed.log"
 
-    def generation(self, stamp: Stamp) -> Path:
-        return self.instance(stamp.instance) / stamp.generation
+    def generation(self, revision: Revision) -> Path:
+        return self.instance(revision.instance) / revision.generation
 
-    def save(self, stamp: Stamp) -> None:
-        """Keep the stamp, with its secrets, beside the server: a rollback starts from it."""
-        write_atomic(make_folder(self.generation(stamp), 0o700) / "stamp.json", json.dumps(plain(stamp, secrets=True)))
+    def save(self, revision: Revision) -> None:
+        """Keep the revision, with its secrets, beside the server: a rollback starts from it."""
+        write_atomic(
+            make_folder(self.generation(revision), 0o700) / "stamp.json", json.dumps(plain(revision, secrets=True))
+        )
 
-    def with_secrets(self, stamp: Stamp) -> Stamp | None:
-        """The stamp with the secrets that were saved for its generation; None if they are lost."""
-        saved = read_stamp(read_text(self.generation(stamp) / "stamp.json"))
+    def with_secrets(self, revision: Revision) -> Revision | None:
+        """The revision with the secrets that were saved for its generation; None if they are lost."""
+        saved = read_revision(read_text(self.generation(revision) / "stamp.json"))
         if saved is None:
             return None
         secrets = {it.attribute: getattr(saved.spec, it.attribute) for it in keys_of(Server).values() if it.secret}
-        return replace(stamp, spec=replace(stamp.spec, **secrets))
+        return replace(revision, spec=replace(revision.spec, **secrets))
 
     def saved(self) -> list[Path]:
         return list(self.root.glob("servers/*/*/*/stamp.json"))

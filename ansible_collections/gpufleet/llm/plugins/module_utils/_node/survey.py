@@ -10,8 +10,8 @@ from typing import Any
 
 from .._allocate.slots import slots_of
 from .._model.cards import Binding, GpuProcess
-from .._model.facts import NO_ANSWER, Holder, Node
-from .._model.revision import Stamp
+from .._model.facts import NO_ANSWER, Node, Workload
+from .._model.revision import Revision
 from .host import firewall, network, procs
 from .host.files import is_locked
 from .ledger import Entry, Takeover
@@ -22,55 +22,55 @@ from .runtimes.base import Foreign, Seen
 PATIENCE_S = 15  # for a busy server to answer, before it counts as hung
 
 
-def find_takeover(machine: Machine, stamp: Stamp) -> Takeover | None:
-    if not stamp.spec.replaces:
+def find_takeover(machine: Machine, revision: Revision) -> Takeover | None:
+    if not revision.spec.replaces:
         return None
-    return next(filter(None, (runtime.find_foreign(stamp.spec.replaces) for runtime in machine.readable)), None)
+    return next(filter(None, (runtime.find_foreign(revision.spec.replaces) for runtime in machine.readable)), None)
 
 
 class Survey:
     """The slow reading, done once and under no lock. `examine` picks the instances to search for drift."""
 
-    def __init__(self, machine: Machine, entries: Mapping[str, Entry], examine: Callable[[Stamp], bool]) -> None:
+    def __init__(self, machine: Machine, entries: Mapping[str, Entry], examine: Callable[[Revision], bool]) -> None:
         self.machine = machine
         good = [entry.good for entry in entries.values() if entry.good]
         running = good + [entry.retiring for entry in entries.values() if entry.retiring]
         self.seen: dict[str, Seen] = {}
         for runtime in machine.readable:
-            self.seen.update(runtime.observe([stamp for stamp in running if stamp.runtime == runtime.name]))
+            self.seen.update(runtime.observe([revision for revision in running if revision.runtime == runtime.name]))
         foreign = [it for runtime in machine.readable for it in runtime.foreign(machine.cards.gpus)]
         published = (port for it in foreign for port in it.more_ports)
         self.listening = tuple(sorted({*network.listeners().values(), *published}))
-        self.foreign = self._foreign_holders(entries, foreign)
+        self.foreign = self._foreign_workloads(entries, foreign)
         self.patience = time.monotonic() + PATIENCE_S
-        self.drift = {stamp.generation: tuple(self._drift(stamp)) for stamp in good if examine(stamp)}
+        self.drift = {revision.generation: tuple(self._drift(revision)) for revision in good if examine(revision)}
 
-    def _answers(self, stamp: Stamp) -> bool:
-        while not self.machine.driver(stamp.spec).answers(stamp, max(2, self.patience - time.monotonic())):
+    def _answers(self, revision: Revision) -> bool:
+        while not self.machine.client(revision.spec).answers(revision, max(2, self.patience - time.monotonic())):
             if time.monotonic() > self.patience:
                 return False
             time.sleep(0.2)
         return True
 
-    def _drift(self, stamp: Stamp) -> Iterator[str]:
-        machine, seen = self.machine, self.seen.get(stamp.generation)
+    def _drift(self, revision: Revision) -> Iterator[str]:
+        machine, seen = self.machine, self.seen.get(revision.generation)
         if seen is None:
             return
         yield from seen.drift
         usable = {slot.id for slot in slots_of(machine.cards.gpus) if not slot.card.problem}
-        yield from (f"its card {it.id} is gone" for it in stamp.devices if it.id not in usable)
-        yield from machine.driver(stamp.spec).outdated(stamp)
-        if machine.settings.runtime not in ("auto", stamp.runtime):
+        yield from (f"its card {it.id} is gone" for it in revision.devices if it.id not in usable)
+        yield from machine.client(revision.spec).outdated(revision)
+        if machine.settings.runtime not in ("auto", revision.runtime):
             yield f"its runtime becomes {machine.settings.runtime}"
-        if stamp.verified_at is None:
+        if revision.verified_at is None:
             yield "its last change was never verified"
-        if seen.running and stamp.spec.state == "started":
-            yield from firewall.drift(stamp)
-            if not self._answers(stamp):
+        if seen.running and revision.spec.state == "started":
+            yield from firewall.drift(revision)
+            if not self._answers(revision):
                 yield NO_ANSWER
 
     def _user_of(self, pid: int, ours: set[str], scopes: Mapping[str, str | None]) -> str | None:
-        """The foreign holder that a process belongs to; None for one of gpufleet's."""
+        """The foreign workload that a process belongs to; None for one of gpufleet's."""
         if procs.environment(pid).get(procs.MARKER) in ours or procs.session(pid) in {
             it.pid for it in self.seen.values() if it.pid
         }:
@@ -81,13 +81,16 @@ class Survey:
             f"{procs.read(pid, 'comm').strip() or 'a process'} (pid {pid})",
         )
 
-    def _foreign_holders(self, entries: Mapping[str, Entry], foreign: Sequence[Foreign]) -> tuple[Holder, ...]:
+    def _foreign_workloads(self, entries: Mapping[str, Entry], foreign: Sequence[Foreign]) -> tuple[Workload, ...]:
         gpus = self.machine.cards.gpus
-        holders = {it.holder.name: it.holder for it in foreign}
-        scopes: dict[str, str | None] = {it.scope: it.holder.name for it in foreign}
+        workloads = {it.workload.name: it.workload for it in foreign}
+        scopes: dict[str, str | None] = {it.scope: it.workload.name for it in foreign}
         scopes.update({seen.scope: None for seen in self.seen.values() if seen.scope})
-        stamps = [stamp for it in entries.values() for stamp in it.generations]
-        ours, bound = {stamp.generation for stamp in stamps}, {it.id for stamp in stamps for it in stamp.devices}
+        revisions = [revision for it in entries.values() for revision in it.generations]
+        ours, bound = (
+            {revision.generation for revision in revisions},
+            {it.id for revision in revisions for it in revision.devices},
+        )
 
         used: dict[tuple[str, str], int] = defaultdict(int)
         slots: list[tuple[str, tuple[GpuProcess, ...] | None]] = [
@@ -104,10 +107,10 @@ class Survey:
             if gpu.processes is None and gpu.memory_used_mib and not gpu.mig and gpu.id not in bound:
                 used["unknown processes", gpu.id] = gpu.memory_used_mib
         for (user, slot), memory_mib in used.items():
-            holder = holders.get(user, Holder(user, foreign=True))
-            if memory_mib and all(binding.id != slot for binding in holder.devices):
-                holders[user] = replace(holder, devices=(*holder.devices, Binding(slot, "shared", memory_mib)))
-        return tuple(holder for __, holder in sorted(holders.items()) if holder.devices or holder.port)
+            workload = workloads.get(user, Workload(user, foreign=True))
+            if memory_mib and all(binding.id != slot for binding in workload.devices):
+                workloads[user] = replace(workload, devices=(*workload.devices, Binding(slot, "shared", memory_mib)))
+        return tuple(workload for __, workload in sorted(workloads.items()) if workload.devices or workload.port)
 
     def status(self, entry: Entry) -> str:
         if entry.step:
@@ -117,44 +120,44 @@ class Survey:
             return "unknown"
         return "running" if seen.running else "stopped" if entry.good.spec.state == "stopped" else "dead"
 
-    def holder(self, entry: Entry) -> Holder | None:
-        stamp, beside = entry.stamp, entry.beside
-        if stamp is None:
+    def workload(self, entry: Entry) -> Workload | None:
+        revision, beside = entry.revision, entry.beside
+        if revision is None:
             return None
         status = self.status(entry)
         both = [it.spec for it in entry.generations]
-        twice = beside is not None and (entry.retiring is not None or beside.twin != stamp.twin)
+        twice = beside is not None and (entry.retiring is not None or beside.twin != revision.twin)
         together: Callable[..., Any] = sum if twice else max
-        return Holder(
-            name=stamp.name,
-            owner=stamp.owner,
-            sku=stamp.spec.sku,
+        return Workload(
+            name=revision.name,
+            owner=revision.owner,
+            sku=revision.spec.sku,
             cpus=together(spec.cpus for spec in both),
             memory_mib=together(spec.memory for spec in both),
-            devices=stamp.devices,
-            port=stamp.port,
-            watts=stamp.spec.watts,
-            pool=stamp.spec.pool or "",
-            resources=stamp.spec.resources,
+            devices=revision.devices,
+            port=revision.port,
+            watts=revision.spec.watts,
+            pool=revision.spec.pool or "",
+            resources=revision.spec.resources,
             twice=twice,
-            address=stamp.address,
-            engine=stamp.spec.engine,
-            models=tuple(model.name for model in stamp.spec.models),
-            backend=stamp.backend,
+            address=revision.address,
+            engine=revision.spec.engine,
+            models=tuple(model.name for model in revision.spec.models),
+            backend=revision.backend,
             pending=beside.devices if beside else (),
             pending_port=beside.port if beside else None,
             status=status,
-            protect=stamp.spec.protect,
-            spec_hash=stamp.spec_hash,
-            runtime=stamp.runtime,
-            drift=("a change was interrupted",) if status == "interrupted" else self.drift.get(stamp.generation, ()),
-            verified_at=stamp.verified_at,
+            protect=revision.spec.protect,
+            spec_hash=revision.spec_hash,
+            runtime=revision.runtime,
+            drift=("a change was interrupted",) if status == "interrupted" else self.drift.get(revision.generation, ()),
+            verified_at=revision.verified_at,
         )
 
     def node(self, entries: Mapping[str, Entry]) -> Node:
         """The facts, with the claims of these entries, which may be newer than the survey."""
         capacity = read_capacity()
-        holders = filter(None, (self.holder(entry) for __, entry in sorted(entries.items())))
+        workloads = filter(None, (self.workload(entry) for __, entry in sorted(entries.items())))
         return Node(
             name=self.machine.name,
             labels=self.machine.settings.labels,
@@ -162,6 +165,6 @@ class Survey:
             memory_mib=capacity.memory_mib,
             read_at=int(time.time()),
             gpus=self.machine.cards.gpus,
-            instances=(*holders, *self.foreign),
+            instances=(*workloads, *self.foreign),
             listening=self.listening,
         )

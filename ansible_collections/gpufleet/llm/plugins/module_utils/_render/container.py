@@ -1,4 +1,4 @@
-"""A stamp as the body of the Docker Engine's request to create a container."""
+"""A revision as the body of the Docker Engine's request to create a container."""
 
 from __future__ import annotations
 
@@ -11,12 +11,12 @@ from .._engines.base import Site
 from .._engines.registry import engine_for
 from .._model.errors import GpufleetError
 from .._model.quantities import MIB
-from .._model.revision import Stamp
+from .._model.revision import Revision
 from .._model.schema import plain
 from .container_cards import device_mappings, device_requests, merged
 
 STORE = "/gpufleet/models"
-GENERATION, STATE_DIR, STAMP = "gpufleet.generation", "gpufleet.state-dir", "gpufleet.stamp"
+GENERATION, STATE_DIR, REVISION = "gpufleet.generation", "gpufleet.state-dir", "gpufleet.stamp"
 INSTANCE = "gpufleet.instance"
 
 
@@ -50,18 +50,18 @@ class Surroundings:
     env: Mapping[str, str] = field(default_factory=dict)
 
 
-def serving_name(stamp: Stamp) -> str:
-    return f"gpufleet-{stamp.owner}-{stamp.name}"
+def serving_name(revision: Revision) -> str:
+    return f"gpufleet-{revision.owner}-{revision.name}"
 
 
-def waiting_name(stamp: Stamp) -> str:
+def waiting_name(revision: Revision) -> str:
     """Its name before it first starts, and while it is kept for a rollback."""
-    return f"{serving_name(stamp)}.{stamp.generation}"
+    return f"{serving_name(revision)}.{revision.generation}"
 
 
-def image_of(stamp: Stamp) -> str:
-    server = stamp.spec
-    vendors = sorted({card.maker for card in stamp.cards if card.maker})
+def image_of(revision: Revision) -> str:
+    server = revision.spec
+    vendors = sorted({card.maker for card in revision.cards if card.maker})
 
     def image_for(vendor: str | None) -> str:
         given = server.image.get(vendor or "default") or server.image.get("default")
@@ -81,46 +81,48 @@ def bind_mount(source: str, target: str, read_only: bool = False, propagation: s
     return {"Type": "bind", "Source": source, "Target": target, "ReadOnly": read_only, **options}
 
 
-def network_of(stamp: Stamp, daemon: Daemon) -> str:
-    if stamp.fetching:
+def network_of(revision: Revision, daemon: Daemon) -> str:
+    if revision.fetching:
         # A proxy or a model registry may be on the node's loopback.
         return "host" if daemon.has_host_network else "bridge"
-    return stamp.spec.network or "bridge"
+    return revision.spec.network or "bridge"
 
 
-def restart_policy(stamp: Stamp, *, podman: bool) -> str:
+def restart_policy(revision: Revision, *, podman: bool) -> str:
     """While it serves. Podman before 5.1 cannot change a policy, so it gets one that never revives what was stopped."""
-    return "unless-stopped" if podman and stamp.spec.restart == "always" else stamp.spec.restart
+    return "unless-stopped" if podman and revision.spec.restart == "always" else revision.spec.restart
 
 
-def labels(stamp: Stamp, state_dir: str) -> dict[str, str]:
+def labels(revision: Revision, state_dir: str) -> dict[str, str]:
     return {
-        "gpufleet.owner": stamp.owner,
-        "gpufleet.name": stamp.name,
-        "gpufleet.claims": json.dumps(plain(stamp.devices, full=True)),
-        "gpufleet.protect": str(stamp.spec.protect).lower(),
-        "gpufleet.spec-hash": stamp.spec_hash,
-        INSTANCE: stamp.instance,
-        GENERATION: stamp.generation,
+        "gpufleet.owner": revision.owner,
+        "gpufleet.name": revision.name,
+        "gpufleet.claims": json.dumps(plain(revision.devices, full=True)),
+        "gpufleet.protect": str(revision.spec.protect).lower(),
+        "gpufleet.spec-hash": revision.spec_hash,
+        INSTANCE: revision.instance,
+        GENERATION: revision.generation,
         STATE_DIR: state_dir,
-        STAMP: json.dumps(plain(stamp), separators=(",", ":")),
+        REVISION: json.dumps(plain(revision), separators=(",", ":")),
     }
 
 
-def _aliases(stamp: Stamp) -> list[str]:
+def _aliases(revision: Revision) -> list[str]:
     # Whoever reached the replaced container by its name goes on doing so.
-    return list(dict.fromkeys(filter(None, (stamp.name, f"{stamp.name}.{stamp.owner}", stamp.spec.replaces))))
+    return list(
+        dict.fromkeys(filter(None, (revision.name, f"{revision.name}.{revision.owner}", revision.spec.replaces)))
+    )
 
 
-def _host_config(stamp: Stamp, daemon: Daemon, around: Surroundings) -> dict[str, Any]:
-    server, cards = stamp.spec, merged(stamp.cards)
+def _host_config(revision: Revision, daemon: Daemon, around: Surroundings) -> dict[str, Any]:
+    server, cards = revision.spec, merged(revision.cards)
     # Relabelling would alter a store that is used in place, and would still not open the cards' nodes.
     security = ["no-new-privileges", *(["label=disable"] if daemon.selinux else []), *cards.security_opt]
-    shm_mib = max(cards.shm_size or 0, engine_for(server).shared_memory_mib(stamp))
+    shm_mib = max(cards.shm_size or 0, engine_for(server).shared_memory_mib(revision))
     log = {"max-size": f"{server.log_size}m", "max-file": str(server.log_files)} if server.log_size else {}
     settings = {
         "Devices": device_mappings(cards.devices),
-        "DeviceRequests": device_requests(stamp, daemon.cdi_names),
+        "DeviceRequests": device_requests(revision, daemon.cdi_names),
         "GroupAdd": list(dict.fromkeys(around.groups)),
         "SecurityOpt": list(dict.fromkeys(security)),
         "Binds": list(cards.binds),
@@ -131,44 +133,44 @@ def _host_config(stamp: Stamp, daemon: Daemon, around: Surroundings) -> dict[str
         "Mounts": list({mount["Target"]: mount for mount in around.mounts}.values()),
         "NanoCpus": round(server.cpus * 10**9),
         "Memory": server.memory * MIB,
-        "NetworkMode": network_of(stamp, daemon),
+        "NetworkMode": network_of(revision, daemon),
         # Docker's is set as it starts: a container that only waits must not be started by a reboot.
-        "RestartPolicy": {"Name": restart_policy(stamp, podman=True) if daemon.podman else "no"},
+        "RestartPolicy": {"Name": restart_policy(revision, podman=True) if daemon.podman else "no"},
         "LogConfig": {"Type": "json-file", "Config": log},
         "UsernsMode": "host" if daemon.remaps_users else None,  # or it could not write to the store
     }
     return {name: value for name, value in settings.items() if value}
 
 
-def container_config(stamp: Stamp, daemon: Daemon, around: Surroundings) -> dict[str, Any]:
-    engine, host = engine_for(stamp.spec), _host_config(stamp, daemon, around)
+def container_config(revision: Revision, daemon: Daemon, around: Surroundings) -> dict[str, Any]:
+    engine, host = engine_for(revision.spec), _host_config(revision, daemon, around)
     network = host["NetworkMode"]
-    address, port = (stamp.address, stamp.port) if network == "host" else ("0.0.0.0", engine.port)
+    address, port = (revision.address, revision.port) if network == "host" else ("0.0.0.0", engine.port)
     site = Site(address, port, STORE, confined=True)
     requests = host.get("DeviceRequests", ())
     by_hook = [it for request in requests if request["Driver"] == "nvidia" for it in request["DeviceIDs"]]
     env = {
         **around.env,
-        **engine.environment(stamp, site),
+        **engine.environment(revision, site),
         # The images say "all", which NVIDIA's runtime obeys wherever it is the default one.
         "NVIDIA_VISIBLE_DEVICES": ",".join(by_hook) or "void",
-        **engine.secret_environment(stamp),
+        **engine.secret_environment(revision),
     }
-    program, *arguments = engine.command(engine.program, stamp, site)
+    program, *arguments = engine.command(engine.program, revision, site)
     config = {
-        "Image": stamp.program,
+        "Image": revision.program,
         "Entrypoint": [program],
         "Cmd": arguments,
         "Env": [f"{name}={value}" for name, value in env.items()],
-        "Labels": labels(stamp, around.state_dir),
+        "Labels": labels(revision, around.state_dir),
         "User": around.user or "",
         "HostConfig": host,
     }
     if network != "host":
         config["ExposedPorts"] = {f"{port}/tcp": {}}
-        host["PortBindings"] = {f"{port}/tcp": [{"HostIp": stamp.address, "HostPort": str(stamp.port)}]}
+        host["PortBindings"] = {f"{port}/tcp": [{"HostIp": revision.address, "HostPort": str(revision.port)}]}
     if network not in ("host", "bridge"):
-        config["NetworkingConfig"] = {"EndpointsConfig": {network: {"Aliases": _aliases(stamp)}}}
+        config["NetworkingConfig"] = {"EndpointsConfig": {network: {"Aliases": _aliases(revision)}}}
     return config
 
 

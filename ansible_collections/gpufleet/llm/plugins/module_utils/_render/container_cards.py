@@ -8,7 +8,7 @@ from typing import Any
 
 from .._model.cards import ContainerSettings, Gpu
 from .._model.errors import GpufleetError
-from .._model.revision import Stamp
+from .._model.revision import Revision
 
 CDI_PREFIX = "nvidia.com/gpu="
 _SHARED_NODES = {"amd": ("/dev/kfd",), "hygon": ("/dev/kfd", "/dev/mkfd")}
@@ -74,10 +74,10 @@ def device_mappings(devices: Iterable[str]) -> list[dict[str, str]]:
     return list(mappings.values())
 
 
-def device_requests(stamp: Stamp, cdi_names: Collection[str] = ()) -> list[dict[str, Any]]:
+def device_requests(revision: Revision, cdi_names: Collection[str] = ()) -> list[dict[str, Any]]:
     """One request for each driver and set of capabilities. NVIDIA's go by CDI if the engine knows all their names."""
     groups: dict[tuple[str, tuple[str, ...]], list[str]] = {}
-    for binding, card in zip(stamp.devices, stamp.cards):
+    for binding, card in zip(revision.devices, revision.cards):
         settings = settings_of(card)
         if settings.driver:
             groups.setdefault((settings.driver, tuple(sorted(set(settings.capabilities)))), []).append(binding.id)

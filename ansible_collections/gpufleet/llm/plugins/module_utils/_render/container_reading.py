@@ -8,7 +8,7 @@ from typing import Any
 
 from .._model.cards import Binding, Gpu
 from .._model.quantities import MIB, format_size
-from .._model.revision import Stamp
+from .._model.revision import Revision
 from .container import Daemon, network_of, restart_policy
 from .container_cards import CDI_PREFIX, device_mappings, device_requests, merged
 
@@ -43,29 +43,29 @@ def _shown(limit: float, show: Callable[[Any], str]) -> str:
     return show(limit) if limit else "none"
 
 
-def _comparisons(stamp: Stamp, container: Inspected, *, podman: bool) -> Iterator[tuple[str, str, str]]:
+def _comparisons(revision: Revision, container: Inspected, *, podman: bool) -> Iterator[tuple[str, str, str]]:
     """(what, as it is, as it should be)"""
-    server, host = stamp.spec, container["HostConfig"]
+    server, host = revision.spec, container["HostConfig"]
     yield "CPU limit", _shown(_cpus(host), str), _shown(round(float(server.cpus), 3), str)
     yield "memory limit", _shown((host.get("Memory") or 0) // MIB, format_size), _shown(server.memory, format_size)
     if container["State"]["Running"] and server.state == "started":
-        yield "restart policy", policy_of(container), restart_policy(stamp, podman=podman)
+        yield "restart policy", policy_of(container), restart_policy(revision, podman=podman)
     if podman:
         return  # it reports neither the requests nor the names that it was given
     if server.state == "stopped":
         yield "restart policy", policy_of(container), "no"
-    planned = {"DeviceRequests": device_requests(stamp), "Devices": device_mappings(merged(stamp.cards).devices)}
+    planned = {"DeviceRequests": device_requests(revision), "Devices": device_mappings(merged(revision.cards).devices)}
     yield "list of devices", _cards(host), _cards(planned)
-    if not stamp.fetching:
+    if not revision.fetching:
         networks = ", ".join(sorted(container["NetworkSettings"].get("Networks") or ())) or "none"
-        yield "network", networks, network_of(stamp, Daemon())
+        yield "network", networks, network_of(revision, Daemon())
 
 
-def drift_of(stamp: Stamp, container: Inspected, *, podman: bool = False) -> tuple[str, ...]:
+def drift_of(revision: Revision, container: Inspected, *, podman: bool = False) -> tuple[str, ...]:
     state = container["State"]
     drift = [
         f"its {what} is {actual}, not {wanted}"
-        for what, actual, wanted in _comparisons(stamp, container, podman=podman)
+        for what, actual, wanted in _comparisons(revision, container, podman=podman)
         if actual != wanted
     ]
     if state.get("Paused"):

@@ -42,7 +42,7 @@ class Proxy:
     logs: bool
 
 
-class Slot(NamedTuple):
+class ServerSlot(NamedTuple):
     backend: str
     name: str
     address: str
@@ -208,19 +208,21 @@ def configuration(proxy: Proxy) -> str:
     return "\n".join(lines) + "\n"
 
 
-def parse_slots(stat: str) -> list[Slot]:
+def parse_slots(stat: str) -> list[ServerSlot]:
     """From the answer to `show stat`."""
     rows = csv.DictReader(line for line in stat.removeprefix("# ").splitlines() if line)
     return [
-        Slot(row["pxname"], row["svname"], row["addr"], not row["status"].startswith("MAINT"), int(row["scur"] or 0))
+        ServerSlot(
+            row["pxname"], row["svname"], row["addr"], not row["status"].startswith("MAINT"), int(row["scur"] or 0)
+        )
         for row in rows
         if row.get("type") == "2"
     ]
 
 
-def commands(proxy: Proxy, slots: Sequence[Slot]) -> list[str] | None:
+def commands(proxy: Proxy, slots: Sequence[ServerSlot]) -> list[str] | None:
     """What makes the running backends those of the proxy, new servers first. None if there are too few slots."""
-    by_backend: Mapping[str, list[Slot]] = defaultdict(list)
+    by_backend: Mapping[str, list[ServerSlot]] = defaultdict(list)
     for slot in slots:
         by_backend[slot.backend].append(slot)
     adding, removing = [], []

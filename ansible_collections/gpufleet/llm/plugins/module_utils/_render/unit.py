@@ -10,14 +10,14 @@ from dataclasses import dataclass
 
 from .._engines.base import Site
 from .._engines.registry import engine_for
-from .._model.revision import Stamp
+from .._model.revision import Revision
 from .._model.schema import plain
 from .container_cards import device_mappings, own_nodes, settings_of
 
 INSIDE = "/run/gpufleet"  # a file system of the unit's own, so that no folder above a mount need be open to its user
 STORE, HOME = f"{INSIDE}/models", f"{INSIDE}/home"
 PASSES = "/run/gpufleet-units"
-STATE_KEY, STAMP_KEY = "X-Gpufleet-State=", "X-Gpufleet-Stamp="
+STATE_KEY, REVISION_KEY = "X-Gpufleet-State=", "X-Gpufleet-Stamp="
 _NVIDIA_NODES = ("/dev/nvidiactl", "/dev/nvidia-uvm", "/dev/nvidia-uvm-tools")
 _HARDENING = """\
 NoNewPrivileges=yes
@@ -66,22 +66,22 @@ def environment_file(env: Mapping[str, str]) -> str:
     return "".join(f'{name}="' + re.sub(r'(["\\`$])', r"\\\1", value) + '"\n' for name, value in env.items())
 
 
-def unit_name(stamp: Stamp) -> str:
-    return f"gpufleet-{stamp.owner}-{stamp.name}{':b' if stamp.twin else ''}.service"
+def unit_name(revision: Revision) -> str:
+    return f"gpufleet-{revision.owner}-{revision.name}{':b' if revision.twin else ''}.service"
 
 
-def user_name(stamp: Stamp) -> str:
-    readable = re.sub(r"[^a-z0-9]+", "-", stamp.name.lower())[:14]
-    return f"gpufleet-{readable}-{zlib.crc32(stamp.instance.encode()):08x}"
+def user_name(revision: Revision) -> str:
+    readable = re.sub(r"[^a-z0-9]+", "-", revision.name.lower())[:14]
+    return f"gpufleet-{readable}-{zlib.crc32(revision.instance.encode()):08x}"
 
 
 def boot_unit_name(state_dir: str, runtime: str) -> str:
     return f"gpufleet-boot-{runtime}-{zlib.crc32(state_dir.encode()):08x}.service"
 
 
-def device_nodes(stamp: Stamp) -> list[str]:
+def device_nodes(revision: Revision) -> list[str]:
     nodes: list[str] = []
-    for binding, card in zip(stamp.devices, stamp.cards):
+    for binding, card in zip(revision.devices, revision.cards):
         if card.maker == "nvidia":
             nodes += [*_NVIDIA_NODES, *card.device_nodes]
             nodes += [node for device in card.mig or () if device.id == binding.id for node in device.device_nodes]
@@ -90,55 +90,55 @@ def device_nodes(stamp: Stamp) -> list[str]:
     return list(dict.fromkeys(nodes))
 
 
-def names_device_nodes(stamp: Stamp) -> bool:
-    return any(card.device_nodes for card in stamp.cards)
+def names_device_nodes(revision: Revision) -> bool:
+    return any(card.device_nodes for card in revision.cards)
 
 
-def _limits(stamp: Stamp) -> Iterator[str]:
-    capability = "CAP_NET_BIND_SERVICE" if stamp.port < 1024 else ""
+def _limits(revision: Revision) -> Iterator[str]:
+    capability = "CAP_NET_BIND_SERVICE" if revision.port < 1024 else ""
     yield f"CapabilityBoundingSet={capability}\nAmbientCapabilities={capability}"
     yield "LimitMEMLOCK=infinity\nLimitNOFILE=65536"
-    if stamp.spec.cpus:
-        yield f"CPUQuota={max(1, round(stamp.spec.cpus * 100))}%"
-    if stamp.spec.memory:
-        yield f"MemoryMax={stamp.spec.memory}M"
+    if revision.spec.cpus:
+        yield f"CPUQuota={max(1, round(revision.spec.cpus * 100))}%"
+    if revision.spec.memory:
+        yield f"MemoryMax={revision.spec.memory}M"
 
 
-def _lines(stamp: Stamp, around: Surroundings) -> Iterator[str]:
-    engine, site = engine_for(stamp.spec), Site(stamp.address, stamp.port, STORE, confined=True)
-    yield f"# Written by gpufleet, which undoes edits.\n[Unit]\nDescription=gpufleet server {stamp.instance}"
+def _lines(revision: Revision, around: Surroundings) -> Iterator[str]:
+    engine, site = engine_for(revision.spec), Site(revision.address, revision.port, STORE, confined=True)
+    yield f"# Written by gpufleet, which undoes edits.\n[Unit]\nDescription=gpufleet server {revision.instance}"
     yield "Wants=network-online.target\nStartLimitIntervalSec=0"
     yield f"After=network-online.target {boot_unit_name(around.state_dir, 'systemd')}"
-    if stamp.spec.bind == "docker":
+    if revision.spec.bind == "docker":
         yield "After=docker.service"
-    if names_device_nodes(stamp):
+    if names_device_nodes(revision):
         yield "# Made at each boot, once the device nodes below are known to be the same cards'."
-        yield f"AssertPathExists={PASSES}/{stamp.generation}"
-    yield f"{STATE_KEY}{json.dumps(around.state_dir)}\n{STAMP_KEY}{json.dumps(plain(stamp))}"
+        yield f"AssertPathExists={PASSES}/{revision.generation}"
+    yield f"{STATE_KEY}{json.dumps(around.state_dir)}\n{REVISION_KEY}{json.dumps(plain(revision))}"
 
-    yield f"\n[Service]\nType=exec\nExecStart={command_line(engine.command(str(stamp.program), stamp, site))}"
-    yield f"Restart={stamp.spec.restart}\nRestartSec=3\nTimeoutStopSec=30"
-    yield f"User={user_name(stamp)}\nSupplementaryGroups={' '.join(around.groups)}\nWorkingDirectory={HOME}"
-    for name, value in {"HOME": HOME, **engine.environment(stamp, site), **around.env}.items():
+    yield f"\n[Service]\nType=exec\nExecStart={command_line(engine.command(str(revision.program), revision, site))}"
+    yield f"Restart={revision.spec.restart}\nRestartSec=3\nTimeoutStopSec=30"
+    yield f"User={user_name(revision)}\nSupplementaryGroups={' '.join(around.groups)}\nWorkingDirectory={HOME}"
+    for name, value in {"HOME": HOME, **engine.environment(revision, site), **around.env}.items():
         yield f"Environment={quote(f'{name}={value}')}"
     yield f"EnvironmentFile={around.secrets_file.replace('%', '%%')}"
-    yield f"LogExtraFields=GPUFLEET_GENERATION={stamp.generation}"
-    yield from _limits(stamp)
+    yield f"LogExtraFields=GPUFLEET_GENERATION={revision.generation}"
+    yield from _limits(revision)
     yield _HARDENING
-    yield from (f"DeviceAllow={node.replace('%', '%%')} rw" for node in device_nodes(stamp))
+    yield from (f"DeviceAllow={node.replace('%', '%%')} rw" for node in device_nodes(revision))
     yield f"TemporaryFileSystem={INSIDE}"
     for source, target, read_only in around.mounts:
         yield f"{'BindReadOnlyPaths' if read_only else 'BindPaths'}={_path_word(source)}:{_path_word(target)}"
     yield "\n[Install]\nWantedBy=multi-user.target\n"
 
 
-def unit_text(stamp: Stamp, around: Surroundings) -> str:
-    return "\n".join(_lines(stamp, around))
+def unit_text(revision: Revision, around: Surroundings) -> str:
+    return "\n".join(_lines(revision, around))
 
 
-def refusals(stamp: Stamp, state_dir: str) -> Iterator[str]:
+def refusals(revision: Revision, state_dir: str) -> Iterator[str]:
     """What no unit file can say."""
-    server = stamp.spec
+    server = revision.spec
     paths = {
         "models_dir": [server.models_dir or ""],
         "volumes": [part or "" for it in server.volumes for part in (it.path, it.sub_folder)],
@@ -147,10 +147,10 @@ def refusals(stamp: Stamp, state_dir: str) -> Iterator[str]:
     for option, path in ((option, path) for option, listed in paths.items() for path in listed):
         if re.search(r"[\x00-\x1f\x7f]", path) or ".." in path.split("/"):
             yield f"{option}: systemd cannot mount {path!r}, which has a control character or a '..'. Rename it."
-    for option, path in (("executable", str(stamp.program)), ("gpufleet_state_dir", state_dir)):
+    for option, path in (("executable", str(revision.program)), ("gpufleet_state_dir", state_dir)):
         if re.search(r"""[\x00-\x1f\x7f"'\\*?[]""", path):
             yield f"{option}: systemd cannot take {path!r}, which has a quote, backslash or wildcard. Rename it."
-    for node in device_nodes(stamp):
+    for node in device_nodes(revision):
         if not re.fullmatch(r"/dev/[!-\[\]-~]+", node):
             yield f"devices: systemd cannot allow {node!r}. Give a plain path under /dev in gpufleet_gpus."
     for bound in server.host_paths:

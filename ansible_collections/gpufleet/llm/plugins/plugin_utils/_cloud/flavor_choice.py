@@ -25,7 +25,7 @@ class Preference(ListOf):
 
 
 @dataclass(frozen=True)
-class FlavorWish:
+class FlavorRequest:
     gpu: tuple[str, ...] = key(Preference(Text(r".+", "a card, such as a100-80"), 64), "Cards, the best first.", ())
     flavor: str | None = key(Text(), "A flavor's id or name, which wins over gpu.")
     default_flavor: str | None = key(Text(), "The flavor to use when nothing matches gpu.")
@@ -78,7 +78,7 @@ def summary(flavor: Record) -> str:
     return f"{name_of(flavor)} ({cards if has.gpu else 'no GPU'})"
 
 
-def pick_flavor(flavors: Sequence[Record], wish: FlavorWish) -> Record:
+def pick_flavor(flavors: Sequence[Record], wish: FlavorRequest) -> Record:
     flavors = records(flavors, "flavor")
     if wish.flavor:
         return _named(flavors, wish.flavor, "flavor")

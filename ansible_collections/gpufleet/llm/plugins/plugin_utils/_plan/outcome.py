@@ -6,43 +6,43 @@ from collections.abc import Iterator
 from typing import Any
 
 from ...module_utils._model.cards import Gpu
-from ...module_utils._model.facts import Holder, Node
+from ...module_utils._model.facts import Node, Workload
 from ...module_utils._model.schema import plain
-from .limits.account import load_for
+from .limits.account import draw_for
 from .limits.cost import cost_of
 from .limits.domains import path_of, title
-from .limits.power import Load, running_meter, tidy, watts_of
+from .limits.power import Draw, running_meter, tidy, watts_of
 from .plan import Plan
 from .rollout.routing import Router
 
 
-def untouched(plan: Plan) -> Iterator[tuple[Node, Holder]]:
-    """What the plan neither seats nor removes."""
+def untouched(plan: Plan) -> Iterator[tuple[Node, Workload]]:
+    """What the plan neither allocations nor removes."""
     gone = {where for wave in plan.waves for where in (*wave.changes, *wave.departures)}
     for node in plan.nodes.values():
-        for holder in node.instances:
-            seat = plan.seats.get(holder.name)
-            planned = (node.name, holder.name) in gone or (seat and seat.node == node.name)
-            if holder.owner != plan.fleet.name or not planned:
-                yield node, holder
+        for workload in node.instances:
+            allocation = plan.allocations.get(workload.name)
+            planned = (node.name, workload.name) in gone or (allocation and allocation.node == node.name)
+            if workload.owner != plan.fleet.name or not planned:
+                yield node, workload
 
 
 def _cards_by_slot(node: Node) -> dict[str, Gpu]:
     return {slot: gpu for gpu in node.gpus for slot in (gpu.id, *(device.id for device in gpu.mig or ()))}
 
 
-def _loads(plan: Plan) -> dict[str, Load]:
+def _loads(plan: Plan) -> dict[str, Draw]:
     cards = {name: _cards_by_slot(node) for name, node in plan.nodes.items()}
     return {
-        name: load_for(plan.demands[name], tuple(cards[seat.node][binding.id] for binding in seat.devices))
-        for name, seat in plan.seats.items()
+        name: draw_for(plan.requests[name], tuple(cards[allocation.node][binding.id] for binding in allocation.devices))
+        for name, allocation in plan.allocations.items()
     }
 
 
-def _power(plan: Plan, loads: dict[str, Load]) -> list[dict[str, Any]]:
+def _power(plan: Plan, loads: dict[str, Draw]) -> list[dict[str, Any]]:
     meter = running_meter(plan.fleet.facility, list(plan.nodes.values()), plan.now, untouched(plan))
     for name, load in loads.items() if meter.domains else ():
-        meter.take(plan.seats[name].node, load)
+        meter.take(plan.allocations[name].node, load)
     return meter.report()
 
 
@@ -52,21 +52,21 @@ def plan_data(plan: Plan, minutes: float | None = None) -> dict[str, Any]:
     return {
         "placed": {
             name: {
-                "node": seat.node,
-                "cpus": seat.cpus,
-                "memory_mib": seat.memory_mib,
+                "node": allocation.node,
+                "cpus": allocation.cpus,
+                "memory_mib": allocation.memory_mib,
                 "watts": tidy(watts_of(loads[name], plan.fleet.facility)),
-                "devices": plain(seat.devices, full=True),
+                "devices": plain(allocation.devices, full=True),
             }
-            for name, seat in plan.seats.items()
+            for name, allocation in plan.allocations.items()
         },
         "unplaced": dict(plan.unplaced),
         "refused": dict(plan.refused),
-        "undeclared": [{"instance": copy.holder.name, "node": copy.node.name} for copy in plan.undeclared],
+        "undeclared": [{"instance": replica.workload.name, "node": replica.node.name} for replica in plan.undeclared],
         "steps": plain(plan.steps),
         "waves": [wave.names for wave in plan.waves],
         "power": _power(plan, loads),
-        "cost": cost_of(plan.fleet, {name: plan.demands[name] for name in plan.seats}, minutes),
+        "cost": cost_of(plan.fleet, {name: plan.requests[name] for name in plan.allocations}, minutes),
     }
 
 
@@ -80,6 +80,6 @@ def notes(plan: Plan) -> Iterator[str]:
     for row in _power(plan, _loads(plan)) if facility.budgets else ():
         if row["limit_w"] is not None and row["used_w"] > row["limit_w"]:
             yield f"{title(tuple(row['where'].items()))} uses {row['used_w']} W, above its limit of {row['limit_w']} W."
-    for name, seat in plan.seats.items() if router.gateways else ():
-        router.arrive(plan.demands[name].server, seat)
+    for name, allocation in plan.allocations.items() if router.gateways else ():
+        router.arrive(plan.requests[name].server, allocation)
     yield from router.notes()

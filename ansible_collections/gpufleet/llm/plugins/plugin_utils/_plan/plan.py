@@ -7,12 +7,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
-from ...module_utils._allocate.allocator import Copy, copies_of
+from ...module_utils._allocate.allocator import Replica, replicas_of
 from ...module_utils._allocate.dependency_order import Change, idle_removals
-from ...module_utils._allocate.node_state import seat_of
-from ...module_utils._allocate.requests import Demand
+from ...module_utils._allocate.node_state import allocation_of
+from ...module_utils._allocate.requests import PlacementRequest
 from ...module_utils._allocate.steps import held_back, interrupts, protected, steps_for
-from ...module_utils._model.allocation import Seat
+from ...module_utils._model.allocation import Allocation
 from ...module_utils._model.facts import Node
 from ...module_utils._model.fleet import Fleet
 from ...module_utils._model.instance import split_replica
@@ -31,20 +31,20 @@ class Plan:
     fleet: Fleet
     nodes: Mapping[str, Node]
     now: float | None
-    seats: Mapping[str, Seat]
-    demands: Mapping[str, Demand]  # what each seat is for
-    current: Mapping[str, Copy]
+    allocations: Mapping[str, Allocation]
+    requests: Mapping[str, PlacementRequest]  # what each allocation is for
+    current: Mapping[str, Replica]
     unplaced: Mapping[str, str]
     refused: Mapping[str, str]  # removals that are not made
-    undeclared: tuple[Copy, ...]
+    undeclared: tuple[Replica, ...]
     steps: tuple[Step, ...]
     waves: tuple[Wave, ...]
     disruptive: frozenset[str]  # servers that restart or move
     surging: frozenset[str]  # those of them that are warm before their predecessors stop
 
 
-def _where(copy: Copy) -> Where:
-    return copy.node.name, copy.holder.name
+def _where(replica: Replica) -> Where:
+    return replica.node.name, replica.workload.name
 
 
 def _is_removed(fleet: Fleet, name: str) -> bool:
@@ -57,29 +57,31 @@ def _changes(owner: str, placement: Placement) -> tuple[list[Step], dict[str, li
     steps: list[Step] = []
     changes: dict[str, list[Change]] = defaultdict(list)
     disruptive = set()
-    for name, seat in placement.seats.items():
+    for name, allocation in placement.allocations.items():
         server, old = placement.chosen[name].server, placement.current.get(name)
-        if old and old.node.name != seat.node:
-            own, old = [Step("move", name, seat.node, source=old.node.name)], None
+        if old and old.node.name != allocation.node:
+            own, old = [Step("move", name, allocation.node, source=old.node.name)], None
             disruptive.add(name)
         else:
-            own = steps_for(owner, server, old.holder if old else None, seat)
+            own = steps_for(owner, server, old.workload if old else None, allocation)
         if own:
             steps += own
-            changes[seat.node].append(Change(name, seat_of(old.node, old.holder) if old else None, seat))
-            if old and interrupts(owner, server, old.holder, seat):
+            changes[allocation.node].append(
+                Change(name, allocation_of(old.node, old.workload) if old else None, allocation)
+            )
+            if old and interrupts(owner, server, old.workload, allocation):
                 disruptive.add(name)
     return steps, changes, disruptive
 
 
-def _freeing_power(fleet: Fleet, nodes: Sequence[Node], placement: Placement, removed: Sequence[Copy]) -> set[Where]:
+def _freeing_power(fleet: Fleet, nodes: Sequence[Node], placement: Placement, removed: Sequence[Replica]) -> set[Where]:
     """The removals that share a budget with a server that had to wait for something to be freed."""
-    later = [placement.seats[name].node for name, phase in placement.phases.items() if phase]
+    later = [placement.allocations[name].node for name, phase in placement.phases.items() if phase]
     if not later or not removed:
         return set()
     draws = Meter(fleet.facility, nodes, None).draws
     tight = {domain for node in later for domain in draws[node].capped}
-    return {_where(copy) for copy in removed if not tight.isdisjoint(draws[copy.node.name].capped)}
+    return {_where(replica) for replica in removed if not tight.isdisjoint(draws[replica.node.name].capped)}
 
 
 def _hold_back(
@@ -122,50 +124,61 @@ def make_plan(fleet: Fleet, facts: Sequence[Node], now: float | None = None) -> 
     nodes = list(by_name.values())
     now = max((node.read_at for node in nodes if node.read_at), default=None) if now is None else now
     asked = ask(fleet, nodes)
-    not_admitted = [demand for demand, __ in asked.refused]
-    wanted = {demand.name for demand in (*asked.demands, *not_admitted)}
-    copies = sorted(copies_of(fleet.name, nodes), key=lambda copy: split_replica(copy.holder.name))
-    unwanted = [copy for copy in copies if copy.holder.name not in wanted]
-    removed = [copy for copy in unwanted if _is_removed(fleet, copy.holder.name)]
-    leaving = [copy for copy in removed if not copy.holder.protect]
+    not_admitted = [request for request, __ in asked.refused]
+    wanted = {request.name for request in (*asked.requests, *not_admitted)}
+    replicas = sorted(replicas_of(fleet.name, nodes), key=lambda replica: split_replica(replica.workload.name))
+    unwanted = [replica for replica in replicas if replica.workload.name not in wanted]
+    removed = [replica for replica in unwanted if _is_removed(fleet, replica.workload.name)]
+    leaving = [replica for replica in removed if not replica.workload.protect]
 
-    placement = place(fleet, asked.demands, nodes, set(map(_where, leaving)), not_admitted, now)
-    placement = replace(placement, seats=_in_order(placement.seats))
-    seats, current = placement.seats, placement.current
-    unplaced = _in_order({**placement.unplaced, **{demand.name: why for demand, why in asked.refused}})
+    placement = place(fleet, asked.requests, nodes, set(map(_where, leaving)), not_admitted, now)
+    placement = replace(placement, allocations=_in_order(placement.allocations))
+    allocations, current = placement.allocations, placement.current
+    unplaced = _in_order({**placement.unplaced, **{request.name: why for request, why in asked.refused}})
     steps, changes, disruptive = _changes(fleet.name, placement)
 
-    left_behind = [it for it in copies if it.holder.name in seats and it.node.name != seats[it.holder.name].node]
-    refused = {copy.holder.name: protected(copy.holder.name) for copy in removed + left_behind if copy.holder.protect}
-    left_behind = [copy for copy in left_behind if not copy.holder.protect]
-    for copy in leaving:
-        changes[copy.node.name].append(Change(copy.holder.name, seat_of(copy.node, copy.holder), None))
+    left_behind = [
+        it for it in replicas if it.workload.name in allocations and it.node.name != allocations[it.workload.name].node
+    ]
+    refused = {
+        replica.workload.name: protected(replica.workload.name)
+        for replica in removed + left_behind
+        if replica.workload.protect
+    }
+    left_behind = [replica for replica in left_behind if not replica.workload.protect]
+    for replica in leaving:
+        changes[replica.node.name].append(
+            Change(replica.workload.name, allocation_of(replica.node, replica.workload), None)
+        )
     freeing = _freeing_power(fleet, nodes, placement, leaving)
-    lacking = [name for name in unplaced if name not in current or not current[name].holder.is_serving]
+    lacking = [name for name in unplaced if name not in current or not current[name].workload.is_serving]
     if unplaced:
         refused.update(_hold_back(fleet, by_name, changes, freeing, list(unplaced), lacking))
-    gone = [copy for copy in leaving if copy.holder.name not in refused]
+    gone = [replica for replica in leaving if replica.workload.name not in refused]
     # The copy that counts leaves by its move step.
-    gone += [copy for copy in left_behind if current[copy.holder.name].node is not copy.node]
-    stopping = {**{name: current[name] for name in disruptive}, **{copy.holder.name: copy for copy in leaving}}
-    down = {name for name, copy in stopping.items() if not copy.holder.is_serving}
+    gone += [replica for replica in left_behind if current[replica.workload.name].node is not replica.node]
+    stopping = {
+        **{name: current[name] for name in disruptive},
+        **{replica.workload.name: replica for replica in leaving},
+    }
+    down = {name for name, replica in stopping.items() if not replica.workload.is_serving}
     stuck = Counter(split_replica(name)[0] for name in lacking if name in current)
     work = Work(changes, stopping.keys(), down, stuck, placement.phases, list(map(_where, left_behind)), freeing)
     waves = make_waves(fleet, by_name, work)
     if surging := surges(fleet, by_name, placement, changes, waves, disruptive, now):
-        seats = {**seats, **surging}
-        steps = _changes(fleet.name, replace(placement, seats=seats))[0]
-    steps += [Step("remove", copy.holder.name, copy.node.name) for copy in gone]
+        allocations = {**allocations, **surging}
+        steps = _changes(fleet.name, replace(placement, allocations=allocations))[0]
+    steps += [Step("remove", replica.workload.name, replica.node.name) for replica in gone]
     return Plan(
         fleet=fleet,
         nodes=by_name,
         now=now,
-        seats=seats,
-        demands=placement.chosen,
+        allocations=allocations,
+        requests=placement.chosen,
         current=current,
         unplaced=unplaced,
         refused=_in_order(refused),
-        undeclared=tuple(copy for copy in unwanted if not _is_removed(fleet, copy.holder.name)),
+        undeclared=tuple(replica for replica in unwanted if not _is_removed(fleet, replica.workload.name)),
         steps=tuple(steps),
         waves=tuple(waves),
         disruptive=frozenset(disruptive),

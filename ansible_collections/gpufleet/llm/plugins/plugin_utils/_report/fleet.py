@@ -8,7 +8,7 @@ from typing import Any, Optional
 
 from ...module_utils._model.cards import Gpu
 from ...module_utils._model.facility import Hold
-from ...module_utils._model.facts import Holder, Node
+from ...module_utils._model.facts import Node, Workload
 from ...module_utils._model.instance import split_replica
 from ...module_utils._model.requests import SLICED
 from .._plan.limits.cost import cost_of
@@ -20,54 +20,54 @@ Row = dict[str, Any]
 Listing = Mapping[tuple[str, Optional[str], str], Mapping[str, Any]]  # by node, owner and name
 
 
-def _card(gpu: Gpu, holders: Sequence[Holder]) -> Row:
+def _card(gpu: Gpu, workloads: Sequence[Workload]) -> Row:
     sizes = {gpu.id: gpu.memory_mib, **{device.id: device.memory_mib for device in gpu.mig or ()}}
     claims = [
         {
-            "name": holder.name,
-            "owner": holder.owner,
-            "foreign": holder.foreign,
+            "name": workload.name,
+            "owner": workload.owner,
+            "foreign": workload.foreign,
             "sharing": it.sharing,
             "memory_mib": (it.memory_mib if it.sharing in SLICED else sizes[it.id]) or 0,
         }
-        for holder in holders
-        for it in holder.devices
+        for workload in workloads
+        for it in workload.devices
         if it.id in sizes
     ]
     facts = ("id", "model", "memory_mib", "memory_used_mib", "power_w", "power_limit_w", "problem")
     return {**{name: getattr(gpu, name) for name in facts}, "claims": claims}
 
 
-def _server(node: Node, holder: Holder, listing: Listing) -> Row:
-    live = listing.get((node.name, holder.owner, holder.name), {})
+def _server(node: Node, workload: Workload, listing: Listing) -> Row:
+    live = listing.get((node.name, workload.owner, workload.name), {})
     return {
-        "name": holder.name,
-        "owner": holder.owner,
+        "name": workload.name,
+        "owner": workload.owner,
         "node": node.name,
-        "status": holder.status,
+        "status": workload.status,
         "healthy": live.get("healthy"),
-        "backend": live.get("backend", holder.backend) if holder.status == "running" else None,
+        "backend": live.get("backend", workload.backend) if workload.status == "running" else None,
         "diagnosis": (live.get("diagnosis") or {}).get("summary"),
-        "drift": list(holder.drift),
-        "models": list(holder.models),
-        "cards": len(holder.devices),
+        "drift": list(workload.drift),
+        "models": list(workload.models),
+        "cards": len(workload.devices),
     }
 
 
-def _node(node: Node, holders: Sequence[Holder], hold: Hold | None, meter: Meter) -> Row:
+def _node(node: Node, workloads: Sequence[Workload], hold: Hold | None, meter: Meter) -> Row:
     draw = meter.draws[node.name]
     return {
         "name": node.name,
         "reachable": node.reachable,
         "hold": hold and {"reason": hold.reason, "drain": hold.drain},
         "cpus": node.cpus,
-        "cpus_reserved": tidy(sum(it.cpus for it in holders)),
+        "cpus_reserved": tidy(sum(it.cpus for it in workloads)),
         "memory_mib": node.memory_mib,
-        "memory_reserved_mib": sum(it.memory_mib for it in holders),
+        "memory_reserved_mib": sum(it.memory_mib for it in workloads),
         "reserved_w": tidy(draw.reserved_w),
         "measured_w": draw.measured_w and tidy(draw.measured_w),
-        "cards": [_card(gpu, holders) for gpu in sorted(node.gpus, key=lambda it: (it.index or 0, it.id))],
-        "without_cards": [it.name for it in holders if not it.devices and not it.foreign],
+        "cards": [_card(gpu, workloads) for gpu in sorted(node.gpus, key=lambda it: (it.index or 0, it.id))],
+        "without_cards": [it.name for it in workloads if not it.devices and not it.foreign],
     }
 
 
@@ -79,9 +79,9 @@ def report_data(plan: Plan, listed: Sequence[Mapping[str, Any]]) -> Row:
     racks: dict[Path, list[Row]] = defaultdict(list)
     servers = []
     for node in nodes:
-        holders = sorted(node.instances, key=lambda it: (it.owner or "", split_replica(it.name)))
-        servers += [_server(node, holder, listing) for holder in holders if not holder.foreign]
-        racks[path_of(facility, node)[:-1]].append(_node(node, holders, holds.get(node.name), meter))
+        workloads = sorted(node.instances, key=lambda it: (it.owner or "", split_replica(it.name)))
+        servers += [_server(node, workload, listing) for workload in workloads if not workload.foreign]
+        racks[path_of(facility, node)[:-1]].append(_node(node, workloads, holds.get(node.name), meter))
     return {
         "name": plan.fleet.name,
         "read_at": plan.now,
@@ -91,5 +91,5 @@ def report_data(plan: Plan, listed: Sequence[Mapping[str, Any]]) -> Row:
         "unplaced": dict(plan.unplaced),
         "pending": list(map(str, plan.steps)),
         "power": meter.report(),
-        "cost": cost_of(plan.fleet, {name: plan.demands[name] for name in plan.seats}, None),
+        "cost": cost_of(plan.fleet, {name: plan.requests[name] for name in plan.allocations}, None),
     }

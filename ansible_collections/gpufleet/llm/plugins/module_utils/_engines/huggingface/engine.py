@@ -9,7 +9,7 @@ from pathlib import PurePosixPath
 
 from ..._model.errors import GpufleetError
 from ..._model.requests import HUB_SOURCE, SLICED, Model
-from ..._model.revision import Stamp
+from ..._model.revision import Revision
 from ..._model.server import Server
 from ..base import Engine, Site
 from ..sharing import memory_fraction, slices
@@ -36,9 +36,9 @@ def weights_of(server: Server, model: Model) -> Weights:
     return Weights()
 
 
-def served_link(stamp: Stamp) -> str:
+def served_link(revision: Revision) -> str:
     # Engines guess at a model's family from the end of its path.
-    return f"{SERVED}/{stamp.generation}/{PurePosixPath(stamp.spec.models[0].name).name}"
+    return f"{SERVED}/{revision.generation}/{PurePosixPath(revision.spec.models[0].name).name}"
 
 
 def flag_value(args: Sequence[str], flags: Sequence[str]) -> str | None:
@@ -51,7 +51,7 @@ def flag_value(args: Sequence[str], flags: Sequence[str]) -> str | None:
     return None
 
 
-class HubEngine(Engine):
+class HuggingFaceEngine(Engine):
     store_folder = "huggingface"
     reserved: Mapping[str, str] = {"HF_HUB_CACHE": "models_dir"}
     oldest_capability = (7, 0)
@@ -66,28 +66,28 @@ class HubEngine(Engine):
     def stored_name(self, model: Model) -> str:
         return f"{model.name} {model.source}"
 
-    def model_argument(self, stamp: Stamp, site: Site) -> str:
-        weights = weights_of(stamp.spec, stamp.spec.models[0])
-        return weights.repository or str(PurePosixPath(site.store, weights.folder or served_link(stamp)))
+    def model_argument(self, revision: Revision, site: Site) -> str:
+        weights = weights_of(revision.spec, revision.spec.models[0])
+        return weights.repository or str(PurePosixPath(site.store, weights.folder or served_link(revision)))
 
     def _splits_itself(self, server: Server) -> bool:
         return flag_value(server.args, self.other_split_flags) is not None
 
-    def flags(self, stamp: Stamp, site: Site) -> tuple[str, ...]:
-        server, model = stamp.spec, stamp.spec.models[0]
+    def flags(self, revision: Revision, site: Site) -> tuple[str, ...]:
+        server, model = revision.spec, revision.spec.models[0]
         values = {
             "--host": site.address,
             "--port": site.port,
             "--served-model-name": model.name,
             "--revision": weights_of(server, model).revision,
-            self.tensor_flags[0]: None if self._splits_itself(server) else len(stamp.devices),
-            self.fraction_flags[0]: memory_fraction(stamp, self.usable_share),
+            self.tensor_flags[0]: None if self._splits_itself(server) else len(revision.devices),
+            self.fraction_flags[0]: memory_fraction(revision, self.usable_share),
             self.context_flags[0]: server.context,
             self.parallel_flags[0]: server.parallel,
         }
         return (*(word for flag, value in values.items() if value for word in (flag, str(value))), *server.args)
 
-    def defaults(self, stamp: Stamp, site: Site) -> dict[str, str]:
+    def defaults(self, revision: Revision, site: Site) -> dict[str, str]:
         return {
             "HF_HUB_CACHE": site.store,
             "HF_HUB_OFFLINE": "1",  # the model is fetched before the previous server stops
@@ -96,15 +96,15 @@ class HubEngine(Engine):
             "GLOO_SOCKET_IFNAME": "lo",
         }
 
-    def shared_memory_mib(self, stamp: Stamp) -> int:
+    def shared_memory_mib(self, revision: Revision) -> int:
         # Workers exchange tensors there. It is a ceiling: only what is written takes memory.
-        return 8192 * max(len(stamp.devices), 1)
+        return 8192 * max(len(revision.devices), 1)
 
-    def check(self, stamp: Stamp) -> None:
-        super().check(stamp)
-        if len({card.maker for card in stamp.cards}) > 1:
+    def check(self, revision: Revision) -> None:
+        super().check(revision)
+        if len({card.maker for card in revision.cards}) > 1:
             raise GpufleetError(f"devices: {self.name} cannot span cards of several vendors. Give them one vendor.")
-        for binding, card in slices(stamp):
+        for binding, card in slices(revision):
             if binding.sharing == "shared" and not card.memory_mib:
                 raise GpufleetError(
                     f"devices: a slice is given to {self.name} as a share of the card, and {card.id} does not report "
@@ -123,7 +123,7 @@ class HubEngine(Engine):
         }
         if not self._splits_itself(server):
             taken[self.tensor_flags] = "it follows the number of cards"
-        if any(request.sharing in SLICED for request in server.requests):
+        if any(request.sharing in SLICED for request in server.device_requests):
             taken[self.fraction_flags] = "it follows the memory of the devices"
         if server.context:
             taken[self.context_flags] = "context sets it"

@@ -15,7 +15,7 @@ def heads_divide(shape: ModelShape, ways: int) -> bool:
     return shape.heads % ways == 0 and all(it.heads % ways == 0 or ways % it.heads == 0 for it in shape.caches)
 
 
-def hub_use(shape: ModelShape, load: Load, *, windows: bool, stages: int = 1) -> Use:
+def huggingface_use(shape: ModelShape, load: Load, *, windows: bool, stages: int = 1) -> Use:
     """`load.cards` are one tensor-parallel group, and `stages` such groups make a pipeline."""
     numbers = 0
     for group in () if shape.embedding else shape.caches:

@@ -9,7 +9,7 @@ from ..._doctor import gfx
 from ..._doctor.releases import OLDEST_COMPUTE_CAPABILITY, oldest_driver, parse_version
 from ..._model.cards import Gpu
 from ..._model.requests import Model
-from ..._model.revision import Stamp, host_port
+from ..._model.revision import Revision, host_port
 from ..._model.server import Server
 from ..base import Engine, Site
 from ..sharing import allowance_mib
@@ -83,11 +83,11 @@ class Ollama(Engine):
         rocm = vendor == "amd" and not wants_vulkan(server)
         return f"ollama/ollama:{server.version or DEFAULT_VERSION}{'-rocm' if rocm else ''}"
 
-    def arguments(self, stamp: Stamp, site: Site) -> tuple[str, ...]:
+    def arguments(self, revision: Revision, site: Site) -> tuple[str, ...]:
         return ("serve",)
 
-    def defaults(self, stamp: Stamp, site: Site) -> dict[str, str]:
-        server = stamp.spec
+    def defaults(self, revision: Revision, site: Site) -> dict[str, str]:
+        server = revision.spec
         env = {
             "OLLAMA_HOST": host_port(site.address, site.port),
             "OLLAMA_MODELS": site.store,
@@ -95,8 +95,8 @@ class Ollama(Engine):
             "OLLAMA_NOPRUNE": "1",
             "OLLAMA_NO_CLOUD": "1",
         }
-        env.update(gfx.amd_environment(stamp.cards, server.version))
-        if allowance := allowance_mib(stamp):
+        env.update(gfx.amd_environment(revision.cards, server.version))
+        if allowance := allowance_mib(revision):
             # Ollama has no cap, and sizes both of these by the whole card.
             env["OLLAMA_MAX_LOADED_MODELS"] = str(max(len(server.warm_models), 1))
             env["OLLAMA_CONTEXT_LENGTH"] = next(str(size) for gib, size in _CONTEXTS if allowance >= gib * 1024)
@@ -104,7 +104,7 @@ class Ollama(Engine):
             env["OLLAMA_CONTEXT_LENGTH"] = str(server.context)
         if server.parallel:
             env["OLLAMA_NUM_PARALLEL"] = str(server.parallel)
-        if not (site.confined and stamp.devices and wants_vulkan(server)):
+        if not (site.confined and revision.devices and wants_vulkan(server)):
             # Vulkan finds every card, whatever CUDA and ROCm are told.
             env.update(OLLAMA_VULKAN="0", GGML_VK_VISIBLE_DEVICES=NONE)
         return env

@@ -7,10 +7,10 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from ..._model.errors import GpufleetError
-from ..._model.revision import Stamp
+from ..._model.revision import Revision
 from ..._model.server import LOOPBACK, Server
 from ..base import Site
-from ..huggingface.engine import HubEngine
+from ..huggingface.engine import HuggingFaceEngine
 
 DEFAULT_VERSION = "1.0.1"
 # SGLang takes its key only as a flag or from a YAML file. printf is built into the shell, so it has no argv.
@@ -28,7 +28,7 @@ def backend_of(info: Mapping[str, Any]) -> str:
     return "cpu" if info["device"] == "cpu" else "partial" if info.get("cpu_offload_gb") else "gpu"
 
 
-class Sglang(HubEngine):
+class Sglang(HuggingFaceEngine):
     name = "sglang"
     program = "sglang"
     version_arguments = ("version",)
@@ -51,24 +51,24 @@ class Sglang(HubEngine):
             raise GpufleetError(f"image: gpufleet knows no SGLang image for {vendor or 'the CPU'}. Give one.")
         return f"lmsysorg/sglang:v{version}"
 
-    def arguments(self, stamp: Stamp, site: Site) -> tuple[str, ...]:
-        return ("serve", "--model-path", self.model_argument(stamp, site), *self.flags(stamp, site))
+    def arguments(self, revision: Revision, site: Site) -> tuple[str, ...]:
+        return ("serve", "--model-path", self.model_argument(revision, site), *self.flags(revision, site))
 
-    def prelude(self, stamp: Stamp) -> tuple[str, ...]:
-        return (*(_KEY_PRELUDE if stamp.spec.api_key else ()), *super().prelude(stamp))
+    def prelude(self, revision: Revision) -> tuple[str, ...]:
+        return (*(_KEY_PRELUDE if revision.spec.api_key else ()), *super().prelude(revision))
 
-    def defaults(self, stamp: Stamp, site: Site) -> dict[str, str]:
+    def defaults(self, revision: Revision, site: Site) -> dict[str, str]:
         return {
-            **super().defaults(stamp, site),
+            **super().defaults(revision, site),
             "SGLANG_HOST_IP": LOOPBACK,
             # Or /health generates a token and takes a second, as /health_generate does.
             "SGLANG_ENABLE_HEALTH_ENDPOINT_GENERATION": "0",
         }
 
-    def secret_environment(self, stamp: Stamp) -> dict[str, str]:
-        key = stamp.spec.api_key
+    def secret_environment(self, revision: Revision) -> dict[str, str]:
+        key = revision.spec.api_key
         config = {"GPUFLEET_SGLANG_CONFIG": json.dumps({"api-key": key})} if key else {}
-        return {**super().secret_environment(stamp), **config}
+        return {**super().secret_environment(revision), **config}
 
     def taken_flags(self, server: Server) -> dict[tuple[str, ...], str]:
         taken = {

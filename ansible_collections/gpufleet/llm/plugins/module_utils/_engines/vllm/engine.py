@@ -5,10 +5,10 @@ from __future__ import annotations
 import re
 
 from ..._model.errors import GpufleetError
-from ..._model.revision import Stamp
+from ..._model.revision import Revision
 from ..._model.server import LOOPBACK, Server
 from ..base import Site
-from ..huggingface.engine import HubEngine, flag_value
+from ..huggingface.engine import HuggingFaceEngine, flag_value
 
 DEFAULT_VERSION = "0.35.0"
 _IMAGES = {"nvidia": "vllm/vllm-openai", "amd": "vllm/vllm-openai-rocm"}
@@ -23,11 +23,11 @@ def backend_of(server: Server, version: str, log: str) -> str:
     return "partial" if (flag_value(server.args, ["--cpu-offload-gb"]) or "").strip("0.") else "gpu"
 
 
-class Vllm(HubEngine):
+class Vllm(HuggingFaceEngine):
     name = "vllm"
     program = "vllm"
     port = 8000
-    reserved = {**HubEngine.reserved, "VLLM_API_KEY": "api_key"}  # noqa: RUF012
+    reserved = {**HuggingFaceEngine.reserved, "VLLM_API_KEY": "api_key"}  # noqa: RUF012
     usable_share = 0.92  # what it takes of a whole card
     context_flags = ("--max-model-len",)
     parallel_flags = ("--max-num-seqs",)
@@ -41,15 +41,15 @@ class Vllm(HubEngine):
             raise GpufleetError(f"image: gpufleet knows no vLLM image for {vendor or 'these'} cards. Give one.")
         return f"{repository}:v{server.version or DEFAULT_VERSION}"
 
-    def arguments(self, stamp: Stamp, site: Site) -> tuple[str, ...]:
-        return ("serve", self.model_argument(stamp, site), *self.flags(stamp, site))
+    def arguments(self, revision: Revision, site: Site) -> tuple[str, ...]:
+        return ("serve", self.model_argument(revision, site), *self.flags(revision, site))
 
-    def defaults(self, stamp: Stamp, site: Site) -> dict[str, str]:
-        return {**super().defaults(stamp, site), "VLLM_HOST_IP": LOOPBACK, "VLLM_NO_USAGE_STATS": "1"}
+    def defaults(self, revision: Revision, site: Site) -> dict[str, str]:
+        return {**super().defaults(revision, site), "VLLM_HOST_IP": LOOPBACK, "VLLM_NO_USAGE_STATS": "1"}
 
-    def secret_environment(self, stamp: Stamp) -> dict[str, str]:
-        key = stamp.spec.api_key
-        return {**super().secret_environment(stamp), **({"VLLM_API_KEY": key} if key else {})}
+    def secret_environment(self, revision: Revision) -> dict[str, str]:
+        key = revision.spec.api_key
+        return {**super().secret_environment(revision), **({"VLLM_API_KEY": key} if key else {})}
 
     def taken_flags(self, server: Server) -> dict[tuple[str, ...], str]:
         return {

@@ -22,8 +22,8 @@ def clean_up(
     clean: bool,
 ) -> list[str]:
     """Returns what was deleted, or in check mode would be."""
-    stamps = [stamp for it in after.values() for stamp in it.generations]
-    keep = [stamp.spec for stamp in stamps]
+    revisions = [revision for it in after.values() for revision in it.generations]
+    keep = [revision.spec for revision in revisions]
     deleted = []
     copies: set[Path] = set()
     for server in (server for server in absent if server.purge):
@@ -34,10 +34,10 @@ def clean_up(
                 remove_tree(machine.state.volumes(instance))
         last = before.get(instance, Entry()).good
         spec = last.spec if last else server
-        deleted += [f"model {name}" for name in machine.driver(spec).delete_models(keep, only=spec)]
+        deleted += [f"model {name}" for name in machine.client(spec).delete_models(keep, only=spec)]
         copies.update(machine.state.root / model.upload_folder for model in spec.models)
     if clean:
-        deleted += [f"model {name}" for driver in machine.drivers.values() for name in driver.delete_models(keep)]
+        deleted += [f"model {name}" for client in machine.clients.values() for name in client.delete_models(keep)]
         copies.update(machine.state.root.glob("uploads/*"))
     copies -= {machine.state.root / model.upload_folder for spec in keep for model in spec.models}
     for folder in sorted(filter(Path.exists, copies)):

@@ -9,9 +9,9 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from ..._allocate.dependency_order import Group
+from ..._allocate.dependency_order import ChangeGroup
 from ..._model.errors import GpufleetError
-from ..._model.revision import Stamp
+from ..._model.revision import Revision
 from ..host.files import write_atomic
 from ..ledger import COMMITTED, CUTOVER, Entry, InFlight
 from ..machine import Machine
@@ -22,7 +22,7 @@ from .recovery import conclude
 from .verification import OffTheGpuError, fetcher, verified
 
 
-class Rollout:
+class Cutover:
     def __init__(self, machine: Machine, owner: str, step_id: str, proposal: Proposal) -> None:
         self.machine, self.owner, self.step_id, self.proposal = machine, owner, step_id, proposal
         self.errors: dict[str, str] = {}
@@ -35,18 +35,20 @@ class Rollout:
     def _surges(self, name: str) -> bool:
         return self.proposal.decision.intents[name].surges
 
-    def _renewed(self, names: Sequence[str]) -> list[Stamp]:
-        return [self.proposal.stamps[name] for name in names if self.proposal.decision.intents[name].renews]
+    def _renewed(self, names: Sequence[str]) -> list[Revision]:
+        return [self.proposal.revisions[name] for name in names if self.proposal.decision.intents[name].renews]
 
     def run(self) -> None:
         groups = self.proposal.decision.groups
-        for stamp in self._renewed([name for group in groups for name in group.members]):
+        for revision in self._renewed([name for group in groups for name in group.members]):
             try:
-                self.machine.driver(stamp.spec).fetch(stamp, partial(fetcher, self.machine, stamp))
-                self.machine.create(stamp)
-                install_boot_unit(self.machine, stamp)
+                self.machine.client(revision.spec).fetch(revision, partial(fetcher, self.machine, revision))
+                self.machine.create(revision)
+                install_boot_unit(self.machine, revision)
             except (GpufleetError, OSError) as error:
-                self.errors[stamp.name] = f"{self.machine.hide_secrets(stamp, explain(error))} Nothing was stopped."
+                self.errors[revision.name] = (
+                    f"{self.machine.hide_secrets(revision, explain(error))} Nothing was stopped."
+                )
         for group in groups:
             if obstacle := self._obstacle(group):
                 for name in group.members:
@@ -55,10 +57,10 @@ class Rollout:
             else:
                 self._change(group.members)
 
-    def _obstacle(self, group: Group) -> str | None:
-        only_removes = all(name not in self.proposal.stamps for name in group.members)
+    def _obstacle(self, group: ChangeGroup) -> str | None:
+        only_removes = all(name not in self.proposal.revisions for name in group.members)
         # What is removed may be what a failed server was to succeed.
-        matters = self.proposal.stamps if only_removes else (*group.members, *sorted(group.after))
+        matters = self.proposal.revisions if only_removes else (*group.members, *sorted(group.after))
         return next((name for name in matters if name in self.errors), None)
 
     def _change(self, names: Sequence[str]) -> None:
@@ -82,45 +84,48 @@ class Rollout:
             for name in names:
                 good, old = entries[self._instance(name)].good, self.proposal.decision.intents[name].old
                 running = old is not None and old.status == "running" and not self._surges(name)
-                step = InFlight(self.step_id, CUTOVER, self.proposal.stamps.get(name), running, takeovers.get(name))
+                step = InFlight(self.step_id, CUTOVER, self.proposal.revisions.get(name), running, takeovers.get(name))
                 entries[self._instance(name)] = Entry(good, step)
             return {name: entries[self._instance(name)] for name in names}
 
-    def _cut_over(self, names: Sequence[str], began: dict[str, Entry]) -> dict[str, Stamp]:
-        machine, stamps = self.machine, dict(self.proposal.stamps)
+    def _cut_over(self, names: Sequence[str], began: dict[str, Entry]) -> dict[str, Revision]:
+        machine, revisions = self.machine, dict(self.proposal.revisions)
         renewed = self._renewed(names)
         for name, entry in began.items():
-            self.at_work, new = name, stamps.get(name)
+            self.at_work, new = name, revisions.get(name)
             if entry.good and not self._surges(name) and (new is None or new in renewed or new.spec.state == "stopped"):
                 machine.stop(entry.good)
             if entry.step and entry.step.takeover:
                 machine.runtimes[entry.step.takeover.runtime].retire(entry.step.takeover)
-        started = [stamp for stamp in renewed if stamp.spec.state == "started"]
-        for stamp in started:
-            self.at_work = stamp.name
-            machine.start(stamp)
-        for stamp in started:
-            self.at_work = stamp.name
-            stamps[stamp.name] = verified(machine, stamp)
-        return {**stamps, **{it.name: replace(stamps[it.name], verified_at=round(time.time(), 3)) for it in renewed}}
+        started = [revision for revision in renewed if revision.spec.state == "started"]
+        for revision in started:
+            self.at_work = revision.name
+            machine.start(revision)
+        for revision in started:
+            self.at_work = revision.name
+            revisions[revision.name] = verified(machine, revision)
+        return {
+            **revisions,
+            **{it.name: replace(revisions[it.name], verified_at=round(time.time(), 3)) for it in renewed},
+        }
 
-    def _commit(self, names: Sequence[str], stamps: dict[str, Stamp]) -> None:
+    def _commit(self, names: Sequence[str], revisions: dict[str, Revision]) -> None:
         """One write for the whole group."""
         with self.machine.editing() as entries:
             for name in names:
                 retiring = entries[self._instance(name)].good if self._surges(name) else None
-                entries[self._instance(name)] = Entry(stamps.get(name), InFlight(self.step_id, COMMITTED), retiring)
+                entries[self._instance(name)] = Entry(revisions.get(name), InFlight(self.step_id, COMMITTED), retiring)
 
     def _roll_back(self, names: Sequence[str], began: dict[str, Entry], error: Exception) -> None:
         machine, culprit = self.machine, self.at_work
         message = explain(error)
         if isinstance(error, OffTheGpuError):
             self.diagnoses[culprit] = error.diagnosis
-        for stamp in self._renewed([culprit]):
-            message = machine.hide_secrets(stamp, message)
+        for revision in self._renewed([culprit]):
+            message = machine.hide_secrets(revision, message)
             with contextlib.suppress(GpufleetError, OSError):  # a full disk must not stop the rollback
-                write_atomic(machine.state.failed_log(stamp.instance), machine.log(stamp))
-                message += f"\nIts log is kept in {machine.state.failed_log(stamp.instance)}."
+                write_atomic(machine.state.failed_log(revision.instance), machine.log(revision))
+                message += f"\nIts log is kept in {machine.state.failed_log(revision.instance)}."
         down = conclude(machine, [self._instance(name) for name in names])
         for name in names:
             step = began.get(name, Entry()).step

@@ -20,7 +20,7 @@ from ..listing import model_facts
 from ..machine import Machine
 from ..survey import Survey
 from .cleanup import clean_up
-from .cutover import Rollout
+from .cutover import Cutover
 from .proposal import Proposal, propose, wanted_servers
 from .recovery import recover
 from .verification import new_id
@@ -57,33 +57,33 @@ class Converge:
 
     def _attempt(self, entries: dict[str, Entry], wanted: set[str]) -> dict[str, Any]:
         machine = self.machine
-        survey = Survey(machine, entries, lambda stamp: stamp.instance in wanted)
+        survey = Survey(machine, entries, lambda revision: revision.instance in wanted)
         proposal = propose(machine, self.orders, entries, self._node(survey, entries))
         if machine.read_only or not self._has_work(entries, proposal):
             return self._report(entries, proposal, survey, None)
 
         machine.state.create()
-        rollout = Rollout(machine, self.orders.owner, new_id(), proposal)
-        lock = machine.state.step_lock(rollout.step_id)
+        cutover = Cutover(machine, self.orders.owner, new_id(), proposal)
+        lock = machine.state.step_lock(cutover.step_id)
         with locked(lock):
             try:
-                self._claim(entries, proposal, survey, rollout.step_id)
-                rollout.run()
+                self._claim(entries, proposal, survey, cutover.step_id)
+                cutover.run()
             finally:
                 lock.unlink()
-        return self._report(entries, proposal, survey, rollout)
+        return self._report(entries, proposal, survey, cutover)
 
-    def _restamped(self, entries: Mapping[str, Entry], proposal: Proposal) -> list[str]:
+    def _reworded(self, entries: Mapping[str, Entry], proposal: Proposal) -> list[str]:
         """Servers whose spec is only worded differently, or that get another token."""
         return [
             name
-            for name, stamp in proposal.stamps.items()
-            if not proposal.decision.intents[name].steps and plain(stamp) != plain(entries[stamp.instance].good)
+            for name, revision in proposal.revisions.items()
+            if not proposal.decision.intents[name].steps and plain(revision) != plain(entries[revision.instance].good)
         ]
 
     def _has_work(self, entries: Mapping[str, Entry], proposal: Proposal) -> bool:
         rebuilt = bool(entries) and (ledger.load(self.machine.state) or {}).keys() != entries.keys()
-        return bool(proposal.decision.groups or self._restamped(entries, proposal) or rebuilt)
+        return bool(proposal.decision.groups or self._reworded(entries, proposal) or rebuilt)
 
     def _claim(self, entries: Mapping[str, Entry], proposal: Proposal, survey: Survey, step_id: str) -> None:
         orders, instances = self.orders, [self._instance(server.name) for server in proposal.servers]
@@ -92,19 +92,19 @@ class Converge:
                 raise _OutdatedError
             if decide(orders, proposal.servers, self._node(survey, fresh)).intents != proposal.decision.intents:
                 raise _OutdatedError
-            for name in self._restamped(entries, proposal):
-                self.machine.state.save(proposal.stamps[name])
-                fresh[self._instance(name)] = Entry(proposal.stamps[name])
+            for name in self._reworded(entries, proposal):
+                self.machine.state.save(proposal.revisions[name])
+                fresh[self._instance(name)] = Entry(proposal.revisions[name])
             for group in proposal.decision.groups:
                 for name in group.members:
                     good = fresh.get(self._instance(name), Entry()).good
-                    fresh[self._instance(name)] = Entry(good, InFlight(step_id, CLAIMED, proposal.stamps.get(name)))
+                    fresh[self._instance(name)] = Entry(good, InFlight(step_id, CLAIMED, proposal.revisions.get(name)))
 
     def _report(
-        self, before: dict[str, Entry], proposal: Proposal, survey: Survey, rollout: Rollout | None
+        self, before: dict[str, Entry], proposal: Proposal, survey: Survey, cutover: Cutover | None
     ) -> dict[str, Any]:
         machine, intents = self.machine, proposal.decision.intents
-        errors = {**proposal.errors, **(rollout.errors if rollout else {})}
+        errors = {**proposal.errors, **(cutover.errors if cutover else {})}
         done = [name for name, intent in intents.items() if intent.steps and name not in errors]
         steps = [
             Step("update", instance.partition("/")[2], machine.name, reason=why)
@@ -112,10 +112,10 @@ class Converge:
         ]
         steps += [step for name in done for step in intents[name].steps]
 
-        after = machine.entries() if rollout else dict(before)
+        after = machine.entries() if cutover else dict(before)
         if machine.read_only:
-            after.update({self._instance(name): Entry(proposal.stamps.get(name)) for name in done})
-        now = Survey(machine, after, lambda stamp: False) if rollout else survey
+            after.update({self._instance(name): Entry(proposal.revisions.get(name)) for name in done})
+        now = Survey(machine, after, lambda revision: False) if cutover else survey
         absent = [server for server in proposal.servers if server.state == "absent" and server.name not in errors]
         deleted = clean_up(machine, self.orders, absent, before, after, clean=self.orders.clean and not errors)
 
@@ -128,11 +128,11 @@ class Converge:
                 "changed": any(step.instance == name for step in steps),
                 "steps": [plain(step) for step in steps if step.instance == name],
                 "error": errors.get(name),
-                "diagnosis": rollout.diagnoses.get(name) if rollout else None,
+                "diagnosis": cutover.diagnoses.get(name) if cutover else None,
                 "runtime_reason": proposal.runtime_reasons.get(name),
             }
         old = {name: comparable(before.get(self._instance(name), Entry()).good, intents[name].old) for name in done}
-        new = {name: comparable(proposal.stamps.get(name), None) for name in done}
+        new = {name: comparable(proposal.revisions.get(name), None) for name in done}
         return {
             "changed": bool(steps or deleted),
             "steps": plain(steps),

@@ -1,4 +1,4 @@
-"""From orders to the stamps that would carry them out, checked as far as can be without changing anything."""
+"""From orders to the revisions that would carry them out, checked as far as can be without changing anything."""
 
 from __future__ import annotations
 
@@ -11,12 +11,12 @@ from ..._allocate.requests import source_conflicts
 from ..._allocate.slots import slots_of
 from ..._allocate.steps import held_back
 from ..._engines.registry import engine_for
-from ..._model.allocation import Seat
+from ..._model.allocation import Allocation
 from ..._model.cards import Gpu
 from ..._model.errors import GpufleetError
 from ..._model.facts import Node
 from ..._model.orders import Orders
-from ..._model.revision import Stamp, host_port
+from ..._model.revision import Revision, host_port
 from ..._model.server import Server, spec_hash
 from ..host import firewall
 from ..host.network import free_port, resolve_bind
@@ -30,7 +30,7 @@ from .verification import new_id
 class Proposal:
     servers: Sequence[Server]  # those that passed their checks
     decision: Decision
-    stamps: Mapping[str, Stamp]  # by name, what each server that stays is to be
+    revisions: Mapping[str, Revision]  # by name, what each server that stays is to be
     errors: Mapping[str, str]
     runtime_reasons: Mapping[str, str] = field(default_factory=dict)
 
@@ -48,7 +48,11 @@ def lasting(card: Gpu) -> Gpu:
 
 
 def wanted_servers(orders: Orders, entries: Mapping[str, Entry]) -> list[Server]:
-    mine = {stamp.name: stamp for entry in entries.values() if (stamp := entry.stamp) and stamp.owner == orders.owner}
+    mine = {
+        revision.name: revision
+        for entry in entries.values()
+        if (revision := entry.revision) and revision.owner == orders.owner
+    }
     servers = {server.name: server for server in orders.instances}
     if orders.prune:
         servers.update({name: Server(name=name, state="absent") for name in mine if name not in servers})
@@ -60,9 +64,9 @@ def wanted_servers(orders: Orders, entries: Mapping[str, Entry]) -> list[Server]
     return [server for server in servers.values() if not (server.state == "absent" and anothers(server))]
 
 
-def _check_shared_store(orders: Orders, server: Server, old: Stamp | None, entries: Mapping[str, Entry]) -> None:
+def _check_shared_store(orders: Orders, server: Server, old: Revision | None, entries: Mapping[str, Entry]) -> None:
     in_orders = {it.name for it in orders.instances}
-    for other in filter(None, (entry.stamp for entry in entries.values())):
+    for other in filter(None, (entry.revision for entry in entries.values())):
         if other.owner == orders.owner:
             # Servers that have shared a model take a new source one after the other.
             shared = old is not None and set(old.spec.models) & set(other.spec.models)
@@ -72,31 +76,31 @@ def _check_shared_store(orders: Orders, server: Server, old: Stamp | None, entri
             raise GpufleetError(f"models: {problem}")
 
 
-def _new_stamp(
-    machine: Machine, orders: Orders, server: Server, seat: Seat, runtime: str, node: Node, twin: bool
-) -> Stamp:
+def _new_revision(
+    machine: Machine, orders: Orders, server: Server, allocation: Allocation, runtime: str, node: Node, twin: bool
+) -> Revision:
     slots = {slot.id: slot for slot in slots_of(node.gpus)}
     address = resolve_bind(server.bind)
     free_port(address)
-    stamp = Stamp(
+    revision = Revision(
         owner=orders.owner,
         generation=new_id(),
         runtime=runtime,
         spec=server,
         spec_hash=spec_hash(server, orders.owner),
         address=address,
-        port=seat.port or 0,
-        devices=seat.devices,
-        cards=tuple(lasting(slots[binding.id].card) for binding in seat.devices),
+        port=allocation.port or 0,
+        devices=allocation.devices,
+        cards=tuple(lasting(slots[binding.id].card) for binding in allocation.devices),
         host_vendors=tuple(sorted({gpu.maker for gpu in node.gpus if gpu.maker})),
         twin=twin,
     )
-    engine_for(server).check(stamp)
-    firewall.check(stamp)
-    check_storage(machine.state, stamp)
-    program = machine.runtimes[runtime].check(stamp)
-    machine.driver(server).check(server)
-    return replace(stamp, program=program)
+    engine_for(server).check(revision)
+    firewall.check(revision)
+    check_storage(machine.state, revision)
+    program = machine.runtimes[runtime].check(revision)
+    machine.client(server).check(server)
+    return replace(revision, program=program)
 
 
 class _Checker:
@@ -104,14 +108,14 @@ class _Checker:
         self.machine, self.orders, self.entries, self.node = machine, orders, entries, node
         self.runtime_reasons: dict[str, str] = {}
 
-    def stamp(self, intent: Intent) -> Stamp | None:
+    def revision(self, intent: Intent) -> Revision | None:
         machine, server = self.machine, intent.server
         old = self.entries.get(f"{self.orders.owner}/{server.name}", Entry()).good
         if old and old.runtime in machine.unreadable:
             raise GpufleetError(
                 f"it is on the {old.runtime} runtime, which cannot be read. {machine.unreadable[old.runtime]}"
             )
-        if intent.seat is None:
+        if intent.allocation is None:
             return None
         token = self.orders.token or (old.token if old else None)
         if old and not intent.renews:
@@ -119,21 +123,23 @@ class _Checker:
         _check_shared_store(self.orders, server, old, self.entries)
         runtime, self.runtime_reasons[server.name] = machine.choose_runtime(old)
         twin = old is not None and old.twin != intent.surges
-        return replace(_new_stamp(machine, self.orders, server, intent.seat, runtime, self.node, twin), token=token)
+        return replace(
+            _new_revision(machine, self.orders, server, intent.allocation, runtime, self.node, twin), token=token
+        )
 
 
-def _is_exposed(stamp: Stamp) -> bool:
-    server = stamp.spec
-    protected = server.allow_from or server.api_key or ipaddress.ip_address(stamp.address).is_loopback
+def _is_exposed(revision: Revision) -> bool:
+    server = revision.spec
+    protected = server.allow_from or server.api_key or ipaddress.ip_address(revision.address).is_loopback
     return server.state == "started" and not protected
 
 
-def _warn_of_exposure(machine: Machine, stamps: Mapping[str, Stamp]) -> None:
+def _warn_of_exposure(machine: Machine, revisions: Mapping[str, Revision]) -> None:
     machine.notes += [
-        f"{name} listens on {host_port(stamp.address, stamp.port)} with no authentication: whoever reaches it can "
-        "use and manage its models. Set allow_from, and put the gateway in front of it."
-        for name, stamp in stamps.items()
-        if _is_exposed(stamp)
+        f"{name} listens on {host_port(revision.address, revision.port)} with no authentication: whoever reaches it "
+        "can use and manage its models. Set allow_from, and put the gateway in front of it."
+        for name, revision in revisions.items()
+        if _is_exposed(revision)
     ]
 
 
@@ -144,11 +150,11 @@ def propose(machine: Machine, orders: Orders, entries: Mapping[str, Entry], node
     errors: dict[str, str] = {}
     while True:
         decision = decide(orders, servers, node)
-        stamps = {}
+        revisions = {}
         for name, intent in decision.intents.items():
             try:
-                if stamp := checker.stamp(intent):
-                    stamps[name] = stamp
+                if revision := checker.revision(intent):
+                    revisions[name] = revision
             except (GpufleetError, OSError) as error:
                 errors[name] = explain(error)
         failed = [name for name in (*errors, *decision.refused) if name not in leaving]
@@ -156,7 +162,7 @@ def propose(machine: Machine, orders: Orders, entries: Mapping[str, Entry], node
             if leaving.issuperset(group.members):
                 errors.update({name: held_back(name, failed[0]) for name in group.members})
         if not errors.keys() & decision.intents.keys():
-            _warn_of_exposure(machine, stamps)
-            return Proposal(servers, decision, stamps, {**decision.refused, **errors}, checker.runtime_reasons)
+            _warn_of_exposure(machine, revisions)
+            return Proposal(servers, decision, revisions, {**decision.refused, **errors}, checker.runtime_reasons)
         # A server that stays as it is frees nothing, so decide again without it.
         servers = [server for server in servers if server.name not in errors]

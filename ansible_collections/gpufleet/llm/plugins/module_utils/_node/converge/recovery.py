@@ -8,7 +8,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 from ..._model.errors import GpufleetError
-from ..._model.revision import Stamp
+from ..._model.revision import Revision
 from ..host.files import is_locked, locked, remove_tree
 from ..ledger import COMMITTED, CUTOVER, Entry
 from ..machine import Machine
@@ -18,18 +18,18 @@ from .verification import await_answer
 def _sweep(machine: Machine, entries: Mapping[str, Entry], instances: Collection[str]) -> None:
     """Discard every generation of these instances that is not to last."""
     lasting = frozenset(generation for entry in entries.values() for generation in entry.lasting)
-    for stamp in machine.generations(skip=lasting):
-        if stamp.instance in instances:
-            machine.discard(stamp)
+    for revision in machine.generations(skip=lasting):
+        if revision.instance in instances:
+            machine.discard(revision)
 
 
-def _restore(machine: Machine, good: Stamp) -> None:
-    stamp = machine.state.with_secrets(good) or good
+def _restore(machine: Machine, good: Revision) -> None:
+    revision = machine.state.with_secrets(good) or good
     # A crash may have left it half stopped.
-    if not (machine.see(stamp).running and machine.driver(stamp.spec).answers(stamp, 5)):
-        machine.stop(stamp)
-    machine.start(stamp)
-    await_answer(machine, stamp, time.monotonic() + stamp.spec.ready_timeout)
+    if not (machine.see(revision).running and machine.client(revision.spec).answers(revision, 5)):
+        machine.stop(revision)
+    machine.start(revision)
+    await_answer(machine, revision, time.monotonic() + revision.spec.ready_timeout)
 
 
 def conclude(machine: Machine, instances: Collection[str]) -> dict[str, str]:
@@ -44,7 +44,7 @@ def conclude(machine: Machine, instances: Collection[str]) -> dict[str, str]:
         if step and step.phase == COMMITTED and good:
             whole = machine.state.with_secrets(good) or good
             machine.state.save(whole)
-            machine.driver(good.spec).settle(whole)
+            machine.client(good.spec).settle(whole)
         elif step and step.phase == COMMITTED:
             remove_tree(machine.state.instance(instance))
         elif step and step.phase == CUTOVER:
@@ -64,12 +64,12 @@ def conclude(machine: Machine, instances: Collection[str]) -> dict[str, str]:
     return down
 
 
-def _retire(machine: Machine, stamp: Stamp) -> None:
-    machine.discard(stamp)
+def _retire(machine: Machine, revision: Revision) -> None:
+    machine.discard(revision)
     with machine.editing() as entries:
-        entry = entries.get(stamp.instance)
-        if entry and entry.retiring == stamp:
-            entries[stamp.instance] = replace(entry, retiring=None)
+        entry = entries.get(revision.instance)
+        if entry and entry.retiring == revision:
+            entries[revision.instance] = replace(entry, retiring=None)
 
 
 def recover(

@@ -10,7 +10,7 @@ from dataclasses import replace
 from typing import Any
 
 from ..._model.errors import GpufleetError
-from ..._model.revision import Stamp
+from ..._model.revision import Revision
 from ..._model.server import LOOPBACK
 from ..host.network import free_port
 from ..machine import Machine
@@ -30,47 +30,47 @@ def new_id() -> str:
     return f"{time.time_ns() // 10**6:011x}{os.urandom(2).hex()}"
 
 
-def _require_alive(machine: Machine, stamp: Stamp) -> None:
-    seen = machine.see(stamp)
+def _require_alive(machine: Machine, revision: Revision) -> None:
+    seen = machine.see(revision)
     if not seen.running or seen.restarts:
-        raise GpufleetError(f"the server ended. Its last log lines:\n{machine.log(stamp, LOG_LINES_SHOWN)}")
+        raise GpufleetError(f"the server ended. Its last log lines:\n{machine.log(revision, LOG_LINES_SHOWN)}")
 
 
-def await_answer(machine: Machine, stamp: Stamp, deadline: float) -> None:
+def await_answer(machine: Machine, revision: Revision, deadline: float) -> None:
     began, next_look = time.monotonic(), 0.0
-    while not machine.driver(stamp.spec).answers(stamp, 5):
+    while not machine.client(revision.spec).answers(revision, 5):
         now = time.monotonic()
         if now >= next_look:
-            _require_alive(machine, stamp)
+            _require_alive(machine, revision)
             # Asking a runtime can cost far more than knocking on the port.
             next_look = now + 4 * (time.monotonic() - now)
         if now > deadline:
             raise GpufleetError(
-                f"the server did not answer within {stamp.spec.ready_timeout:g} s (ready_timeout). "
-                f"Its last log lines:\n{machine.log(stamp, LOG_LINES_SHOWN)}"
+                f"the server did not answer within {revision.spec.ready_timeout:g} s (ready_timeout). "
+                f"Its last log lines:\n{machine.log(revision, LOG_LINES_SHOWN)}"
             )
         time.sleep(min(0.5, 0.01 + (now - began) / 50))
 
 
-def _await_bindings(machine: Machine, stamp: Stamp) -> None:
+def _await_bindings(machine: Machine, revision: Revision) -> None:
     deadline = time.monotonic() + SETTLE_S
-    while drift := machine.see(stamp).drift:
+    while drift := machine.see(revision).drift:
         if time.monotonic() > deadline:
             raise GpufleetError(f"the server is not as planned: {'; '.join(drift)}.")
         time.sleep(0.5)
 
 
-def verified(machine: Machine, stamp: Stamp) -> Stamp:
-    """The stamp of a generation that has been started, with the proof; or an error."""
-    deadline = time.monotonic() + stamp.spec.ready_timeout
-    await_answer(machine, stamp, deadline)
-    _await_bindings(machine, stamp)
+def verified(machine: Machine, revision: Revision) -> Revision:
+    """The revision of a generation that has been started, with the proof; or an error."""
+    deadline = time.monotonic() + revision.spec.ready_timeout
+    await_answer(machine, revision, deadline)
+    _await_bindings(machine, revision)
     try:
-        verdict = machine.driver(stamp.spec).verify(stamp, lambda: machine.evidence(stamp), deadline)
+        verdict = machine.client(revision.spec).verify(revision, lambda: machine.evidence(revision), deadline)
     finally:
         # Also shows that the answers were this server's, and not those of whatever else took its port.
-        _require_alive(machine, stamp)
-    need = stamp.spec.gpu_need
+        _require_alive(machine, revision)
+    need = revision.spec.gpu_need
     if need and verdict.backend not in ("gpu", need):
         found = {"cpu": "fell back to the CPU", "partial": "runs partly on the CPU"}.get(
             verdict.backend, "cannot be shown to use the GPU"
@@ -78,14 +78,14 @@ def verified(machine: Machine, stamp: Stamp) -> Stamp:
         accept = "partial" if verdict.backend == "partial" else "false"
         message = f"require_gpu: the server {found}. {verdict.explanation} To accept this, set require_gpu: {accept}."
         raise OffTheGpuError(message, verdict.diagnosis)
-    return replace(stamp, backend=verdict.backend, version=verdict.version)
+    return replace(revision, backend=verdict.backend, version=verdict.version)
 
 
 @contextlib.contextmanager
-def fetcher(machine: Machine, stamp: Stamp) -> Iterator[Stamp]:
-    """A temporary server like the stamp's, on loopback and with no cards."""
+def fetcher(machine: Machine, revision: Revision) -> Iterator[Revision]:
+    """A temporary server like the revision's, on loopback and with no cards."""
     spec = replace(
-        stamp.spec,
+        revision.spec,
         devices=None,
         volumes=(),
         allow_from=(),
@@ -95,11 +95,11 @@ def fetcher(machine: Machine, stamp: Stamp) -> Iterator[Stamp]:
         restart="no",
         state="started",
     )
-    runtime = machine.runtimes[stamp.runtime].fetches_on
+    runtime = machine.runtimes[revision.runtime].fetches_on
     if runtime:
-        stamp, spec = replace(stamp, runtime=runtime), replace(spec, host_paths=())
+        revision, spec = replace(revision, runtime=runtime), replace(spec, host_paths=())
     helper = replace(
-        stamp,
+        revision,
         generation=new_id(),
         spec=spec,
         address=LOOPBACK,

@@ -31,7 +31,7 @@ def _shown(body: Json, repair: Repair) -> str:
     return json.dumps(shown, indent=2) + "\n"
 
 
-class ContainerPatient(Alterable):
+class ContainerTarget(Alterable):
     runs_in = "docker"
 
     def __init__(self, engine: Engine, inspected: Json, pid: int | None) -> None:

@@ -17,7 +17,7 @@ from ..._model.schema import plain
 from ..converge.proposal import explain
 from ..host.http_json import Client
 from ..probes.sysfs import list_folder
-from .target import Json, Patient
+from .target import Json, Target
 
 _ANSWER_S = 10
 
@@ -28,12 +28,12 @@ class Findings(NamedTuple):
     unread: list[str]
     api: Client | None  # None unless it answers
 
-    def about(self, patient: Patient) -> Json:
+    def about(self, target: Target) -> Json:
         return {
-            "name": patient.name,
-            "runs_in": patient.runs_in,
-            "pid": patient.pid,
-            "managed": patient.managed,
+            "name": target.name,
+            "runs_in": target.runs_in,
+            "pid": target.pid,
+            "managed": target.managed,
             "diagnosis": plain(self.diagnosis, full=True),
             "evidence": self.evidence,
             "unread": list(dict.fromkeys(self.unread)),
@@ -51,9 +51,9 @@ def _libraries(pid: int | None, env: Mapping[str, str]) -> list[str] | None:
     return names if not elsewhere and any(name.startswith("libggml-base") for name in names) else None
 
 
-def _ask(patient: Patient, log: str, env: Mapping[str, str] | None, evidence: Json) -> Client | None:
+def _ask(target: Target, log: str, env: Mapping[str, str] | None, evidence: Json) -> Client | None:
     listening = listening_on(log, env)
-    address = patient.reach(listening) if listening else None
+    address = target.reach(listening) if listening else None
     if address is None:
         return None
     api = Client(*address)
@@ -66,26 +66,26 @@ def _ask(patient: Patient, log: str, env: Mapping[str, str] | None, evidence: Js
     return api
 
 
-def examine(patient: Patient, host: Mapping[str, Any]) -> Findings:
-    evidence: Json = {"runs_in": patient.runs_in, "managed": patient.managed, "host": host}
-    env, log, unread = patient.env(), "", []
+def examine(target: Target, host: Mapping[str, Any]) -> Findings:
+    evidence: Json = {"runs_in": target.runs_in, "managed": target.managed, "host": host}
+    env, log, unread = target.env(), "", []
     if env is None:
         unread.append("Its environment, which is another user's. Use become.")
     else:
         evidence["env"] = safe_env(env)
     try:
-        log = patient.log(unread)
+        log = target.log(unread)
     except (GpufleetError, OSError) as error:
         unread.append(f"Its log. {explain(error)}")
     evidence["log"] = safe_log(log, env or {})
     try:
-        own, of_host = patient.surroundings(host)
+        own, of_host = target.surroundings(host)
         evidence.update(own, host={**host, **of_host})
     except GpufleetError as error:
         unread.append(f"Its settings. {error}")
-    if (libraries := _libraries(patient.pid, env or {})) is not None:
+    if (libraries := _libraries(target.pid, env or {})) is not None:
         evidence["libraries"] = libraries
-    api = _ask(patient, log, env, evidence)
+    api = _ask(target, log, env, evidence)
     if api is None:
         unread.append("Its loaded models: its API cannot be reached from the node.")
     return Findings(evidence, diagnose(evidence), unread, api)

@@ -12,11 +12,11 @@ from ..._model.facts import NodeSettings
 from ..host import procs
 from ..host.docker_socket import find_socket
 from ..host.units import has_systemd
-from .container import ContainerPatient
+from .container import ContainerTarget
 from .engine import Engine
-from .process import HiddenContainerPatient, ProcessPatient
-from .target import Patient
-from .unit import UnitPatient, describe
+from .process import HiddenContainerTarget, ProcessTarget
+from .target import Target
+from .unit import UnitTarget, describe
 
 _PODMAN_SOCKET = "/run/podman/podman.sock"
 
@@ -39,14 +39,14 @@ def _container_of(pid: int) -> str | None:
     return ids[-1] if ids else None
 
 
-def _unit_of(pid: int) -> UnitPatient | None:
+def _unit_of(pid: int) -> UnitTarget | None:
     found = re.search(r"(?m)^\d+:(?:name=systemd)?:(?:/[^/\n]+\.slice)*/([^/\n]+\.service)$", procs.read(pid, "cgroup"))
     if not found or not has_systemd():
         return None
     shown = describe(found[1])
     # What cron or a CI runner has started is in their unit, which is not Ollama's to restart.
     own = shown.get("MainPID") == str(pid) or "ollama" in found[1]
-    return UnitPatient(found[1], pid, shown) if own else None
+    return UnitTarget(found[1], pid, shown) if own else None
 
 
 def _sockets() -> list[str]:
@@ -56,28 +56,28 @@ def _sockets() -> list[str]:
     return list({os.path.realpath(path): path for path in paths}.values())
 
 
-def _containers(socket: str, pids: dict[str | None, int]) -> Iterator[ContainerPatient]:
+def _containers(socket: str, pids: dict[str | None, int]) -> Iterator[ContainerTarget]:
     engine = Engine(socket)
     for summary in engine.containers(stopped_too=False):
         # By its command too, since /proc may hide other users' processes.
         ours = summary["Id"] in pids or serves((summary.get("Command") or "").split())
         if ours and (inspected := engine.inspect(summary["Id"])):
-            yield ContainerPatient(engine, inspected, pids.get(summary["Id"]))
+            yield ContainerTarget(engine, inspected, pids.get(summary["Id"]))
 
 
-def find(settings: NodeSettings, warnings: list[str]) -> list[Patient]:
+def find(settings: NodeSettings, warnings: list[str]) -> list[Target]:
     inside = {pid: _container_of(pid) for pid in _servers()}
-    containers: list[ContainerPatient] = []
+    containers: list[ContainerTarget] = []
     for socket in _sockets():
         try:
             containers += _containers(socket, {container: pid for pid, container in inside.items()})
         except GpufleetError as error:
             warnings.append(f"Containers were not read. {error}")
     known, here = {it.inspected["Id"] for it in containers}, _container_of(os.getpid())
-    patients: list[Patient] = [*containers]
+    targets: list[Target] = [*containers]
     for pid, container in inside.items():
         if container in (None, here) and container not in known:
-            patients.append(_unit_of(pid) or ProcessPatient(pid, settings))
+            targets.append(_unit_of(pid) or ProcessTarget(pid, settings))
         elif container not in known:
-            patients.append(HiddenContainerPatient(pid, settings))
-    return sorted({patient.key: patient for patient in patients}.values(), key=lambda patient: patient.key)
+            targets.append(HiddenContainerTarget(pid, settings))
+    return sorted({target.key: target for target in targets}.values(), key=lambda target: target.key)

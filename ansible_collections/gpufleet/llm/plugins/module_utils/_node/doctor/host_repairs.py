@@ -71,9 +71,9 @@ class StopChange(Change):
             engine.post(f"/containers/{self.step['name']}/start")
 
 
-def reload_uvm(patient: Alterable, note: Callable[[Json], None]) -> None:
+def reload_uvm(target: Alterable, note: Callable[[Json], None]) -> None:
     """Leaves the server stopped, since it holds the module. Other holders are not ours to stop."""
-    patient.stop(note)
+    target.stop(note)
     if os.path.exists(sys_path("module/nvidia_uvm")):
         run("modprobe", "-r", "nvidia_uvm")
     if which("nvidia-modprobe"):

@@ -8,16 +8,16 @@ from typing import Any
 from ..._doctor.requests import Exam, Treatment, Watch, Watchdog
 from ..._model.facts import NodeSettings
 from ..._model.schema import read
-from .run import Visit
+from .run import Run
 from .target import Json
 from .watchdog import check_once, set_up
 
 
 def operate(operation: str, settings: NodeSettings, args: Mapping[str, Any], *, check: bool) -> Json:
     if operation == "examine":
-        return Visit(settings, check=check).info(read(Exam, args))
+        return Run(settings, check=check).info(read(Exam, args))
     if operation == "remediate":
-        return Visit(settings, check=check).remediate(read(Treatment, args))
+        return Run(settings, check=check).remediate(read(Treatment, args))
     if operation == "watch":
         return check_once(settings, read(Watch, args), check=check)
     return set_up(settings, read(Watchdog, args), check=check)

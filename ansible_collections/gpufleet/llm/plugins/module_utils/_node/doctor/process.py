@@ -13,7 +13,7 @@ from ..._model.facts import NodeSettings
 from ..host import procs
 from ..machine import Machine
 from . import logs
-from .target import Json, Patient
+from .target import Json, Target
 
 
 def service_groups(pid: int | None) -> Json:
@@ -26,7 +26,7 @@ def service_groups(pid: int | None) -> Json:
     return {"service_groups": sorted(held | ({"root"} if status["Uid"].split()[1] == "0" else set()))}
 
 
-class ProcessPatient(Patient):
+class ProcessTarget(Target):
     runs_in = "process"
 
     def __init__(self, pid: int, settings: NodeSettings) -> None:
@@ -61,16 +61,16 @@ class ProcessPatient(Patient):
     def restart(self) -> None:
         machine = Machine(self.name, self.settings, read_only=False)
         known = (entry.good for entry in machine.entries().values() if entry.good)
-        stamp = next((machine.state.with_secrets(it) for it in known if it.generation == self.generation), None)
-        if stamp is None:
+        revision = next((machine.state.with_secrets(it) for it in known if it.generation == self.generation), None)
+        if revision is None:
             raise GpufleetError(f"{machine.state.root} does not know this server. Set gpufleet_state_dir.")
-        machine.stop(stamp)
-        machine.start(stamp)
-        self.pid = machine.see(stamp).pid
+        machine.stop(revision)
+        machine.start(revision)
+        self.pid = machine.see(revision).pid
         self.name = str(self.pid)
 
 
-class HiddenContainerPatient(ProcessPatient):
+class HiddenContainerTarget(ProcessTarget):
     """In a container of an engine that cannot be asked."""
 
     runs_in = "docker"

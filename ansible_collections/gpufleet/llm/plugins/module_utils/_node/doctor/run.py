@@ -22,11 +22,11 @@ from .examine import Findings, examine
 from .find import find
 from .host import read_host
 from .records import Records
-from .repair import Course, diff, prescribe, treat
-from .target import Json, Patient
+from .repair import RepairPlan, diff, prescribe, treat
+from .target import Json, Target
 
 
-class Visit:
+class Run:
     def __init__(self, settings: NodeSettings, *, check: bool) -> None:
         self.settings, self.check = settings, check
         self.records = Records(settings.state_dir)
@@ -37,18 +37,18 @@ class Visit:
         self.warnings += warnings
         return host
 
-    def _examined(self, selection: Selection, *, strict: bool) -> Iterator[tuple[Patient, Findings]]:
-        patients = find(self.settings, self.warnings)
-        unknown = [name for name in selection.name if not any(it.is_called(name) for it in patients)]
+    def _examined(self, selection: Selection, *, strict: bool) -> Iterator[tuple[Target, Findings]]:
+        targets = find(self.settings, self.warnings)
+        unknown = [name for name in selection.name if not any(it.is_called(name) for it in targets)]
         if unknown and strict:
-            running = ", ".join(patient.name for patient in patients) or "none"
+            running = ", ".join(target.name for target in targets) or "none"
             raise GpufleetError(
                 " ".join([f"name: no running Ollama is {unknown[0]}. Found: {running}.", *self.warnings])
             )
-        chosen = [it for it in patients if not selection.name or any(map(it.is_called, selection.name))]
+        chosen = [it for it in targets if not selection.name or any(map(it.is_called, selection.name))]
         host = self._host() if chosen else {}
-        for patient in chosen:
-            yield patient, examine(patient, host)
+        for target in chosen:
+            yield target, examine(target, host)
 
     def _answer(self, servers: list[Json], *, changed: bool = False) -> Json:
         return {
@@ -67,10 +67,10 @@ class Visit:
 
     def info(self, exam: Exam) -> Json:
         servers, changed = [], False
-        for patient, found in self._examined(exam, strict=not self._unfinished()):
-            servers.append(found.about(patient))
+        for target, found in self._examined(exam, strict=not self._unfinished()):
+            servers.append(found.about(target))
             if exam.save_to:
-                path = Path(exam.save_to, re.sub(r"[^\w.@-]", "_", f"{patient.runs_in}-{patient.name}.json"))
+                path = Path(exam.save_to, re.sub(r"[^\w.@-]", "_", f"{target.runs_in}-{target.name}.json"))
                 text, servers[-1]["saved"] = json.dumps({"evidence": found.evidence}, indent=2) + "\n", str(path)
                 if read_text(path) != text:
                     changed = True
@@ -83,33 +83,33 @@ class Visit:
             return any(entry.step for entry in (ledger.load(State.locate(self.settings.state_dir)) or {}).values())
         return False
 
-    def _course(self, patient: Patient, found: Findings, treatment: Treatment, watch: Watch | None) -> Course:
-        course = prescribe(patient, found, treatment, self.records)
-        if course.repairs and patient.managed and self._deploying():
-            return Course([], "waiting", ["A deploy is in flight on this node, or was interrupted."])
-        if course.repairs and watch:
-            held = patience.hold(self.records.attempts.get(patient.key, ()), watch, time.time())
-            return Course([], held[0], [held[1]]) if held else course
-        return course
+    def _plan(self, target: Target, found: Findings, treatment: Treatment, watch: Watch | None) -> RepairPlan:
+        plan = prescribe(target, found, treatment, self.records)
+        if plan.repairs and target.managed and self._deploying():
+            return RepairPlan([], "waiting", ["A deploy is in flight on this node, or was interrupted."])
+        if plan.repairs and watch:
+            held = patience.hold(self.records.attempts.get(target.key, ()), watch, time.time())
+            return RepairPlan([], held[0], [held[1]]) if held else plan
+        return plan
 
     def _round(self, treatment: Treatment, watch: Watch | None, *, dry: bool, strict: bool) -> list[Json]:
         servers, records = [], self.records
-        for patient, found in self._examined(treatment, strict=strict):
-            course = self._course(patient, found, treatment, watch)
-            server = {**found.about(patient), "outcome": course.outcome, "changed": False, "notes": course.notes}
-            if course.repairs and dry:
-                first, *later = map(in_words, course.repairs)
-                notes = [f"Would {first}.", *(f"If that does not help, would {it}." for it in later), *course.notes]
-                server.update(outcome="would_repair", changed=True, notes=notes, diff=diff(patient, course.repairs[0]))
-            elif course.repairs and not records.steps:  # a failed undoing must not be overwritten
+        for target, found in self._examined(treatment, strict=strict):
+            plan = self._plan(target, found, treatment, watch)
+            server = {**found.about(target), "outcome": plan.outcome, "changed": False, "notes": plan.notes}
+            if plan.repairs and dry:
+                first, *later = map(in_words, plan.repairs)
+                notes = [f"Would {first}.", *(f"If that does not help, would {it}." for it in later), *plan.notes]
+                server.update(outcome="would_repair", changed=True, notes=notes, diff=diff(target, plan.repairs[0]))
+            elif plan.repairs and not records.steps:  # a failed undoing must not be overwritten
                 if watch:
-                    records.attempts.setdefault(patient.key, []).append(time.time())
+                    records.attempts.setdefault(target.key, []).append(time.time())
                     records.save()
-                server = treat(patient, found, course, treatment, records, self._host)
+                server = treat(target, found, plan, treatment, records, self._host)
             if server["outcome"] in ("healthy", "repaired"):
-                records.recovered(patient.key)
+                records.recovered(target.key)
             if watch:
-                server["recent_attempts"] = len(patience.recent(records.attempts.get(patient.key, ()), time.time()))
+                server["recent_attempts"] = len(patience.recent(records.attempts.get(target.key, ()), time.time()))
             servers.append(server)
         return servers
 

@@ -28,7 +28,7 @@ class Change(ABC):
     def undo(self) -> None: ...
 
 
-class Patient(ABC):
+class Target(ABC):
     runs_in: str
 
     def __init__(self, name: str, pid: int | None, *, managed: bool) -> None:
@@ -74,7 +74,7 @@ class Patient(ABC):
     def restart(self) -> None: ...
 
 
-class Alterable(Patient):
+class Alterable(Target):
     """A server whose settings the doctor can change."""
 
     @abstractmethod

@@ -48,7 +48,7 @@ def amended(text: str, repair: Repair, groups: Collection[str]) -> str:
     return "\n".join(lines + new) + "\n" if new else text
 
 
-class UnitPatient(Alterable):
+class UnitTarget(Alterable):
     runs_in = "systemd"
 
     def __init__(self, name: str, pid: int, shown: Mapping[str, str]) -> None:

@@ -11,7 +11,7 @@ from ..._doctor import loose
 from ..._model.errors import GpufleetError
 from ..host.http_json import Client, RefusedError
 from .examine import Findings, examine
-from .target import Patient
+from .target import Target
 
 _PAUSE_S = 0.5
 
@@ -39,13 +39,13 @@ def _load(api: Client, model: str, deadline: float) -> None:
         api.call("/api/embed", {"model": model, "input": "Hello"}, deadline - time.monotonic())
 
 
-def verify(patient: Patient, before: Findings, host: Mapping[str, Any], seconds: float) -> Findings:
+def verify(target: Target, before: Findings, host: Mapping[str, Any], seconds: float) -> Findings:
     """Raises GpufleetError if the server does less than it did before."""
     deadline = time.monotonic() + seconds
     while True:
-        if not patient.refresh():
+        if not target.refresh():
             raise GpufleetError("Ollama did not stay up.")
-        after = examine(patient, host)
+        after = examine(target, host)
         # A file that is appended to shows the earlier start until the new one has written.
         fresh = after.evidence["log"] != before.evidence["log"]
         if fresh and after.diagnosis.backend != "unknown" and (after.api or not before.api):
@@ -64,4 +64,4 @@ def verify(patient: Patient, before: Findings, host: Mapping[str, Any], seconds:
         _load(after.api, model, deadline)
     except GpufleetError as error:
         raise GpufleetError(f"Ollama found the GPU, but {model} does not run: {error}") from None
-    return examine(patient, host)
+    return examine(target, host)

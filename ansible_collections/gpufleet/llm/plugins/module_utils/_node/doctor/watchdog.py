@@ -23,7 +23,7 @@ from ..host.commands import run
 from ..host.files import make_folder, read_text, remove_tree, write_atomic
 from ..host.units import UNIT_FOLDER, has_systemd, show
 from .records import Records
-from .run import Visit
+from .run import Run
 from .target import Json
 
 _HOME = Path("/usr/local/lib/gpufleet-watchdog")
@@ -61,7 +61,7 @@ WantedBy=timers.target
 def check_once(settings: NodeSettings, watch: Watch, *, check: bool) -> Json:
     treatment = Treatment(name=watch.name, allow_host_wide=watch.allow_host_wide, ready_timeout=watch.ready_timeout)
     try:
-        answer = Visit(settings, check=check).remediate(treatment, watch)
+        answer = Run(settings, check=check).remediate(treatment, watch)
     except (GpufleetError, OSError) as error:
         answer = {"servers": [], "report": [], "warnings": [], "errors": [explain(error)]}
     well = all(server["outcome"] == "healthy" for server in answer["servers"])

@@ -16,7 +16,7 @@ from pathlib import Path
 
 from ..._doctor.releases import parse_version
 from ..._model.errors import GpufleetError
-from ..._render.haproxy import OLDEST_VERSION, Slot, parse_slots
+from ..._render.haproxy import OLDEST_VERSION, ServerSlot, parse_slots
 from ..._render.unit import command_line, quote
 from ..host import procs, units
 from ..host.commands import run, which
@@ -46,7 +46,7 @@ def _wait(done: Callable[[], bool], seconds: float) -> bool:
     return True
 
 
-class Daemon:
+class HaproxyProcess:
     def __init__(self, folder: Path, *, under_systemd: bool) -> None:
         self.folder, self.under_systemd = folder, under_systemd
         self.unit = f"gpufleet-gateway@{folder.name}.service"
@@ -73,7 +73,7 @@ class Daemon:
         found = re.search(r"(?mi)^description: *(\w+)", self.tell("show info"))
         return found[1] if found else None
 
-    def slots(self) -> list[Slot]:
+    def slots(self) -> list[ServerSlot]:
         return parse_slots(self.tell("show stat -1 4 -1"))
 
     def _processes(self, kind: str) -> list[int]:

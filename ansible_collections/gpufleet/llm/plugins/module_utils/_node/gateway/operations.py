@@ -21,7 +21,7 @@ from ..._render import haproxy
 from ..host import network, units
 from ..host.files import locked, make_folder, read_text, remove_tree, write_atomic
 from ..machine import Machine
-from .daemon import CONFIGURATION, Daemon, find_haproxy
+from .daemon import CONFIGURATION, HaproxyProcess, find_haproxy
 
 FORMAT = 1
 
@@ -79,7 +79,7 @@ def _load(folder: Path) -> _Kept | None:
 
 
 def _drift(folder: Path, kept: _Kept) -> str | None:
-    daemon = Daemon(folder, under_systemd=kept.under_systemd)
+    daemon = HaproxyProcess(folder, under_systemd=kept.under_systemd)
     outline = daemon.outline()
     if outline is None:
         return "HAProxy is not running"
@@ -100,7 +100,7 @@ def read_gateways(machine: Machine) -> list[Gateway]:
 
 def _apply(folder: Path, kept: _Kept, certificate: str | None = None) -> None:
     """Nothing that runs changes unless HAProxy accepts the configuration."""
-    daemon, proxy, program = Daemon(folder, under_systemd=kept.under_systemd), kept.proxy, find_haproxy()
+    daemon, proxy, program = HaproxyProcess(folder, under_systemd=kept.under_systemd), kept.proxy, find_haproxy()
     text, outline = haproxy.configuration(proxy), haproxy.outline(proxy)
     changes = haproxy.commands(proxy, daemon.slots()) if daemon.outline() == outline else None
     files = {CONFIGURATION: text, "gateway.json": json.dumps({"format": FORMAT, **plain(kept, secrets=True)})}
@@ -168,7 +168,7 @@ def route(machine: Machine, owner: str, routes: Sequence[Route]) -> dict[str, An
             if new != old or drift:
                 _apply(folder, new)
             patience = old.settings.drain_timeout
-            if not Daemon(folder, under_systemd=old.under_systemd).drain(patience):
+            if not HaproxyProcess(folder, under_systemd=old.under_systemd).drain(patience):
                 machine.notes.append(
                     f"Requests were still running after the gateway's drain_timeout of {patience:g} s."
                 )
@@ -208,7 +208,7 @@ def _wanted(machine: Machine, settings: GatewaySettings, old: _Kept | None, cert
     own = (
         old.settings.port == settings.port
         if old
-        else Daemon(machine.state.gateways / settings.owner, under_systemd=False).outline()
+        else HaproxyProcess(machine.state.gateways / settings.owner, under_systemd=False).outline()
     )
     if not own and settings.port in network.listeners().values():
         raise GpufleetError(f"port: {settings.port} is in use on {machine.name}. Give another.")
@@ -236,7 +236,7 @@ def _configure(machine: Machine, settings: GatewaySettings, given: Sequence[Rout
     if settings.state == "absent":
         answer = {**_answer(machine, old, None, None), "changed": folder.exists()}
         if folder.exists() and not machine.read_only:
-            Daemon(folder, under_systemd=not old or old.under_systemd).stop()
+            HaproxyProcess(folder, under_systemd=not old or old.under_systemd).stop()
             remove_tree(folder)
         return answer
     certificate = _certificate(settings)

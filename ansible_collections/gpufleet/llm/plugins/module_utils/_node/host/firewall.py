@@ -7,7 +7,7 @@ import os
 from pathlib import Path
 
 from ..._model.errors import GpufleetError
-from ..._model.revision import Stamp
+from ..._model.revision import Revision
 from . import units
 from .commands import run, which
 from .files import make_folder, write_atomic
@@ -16,41 +16,41 @@ RULES_FOLDER = Path("/etc/gpufleet/firewall")
 UNIT = "gpufleet-firewall.service"
 
 
-def _table(stamp: Stamp) -> str:
-    return f"gpufleet_{stamp.generation}"
+def _table(revision: Revision) -> str:
+    return f"gpufleet_{revision.generation}"
 
 
-def _rules_file(stamp: Stamp) -> Path:
-    return RULES_FOLDER / f"{stamp.generation}.nft"
+def _rules_file(revision: Revision) -> Path:
+    return RULES_FOLDER / f"{revision.generation}.nft"
 
 
-def ruleset(stamp: Stamp) -> str:
-    networks = map(ipaddress.ip_network, stamp.spec.allow_from)
+def ruleset(revision: Revision) -> str:
+    networks = map(ipaddress.ip_network, revision.spec.allow_from)
     accepted = "".join(f"    {'ip6' if it.version == 6 else 'ip'} saddr {it} accept\n" for it in networks)
     return (
         # Declaring the table before deleting it makes loading the file twice harmless.
-        f"table inet {_table(stamp)}\ndelete table inet {_table(stamp)}\n"
-        f"table inet {_table(stamp)} {{\n"
+        f"table inet {_table(revision)}\ndelete table inet {_table(revision)}\n"
+        f"table inet {_table(revision)} {{\n"
         f'  chain clients {{\n    iifname "lo" accept\n{accepted}    drop\n  }}\n'
         # Ahead of Docker's address translation, which takes published ports past the input chain.
         "  chain gate {\n    type filter hook prerouting priority -150\n"
-        f"    fib daddr type local tcp dport {stamp.port} ct direction original jump clients\n  }}\n}}\n"
+        f"    fib daddr type local tcp dport {revision.port} ct direction original jump clients\n  }}\n}}\n"
     )
 
 
-def check(stamp: Stamp) -> None:
-    if stamp.spec.allow_from and os.geteuid() != 0:
+def check(revision: Revision) -> None:
+    if revision.spec.allow_from and os.geteuid() != 0:
         raise GpufleetError("allow_from: firewall rules need root. Use become.")
-    if stamp.spec.allow_from and not which("nft"):
+    if revision.spec.allow_from and not which("nft"):
         raise GpufleetError("allow_from: this node has no nft. Install the nftables package.")
 
 
-def guard(stamp: Stamp) -> None:
-    if not stamp.spec.allow_from:
+def guard(revision: Revision) -> None:
+    if not revision.spec.allow_from:
         return
     make_folder(RULES_FOLDER)
-    write_atomic(_rules_file(stamp), ruleset(stamp), 0o644)
-    run("nft", "--file", str(_rules_file(stamp)))
+    write_atomic(_rules_file(revision), ruleset(revision), 0o644)
+    run("nft", "--file", str(_rules_file(revision)))
     if units.has_systemd():
         write_atomic(RULES_FOLDER / "all", f'include "{RULES_FOLDER}/*.nft"\n', 0o644)
         units.install(
@@ -64,13 +64,13 @@ def guard(stamp: Stamp) -> None:
         )
 
 
-def unguard(stamp: Stamp) -> None:
-    if stamp.spec.allow_from and _rules_file(stamp).exists():
-        run("nft", "delete", "table", "inet", _table(stamp), check=False)
-        _rules_file(stamp).unlink()
+def unguard(revision: Revision) -> None:
+    if revision.spec.allow_from and _rules_file(revision).exists():
+        run("nft", "delete", "table", "inet", _table(revision), check=False)
+        _rules_file(revision).unlink()
 
 
-def drift(stamp: Stamp) -> list[str]:
-    if stamp.spec.allow_from and not run("nft", "list", "table", "inet", _table(stamp), check=False):
+def drift(revision: Revision) -> list[str]:
+    if revision.spec.allow_from and not run("nft", "list", "table", "inet", _table(revision), check=False):
         return ["its allow_from rules are gone"]
     return []

@@ -7,12 +7,12 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
 
-from ..._model.revision import Stamp
+from ..._model.revision import Revision
 from ..._model.server import Server
 from ..state import State
 
-# Runs a temporary server with no cards, and gives its stamp once it answers.
-Fetcher = Callable[[], AbstractContextManager[Stamp]]
+# Runs a temporary server with no cards, and gives its revision once it answers.
+Fetcher = Callable[[], AbstractContextManager[Revision]]
 LogReader = Callable[[], str]
 
 
@@ -24,7 +24,7 @@ class Verdict:
     diagnosis: dict[str, Any] | None = None
 
 
-class Driver:
+class EngineClient:
     def __init__(self, state: State, *, read_only: bool) -> None:
         self.state, self.read_only = state, read_only
         self.warnings: list[str] = []
@@ -33,33 +33,33 @@ class Driver:
         """A sentence for each model that is missing or changed. Needs no network and no server."""
         raise NotImplementedError
 
-    def outdated(self, stamp: Stamp) -> list[str]:
+    def outdated(self, revision: Revision) -> list[str]:
         """The same for one generation, which may serve other files than the store now has."""
-        return self.lacking(stamp.spec)
+        return self.lacking(revision.spec)
 
     def check(self, server: Server) -> None:
         """Refuse models that plainly cannot be fetched, changing nothing."""
         raise NotImplementedError
 
-    def fetch(self, stamp: Stamp, fetcher: Fetcher) -> None:
+    def fetch(self, revision: Revision, fetcher: Fetcher) -> None:
         """Get what is lacking. What the running generation serves stays as it is."""
         raise NotImplementedError
 
-    def answers(self, stamp: Stamp, timeout: float) -> bool:
+    def answers(self, revision: Revision, timeout: float) -> bool:
         raise NotImplementedError
 
-    def verify(self, stamp: Stamp, log: LogReader, deadline: float) -> Verdict:
+    def verify(self, revision: Revision, log: LogReader, deadline: float) -> Verdict:
         """Load the warm models of a server that answers, by time.monotonic() `deadline`, and say where they run."""
         raise NotImplementedError
 
-    def report(self, stamp: Stamp, log: LogReader) -> Verdict:
+    def report(self, revision: Revision, log: LogReader) -> Verdict:
         """Where a running server's models are now, loading nothing."""
         raise NotImplementedError
 
-    def settle(self, stamp: Stamp) -> None:
+    def settle(self, revision: Revision) -> None:
         """Put in place the models that were staged for a generation, now that it is verified."""
 
-    def forget(self, stamp: Stamp) -> None:
+    def forget(self, revision: Revision) -> None:
         """Drop what was staged for a generation."""
 
     def delete_models(self, keep: Sequence[Server], only: Server | None = None) -> list[str]:

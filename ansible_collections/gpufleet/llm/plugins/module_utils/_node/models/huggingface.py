@@ -25,7 +25,7 @@ SILENCE_S = 300
 
 
 @dataclass(frozen=True)
-class HubFile:
+class RepositoryFile:
     path: str
     size: int
     sha256: str | None
@@ -95,7 +95,7 @@ class Repository:
         self.revision = commit
         return commit
 
-    def files(self) -> list[HubFile]:
+    def files(self) -> list[RepositoryFile]:
         url: str | None = f"{self.endpoint}/api/models/{self.name}/tree/{self.revision}?recursive=true"
         files = []
         try:
@@ -104,14 +104,15 @@ class Repository:
                     entries = [entry for entry in json.load(response) if entry["type"] == "file"]
                     onward = re.search(r'<([^>]+)>;\s*rel="next"', response.headers.get("Link", ""))
                 files += [
-                    HubFile(entry["path"], entry["size"], (entry.get("lfs") or {}).get("oid")) for entry in entries
+                    RepositoryFile(entry["path"], entry["size"], (entry.get("lfs") or {}).get("oid"))
+                    for entry in entries
                 ]
                 url = urllib.parse.urljoin(url, onward[1]) if onward else None
         except (OSError, http.client.HTTPException, ValueError, KeyError, TypeError) as error:
             raise self._unreachable(error) from None
         return [file for file in files if not file.path.startswith("/") and ".." not in file.path.split("/")]
 
-    def download(self, file: HubFile, target: Path) -> str:
+    def download(self, file: RepositoryFile, target: Path) -> str:
         """Fetch a file to `target`, going on from what an earlier try left there. Returns its SHA-256."""
         url = f"{self.endpoint}/{self.name}/resolve/{self.revision}/{urllib.parse.quote(file.path)}"
         make_folder(target.parent)

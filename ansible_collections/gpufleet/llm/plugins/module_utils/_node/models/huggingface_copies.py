@@ -12,7 +12,7 @@ from pathlib import Path
 from ..._engines.huggingface.engine import SERVED, served_link
 from ..._model.errors import GpufleetError
 from ..._model.requests import Model
-from ..._model.revision import Stamp
+from ..._model.revision import Revision
 from ..host.files import make_folder, read_text, remove_tree, require_space, write_atomic
 from ..state import State
 from .huggingface_cache import is_whole, pick_files
@@ -89,17 +89,17 @@ class Copies:
         self._take_note(model, signature, content)
         return self.folder / content
 
-    def served_by(self, stamp: Stamp) -> Path:
-        return (self.store / served_link(stamp)).resolve()
+    def served_by(self, revision: Revision) -> Path:
+        return (self.store / served_link(revision)).resolve()
 
-    def serve(self, stamp: Stamp, copy: Path) -> None:
-        link = self.store / served_link(stamp)
+    def serve(self, revision: Revision, copy: Path) -> None:
+        link = self.store / served_link(revision)
         link.unlink(missing_ok=True)
         # Relative, because a container sees the store at another path.
         link.symlink_to(os.path.relpath(copy, make_folder(link.parent)))
 
-    def release(self, stamp: Stamp) -> None:
-        remove_tree(self.store / SERVED / stamp.generation)
+    def release(self, revision: Revision) -> None:
+        remove_tree(self.store / SERVED / revision.generation)
 
     def spare(self, kept: Collection[Model]) -> list[Path]:
         """The copies that no generation serves, and that none of these models would."""

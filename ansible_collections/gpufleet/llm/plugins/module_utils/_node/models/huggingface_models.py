@@ -6,14 +6,14 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
 
-from ..._engines.huggingface.engine import HubEngine, Weights, weights_of
+from ..._engines.huggingface.engine import HuggingFaceEngine, Weights, weights_of
 from ..._engines.registry import engine_for
 from ..._model.errors import GpufleetError
 from ..._model.requests import Model
-from ..._model.revision import Stamp
+from ..._model.revision import Revision
 from ..._model.server import Server
 from ..host.files import locked, make_folder, remove_tree
-from .base import Driver, Fetcher
+from .base import EngineClient, Fetcher
 from .huggingface_cache import MARK, CachedRepository, is_whole
 from .huggingface_copies import Copies, FolderSource
 from .ollama_models import about
@@ -23,7 +23,7 @@ def _writing(store: Path) -> AbstractContextManager[None]:
     return locked(make_folder(store / ".gpufleet") / "lock")
 
 
-class HubModels(Driver):
+class HuggingFaceModels(EngineClient):
     def _copies(self, store: Path) -> Copies:
         return Copies(self.state, store, read_only=self.read_only)
 
@@ -38,11 +38,11 @@ class HubModels(Driver):
     def lacking(self, server: Server) -> list[str]:
         return [f"model {model.name} is missing" for model in server.models if not self._is_there(server, model)]
 
-    def outdated(self, stamp: Stamp) -> list[str]:
-        model, copies = stamp.spec.models[0], self._copies(self.state.store(stamp.spec))
-        if weights_of(stamp.spec, model) != Weights():
-            return self.lacking(stamp.spec)
-        if not is_whole(copies.served_by(stamp)):
+    def outdated(self, revision: Revision) -> list[str]:
+        model, copies = revision.spec.models[0], self._copies(self.state.store(revision.spec))
+        if weights_of(revision.spec, model) != Weights():
+            return self.lacking(revision.spec)
+        if not is_whole(copies.served_by(revision)):
             return [f"model {model.name} is missing"]
         source = FolderSource(self.state, model).path
         if not source.exists():
@@ -52,7 +52,9 @@ class HubModels(Driver):
             current = copies.current(model)
         except GpufleetError:
             current = None
-        return [] if current and current.resolve() == copies.served_by(stamp) else [f"model {model.name} has changed"]
+        return (
+            [] if current and current.resolve() == copies.served_by(revision) else [f"model {model.name} has changed"]
+        )
 
     def check(self, server: Server) -> None:
         store, model = self.state.store(server), server.models[0]
@@ -67,23 +69,23 @@ class HubModels(Driver):
             elif CachedRepository(store / "hub", weights.repository).has(weights.revision):
                 raise GpufleetError(f"it is one folder further down. Set models_dir to {store / 'hub'}.")
 
-    def fetch(self, stamp: Stamp, fetcher: Fetcher) -> None:
-        server, model = stamp.spec, stamp.spec.models[0]
+    def fetch(self, revision: Revision, fetcher: Fetcher) -> None:
+        server, model = revision.spec, revision.spec.models[0]
         store, weights = self.state.store(server), weights_of(server, model)
         if weights.folder or (weights.repository and self._is_there(server, model)):
             return  # nothing is written, so the store may be read-only
         with about(model), _writing(store):
             if weights.repository is None:
                 copies = self._copies(store)
-                copies.serve(stamp, copies.current(model) or copies.add(model))
+                copies.serve(revision, copies.current(model) or copies.add(model))
             elif not self._is_there(server, model):
                 CachedRepository(store, weights.repository).fetch(weights.revision, {**server.env, **server.secret_env})
 
-    def forget(self, stamp: Stamp) -> None:
-        self._copies(self.state.store(stamp.spec)).release(stamp)
+    def forget(self, revision: Revision) -> None:
+        self._copies(self.state.store(revision.spec)).release(revision)
 
     def delete_models(self, keep: Sequence[Server], only: Server | None = None) -> list[str]:
-        store = self.state.root / "models" / HubEngine.store_folder
+        store = self.state.root / "models" / HuggingFaceEngine.store_folder
         if not store.is_dir():
             return []
         if self.read_only:
@@ -92,7 +94,7 @@ class HubModels(Driver):
             return self._delete(store, keep, only)
 
     def _held(self, store: Path, servers: Sequence[Server]) -> dict[Model, Weights]:
-        here = (it for it in servers if isinstance(engine_for(it), HubEngine) and self.state.store(it) == store)
+        here = (it for it in servers if isinstance(engine_for(it), HuggingFaceEngine) and self.state.store(it) == store)
         return {model: weights_of(server, model) for server in here for model in server.models}
 
     def _delete(self, store: Path, keep: Sequence[Server], only: Server | None) -> list[str]:

@@ -11,7 +11,7 @@ from ..._engines.sharing import overdraft
 from ..._model.errors import GpufleetError
 from ..._model.quantities import MIB
 from ..._model.requests import Model
-from ..._model.revision import Stamp
+from ..._model.revision import Revision
 from ..._model.schema import plain
 from ..host.http_json import Client
 from .base import LogReader, Verdict
@@ -20,9 +20,9 @@ from .ollama_models import OllamaModels, about, staged_name
 _WORST_FIRST = ("cpu", "unknown", "partial", "gpu")
 
 
-def _load(stamp: Stamp, name: str, deadline: float) -> None:
+def _load(revision: Revision, name: str, deadline: float) -> None:
     """One token, or one embedding: loading alone does not show that a model can compute."""
-    client = Client(stamp.reach, stamp.port)
+    client = Client(revision.reach, revision.port)
     shown = client.call("/api/show", {"model": name}, deadline - time.monotonic())
     pooled = any(key.endswith(".pooling_type") for key in shown.get("model_info") or ())
     if "embedding" in shown.get("capabilities", ()) or pooled:
@@ -31,68 +31,68 @@ def _load(stamp: Stamp, name: str, deadline: float) -> None:
         request = {"model": name, "prompt": "Hello", "stream": False, "options": {"num_predict": 1}}
         client.call("/api/generate", request, deadline - time.monotonic())
     used = sum(model.get("size_vram") or 0 for model in client.call("/api/ps").get("models") or ())
-    if problem := overdraft(stamp, used // MIB):
+    if problem := overdraft(revision, used // MIB):
         raise GpufleetError(problem)
 
 
-class OllamaDriver(OllamaModels):
-    def answers(self, stamp: Stamp, timeout: float) -> bool:
+class OllamaClient(OllamaModels):
+    def answers(self, revision: Revision, timeout: float) -> bool:
         try:
-            return bool(Client(stamp.reach, stamp.port).call("/api/version", timeout=timeout))
+            return bool(Client(revision.reach, revision.port).call("/api/version", timeout=timeout))
         except GpufleetError:
             return False
 
-    def _is_warm(self, stamp: Stamp, model: Model) -> bool:
+    def _is_warm(self, revision: Revision, model: Model) -> bool:
         stored_name = Ollama().stored_name
-        return stored_name(model) in {stored_name(Model(name)) for name in stamp.spec.warm_models}
+        return stored_name(model) in {stored_name(Model(name)) for name in revision.spec.warm_models}
 
-    def verify(self, stamp: Stamp, log: LogReader, deadline: float) -> Verdict:
-        store, client = self.store(stamp.spec), Client(stamp.reach, stamp.port)
+    def verify(self, revision: Revision, log: LogReader, deadline: float) -> Verdict:
+        store, client = self.store(revision.spec), Client(revision.reach, revision.port)
         verdicts = []
-        for model in stamp.spec.models:
+        for model in revision.spec.models:
             staged = None if self.is_current(store, model) else store.record(model.name).staged
-            name = staged_name(stamp) if staged else model.name
+            name = staged_name(revision) if staged else model.name
             with about(model):
                 if staged:
                     store.put(name, staged.manifest)
-                if not self._is_warm(stamp, model):
+                if not self._is_warm(revision, model):
                     client.call("/api/show", {"model": name}, deadline - time.monotonic())
                     continue
-                _load(stamp, name, deadline)
+                _load(revision, name, deadline)
                 # Judged now, since the next model may evict it.
-                verdicts.append(self.report(stamp, log))
+                verdicts.append(self.report(revision, log))
                 if staged:
                     client.call("/api/generate", {"model": name, "keep_alive": 0}, deadline - time.monotonic())
-        self.forget(stamp)
-        return min(verdicts or [self.report(stamp, log)], key=lambda verdict: _WORST_FIRST.index(verdict.backend))
+        self.forget(revision)
+        return min(verdicts or [self.report(revision, log)], key=lambda verdict: _WORST_FIRST.index(verdict.backend))
 
-    def settle(self, stamp: Stamp) -> None:
-        if stamp.spec.state != "started":
+    def settle(self, revision: Revision) -> None:
+        if revision.spec.state != "started":
             return  # it has verified nothing
-        store = self.store(stamp.spec)
-        for model in stamp.spec.models:
+        store = self.store(revision.spec)
+        for model in revision.spec.models:
             if not self.is_current(store, model) and self.is_staged(store, model):
                 store.promote(model.name)
-                if self._is_warm(stamp, model):
+                if self._is_warm(revision, model):
                     with contextlib.suppress(GpufleetError):  # already proven under its staged name
-                        _load(stamp, model.name, time.monotonic() + stamp.spec.ready_timeout)
+                        _load(revision, model.name, time.monotonic() + revision.spec.ready_timeout)
 
-    def report(self, stamp: Stamp, log: LogReader) -> Verdict:
+    def report(self, revision: Revision, log: LogReader) -> Verdict:
         from ..._doctor.diagnose import diagnose  # large, and a run that changes nothing has no use for it
 
-        client = Client(stamp.reach, stamp.port)
+        client = Client(revision.reach, revision.port)
         version = client.call("/api/version").get("version")
-        if not stamp.devices:
+        if not revision.devices:
             return Verdict("cpu", version)
-        site = Site(stamp.address, stamp.port, "", confined=stamp.runtime != "process")
+        site = Site(revision.address, revision.port, "", confined=revision.runtime != "process")
         evidence = {
-            "runs_in": stamp.runtime,
+            "runs_in": revision.runtime,
             "managed": True,
             "version": version,
-            "env": Ollama().environment(stamp, site),
+            "env": Ollama().environment(revision, site),
             "ps": client.call("/api/ps"),
             "log": log(),
-            "host": {"gpus": plain(stamp.cards)},
+            "host": {"gpus": plain(revision.cards)},
         }
         diagnosis = diagnose(evidence)
         return Verdict(

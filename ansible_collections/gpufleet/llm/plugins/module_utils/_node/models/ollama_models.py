@@ -9,19 +9,19 @@ from dataclasses import replace
 from ..._engines.ollama.engine import Ollama
 from ..._model.errors import GpufleetError
 from ..._model.requests import Model
-from ..._model.revision import Stamp
+from ..._model.revision import Revision
 from ..._model.server import Server
 from ..host.files import make_folder, require_space
 from ..host.http_json import Client
-from .base import Driver, Fetcher
-from .ollama_sources import LocalSource, add_hub_blobs, content_of
+from .base import EngineClient, Fetcher
+from .ollama_sources import LocalSource, add_huggingface_blobs, content_of
 from .ollama_store import Fetched, Store
 
 SILENCE_S = 1800
 
 
-def staged_name(stamp: Stamp) -> str:
-    return f"gpufleet-staged/{stamp.generation}"
+def staged_name(revision: Revision) -> str:
+    return f"gpufleet-staged/{revision.generation}"
 
 
 @contextlib.contextmanager
@@ -32,7 +32,7 @@ def about(model: Model) -> Iterator[None]:
         raise GpufleetError(f"model {model.name}: {error}") from None
 
 
-class OllamaModels(Driver):
+class OllamaModels(EngineClient):
     def store(self, server: Server) -> Store:
         return Store(self.state, self.state.store(server))
 
@@ -91,14 +91,14 @@ class OllamaModels(Driver):
                 with about(model):
                     LocalSource(self.state, model).check(store)
 
-    def fetch(self, stamp: Stamp, fetcher: Fetcher) -> None:
-        store = self.store(stamp.spec)
-        if not self.lacking(stamp.spec):
+    def fetch(self, revision: Revision, fetcher: Fetcher) -> None:
+        store = self.store(revision.spec)
+        if not self.lacking(revision.spec):
             return
         make_folder(store.folder)
         with store.writing(), contextlib.ExitStack() as running:
             helper = None
-            for model in stamp.spec.models:
+            for model in revision.spec.models:
                 if self.is_current(store, model):
                     continue
                 fetched = self._at_hand(store, model)
@@ -112,11 +112,11 @@ class OllamaModels(Driver):
                 if store.manifest(model.name) is None:
                     store.promote(model.name)  # it replaces nothing
 
-    def _import(self, store: Store, helper: Stamp, model: Model) -> Fetched:
+    def _import(self, store: Store, helper: Revision, model: Model) -> Fetched:
         if model.on_hub:
             signature, digests = (
                 None,
-                add_hub_blobs(store, str(model.source), {**helper.spec.env, **helper.spec.secret_env}),
+                add_huggingface_blobs(store, str(model.source), {**helper.spec.env, **helper.spec.secret_env}),
             )
         else:
             source = LocalSource(self.state, model)
@@ -131,7 +131,7 @@ class OllamaModels(Driver):
             store.release({f"sha256-{digest}" for digest in digests.values()})
             store.drop(name)
 
-    def _pull(self, store: Store, helper: Stamp, model: Model) -> Fetched:
+    def _pull(self, store: Store, helper: Revision, model: Model) -> Fetched:
         serving, announced = store.manifest(model.name), set()
         request = {"model": model.name, "insecure": model.insecure}
         try:
@@ -156,8 +156,8 @@ class OllamaModels(Driver):
             raise GpufleetError(f"Ollama ended without storing it in {store.folder}")
         return manifest
 
-    def forget(self, stamp: Stamp) -> None:
-        self.store(stamp.spec).drop(staged_name(stamp))
+    def forget(self, revision: Revision) -> None:
+        self.store(revision.spec).drop(staged_name(revision))
 
     def delete_models(self, keep: Sequence[Server], only: Server | None = None) -> list[str]:
         stored_name = Ollama().stored_name

@@ -114,7 +114,7 @@ def _add_blob(store: Store, file: Path, digest: str) -> str:
     return digest
 
 
-def add_hub_blobs(store: Store, source: str, env: Mapping[str, str]) -> dict[str, str]:
+def add_huggingface_blobs(store: Store, source: str, env: Mapping[str, str]) -> dict[str, str]:
     from .huggingface import Repository  # urllib is slow to import, and most runs download nothing
 
     repository = Repository(source, env)

@@ -8,10 +8,10 @@ from typing import Any
 from ..._engines.sglang import engine as sglang
 from ..._engines.vllm import engine as vllm
 from ..._model.errors import GpufleetError
-from ..._model.revision import Stamp
+from ..._model.revision import Revision
 from ..host.http_json import Client, RefusedError
 from .base import LogReader, Verdict
-from .huggingface_models import HubModels
+from .huggingface_models import HuggingFaceModels
 
 _EXPLANATIONS = {
     "cpu": "It is a build for the CPU, or found no card: check image, executable and the card's driver.",
@@ -41,45 +41,45 @@ def _compute(client: Client, name: str, deadline: float) -> None:
             ) from None
 
 
-class OpenAiDriver(HubModels):
-    def client(self, stamp: Stamp) -> Client:
-        key = stamp.spec.api_key or (self.state.with_secrets(stamp) or stamp).spec.api_key
-        return Client(stamp.reach, stamp.port, {"Authorization": f"Bearer {key}"} if key else {})
+class OpenAiClient(HuggingFaceModels):
+    def client(self, revision: Revision) -> Client:
+        key = revision.spec.api_key or (self.state.with_secrets(revision) or revision).spec.api_key
+        return Client(revision.reach, revision.port, {"Authorization": f"Bearer {key}"} if key else {})
 
-    def answers(self, stamp: Stamp, timeout: float) -> bool:
+    def answers(self, revision: Revision, timeout: float) -> bool:
         try:
-            Client(stamp.reach, stamp.port).call("/health", timeout=timeout)
+            Client(revision.reach, revision.port).call("/health", timeout=timeout)
         except GpufleetError:
             return False
         return True
 
-    def verify(self, stamp: Stamp, log: LogReader, deadline: float) -> Verdict:
-        client, name = self.client(stamp), stamp.spec.models[0].name
+    def verify(self, revision: Revision, log: LogReader, deadline: float) -> Verdict:
+        client, name = self.client(revision), revision.spec.models[0].name
         served = [model.get("id") for model in (client.call("/v1/models") or {}).get("data") or ()]
         if name not in served:
             raise GpufleetError(f"the server lists {', '.join(map(str, served)) or 'no model'}, and not {name}.")
-        if stamp.spec.api_key and not _refuses(Client(stamp.reach, stamp.port), "/v1/models"):
+        if revision.spec.api_key and not _refuses(Client(revision.reach, revision.port), "/v1/models"):
             raise GpufleetError("api_key: the server answers without the key. Choose a later version.")
-        if stamp.spec.warm_models:
+        if revision.spec.warm_models:
             _compute(client, name, deadline)
-        return self.report(stamp, log)
+        return self.report(revision, log)
 
 
-class VllmDriver(OpenAiDriver):
-    def report(self, stamp: Stamp, log: LogReader) -> Verdict:
-        version = (self.client(stamp).call("/version") or {}).get("version")
-        backend = vllm.backend_of(stamp.spec, version or "", log())
+class VllmClient(OpenAiClient):
+    def report(self, revision: Revision, log: LogReader) -> Verdict:
+        version = (self.client(revision).call("/version") or {}).get("version")
+        backend = vllm.backend_of(revision.spec, version or "", log())
         return Verdict(backend, version, _EXPLANATIONS.get(backend, ""))
 
 
-class SglangDriver(OpenAiDriver):
-    def _info(self, stamp: Stamp) -> Any:
+class SglangClient(OpenAiClient):
+    def _info(self, revision: Revision) -> Any:
         try:
-            return self.client(stamp).call("/server_info")
+            return self.client(revision).call("/server_info")
         except RefusedError:
-            return self.client(stamp).call("/get_server_info")  # its name in earlier releases
+            return self.client(revision).call("/get_server_info")  # its name in earlier releases
 
-    def report(self, stamp: Stamp, log: LogReader) -> Verdict:
-        info = self._info(stamp) or {}
+    def report(self, revision: Revision, log: LogReader) -> Verdict:
+        info = self._info(revision) or {}
         backend = sglang.backend_of(info)
         return Verdict(backend, info.get("version"), _EXPLANATIONS.get(backend, ""))

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from .base import Driver
-from .ollama_client import OllamaDriver
-from .openai_client import SglangDriver, VllmDriver
+from .base import EngineClient
+from .ollama_client import OllamaClient
+from .openai_client import SglangClient, VllmClient
 
-DRIVERS: dict[str, type[Driver]] = {"ollama": OllamaDriver, "vllm": VllmDriver, "sglang": SglangDriver}
+CLIENTS: dict[str, type[EngineClient]] = {"ollama": OllamaClient, "vllm": VllmClient, "sglang": SglangClient}

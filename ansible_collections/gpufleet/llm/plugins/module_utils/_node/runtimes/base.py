@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ..._model.cards import Gpu
-from ..._model.facts import Holder, NodeSettings
-from ..._model.revision import Stamp
+from ..._model.facts import NodeSettings, Workload
+from ..._model.revision import Revision
 from ..ledger import Takeover
 from ..state import State
 
@@ -22,14 +22,14 @@ class Seen:
     pid: int | None = None
     restarts: int = 0  # since it was last started on purpose
     scope: str | None = None  # found in /proc/PID/cgroup of its processes
-    drift: tuple[str, ...] = ()  # how its cards or settings differ from its stamp
+    drift: tuple[str, ...] = ()  # how its cards or settings differ from its revision
 
 
 @dataclass(frozen=True)
 class Foreign:
     """A running container or unit that gpufleet did not create, with the cards that it names and its port."""
 
-    holder: Holder
+    workload: Workload
     scope: str
     more_ports: tuple[int, ...] = ()  # published too, perhaps by address translation alone, with no listener
 
@@ -50,36 +50,36 @@ class Runtime:
         return self.unreadable()
 
     def kept(self) -> dict[str, str]:
-        """By generation, the stamp's JSON as kept with the server itself, outside the state folder."""
+        """By generation, the revision's JSON as kept with the server itself, outside the state folder."""
         return {}
 
-    def observe(self, stamps: Sequence[Stamp]) -> dict[str, Seen]:
-        """By generation, for each of the stamps."""
+    def observe(self, revisions: Sequence[Revision]) -> dict[str, Seen]:
+        """By generation, for each of the revisions."""
         raise NotImplementedError
 
     def foreign(self, gpus: Sequence[Gpu]) -> list[Foreign]:
         return []
 
-    def check(self, stamp: Stamp) -> str:
-        """Refuse what this runtime cannot do, changing nothing. Returns the stamp's `program`."""
+    def check(self, revision: Revision) -> str:
+        """Refuse what this runtime cannot do, changing nothing. Returns the revision's `program`."""
         raise NotImplementedError
 
-    def create(self, stamp: Stamp) -> None:
+    def create(self, revision: Revision) -> None:
         """Do all that can fail while the previous generation still serves."""
         raise NotImplementedError
 
-    def start(self, stamp: Stamp) -> None:
+    def start(self, revision: Revision) -> None:
         raise NotImplementedError
 
-    def stop(self, stamp: Stamp) -> None:
+    def stop(self, revision: Revision) -> None:
         """Return once it has ended. Nothing may revive it."""
         raise NotImplementedError
 
-    def discard(self, stamp: Stamp) -> None:
+    def discard(self, revision: Revision) -> None:
         """Stop it, and remove what the runtime has of it."""
-        self.stop(stamp)
+        self.stop(revision)
 
-    def log(self, stamp: Stamp, lines: int | None = None) -> str:
+    def log(self, revision: Revision, lines: int | None = None) -> str:
         """The last lines; or, for a diagnosis, a bounded part with both the start and the end."""
         raise NotImplementedError
 
@@ -93,9 +93,9 @@ class Runtime:
     def reinstate(self, foreign: Takeover) -> None:
         raise NotImplementedError
 
-    def names_device_nodes(self, stamp: Stamp) -> bool:
+    def names_device_nodes(self, revision: Revision) -> bool:
         """Whether it would come back from a reboot with device nodes that may by then be another card's."""
         return False
 
-    def after_boot(self, stamp: Stamp) -> None:
-        """Bring back a generation that names device nodes, on those of its stamp. Called whether or not they moved."""
+    def after_boot(self, revision: Revision) -> None:
+        """Bring back a generation that names device nodes, on those of its revision. Also if none moved."""

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 from ..._model.cards import Gpu
 from ..._model.errors import GpufleetError
-from ..._model.revision import Stamp
-from ..._render.container import GENERATION, STAMP, STATE_DIR, serving_name, waiting_name
+from ..._model.revision import Revision
+from ..._render.container import GENERATION, REVISION, STATE_DIR, serving_name, waiting_name
 from ..._render.container_cards import own_nodes
 from ..._render.container_reading import drift_of
 from ..host.docker_socket import EngineSocket
@@ -51,51 +51,51 @@ class DockerRuntime(Runtime):
     def ours(self, label: str) -> list[dict[str, Any]]:
         return [it for it in self.engine.containers([label]) if self.is_ours(it["Labels"])]
 
-    def find(self, stamp: Stamp) -> dict[str, Any] | None:
-        for name in (serving_name(stamp), waiting_name(stamp)):
+    def find(self, revision: Revision) -> dict[str, Any] | None:
+        for name in (serving_name(revision), waiting_name(revision)):
             found = self.engine.inspect(name)
             labels = (found["Config"].get("Labels") or {}) if found else {}
-            if self.is_ours(labels) and labels.get(GENERATION) == stamp.generation:
+            if self.is_ours(labels) and labels.get(GENERATION) == revision.generation:
                 return found
-        renamed = [it for it in self.ours(f"{GENERATION}={stamp.generation}") if STAMP in it["Labels"]]
+        renamed = [it for it in self.ours(f"{GENERATION}={revision.generation}") if REVISION in it["Labels"]]
         return self.engine.inspect(renamed[0]["Id"]) if renamed else None
 
     def kept(self) -> dict[str, str]:
-        return {it["Labels"].get(GENERATION, ""): it["Labels"][STAMP] for it in self.ours(STAMP)}
+        return {it["Labels"].get(GENERATION, ""): it["Labels"][REVISION] for it in self.ours(REVISION)}
 
-    def _see(self, stamp: Stamp) -> Seen:
-        container = self.find(stamp)
+    def _see(self, revision: Revision) -> Seen:
+        container = self.find(revision)
         if container is None:
             return Seen(drift=("its container is gone",))
         state = container["State"]
         running = state["Running"] and not state.get("Restarting") and not state.get("Paused")
-        drift = drift_of(stamp, container, podman=self.engine.podman)
+        drift = drift_of(revision, container, podman=self.engine.podman)
         return Seen(running, state.get("Pid") or None, container.get("RestartCount") or 0, container["Id"], drift)
 
-    def observe(self, stamps: Sequence[Stamp]) -> dict[str, Seen]:
-        return {stamp.generation: self._see(stamp) for stamp in stamps}
+    def observe(self, revisions: Sequence[Revision]) -> dict[str, Seen]:
+        return {revision.generation: self._see(revision) for revision in revisions}
 
     def foreign(self, gpus: Sequence[Gpu]) -> list[Foreign]:
         others = (it["Id"] for it in self.engine.containers(stopped_too=False) if not self.is_ours(it["Labels"]))
         return [docker_foreign.as_foreign(it, gpus) for it in filter(None, map(self.engine.inspect, others))]
 
-    def check(self, stamp: Stamp) -> str:
-        return self.changes.check(stamp)
+    def check(self, revision: Revision) -> str:
+        return self.changes.check(revision)
 
-    def create(self, stamp: Stamp) -> None:
-        self.changes.create(stamp)
+    def create(self, revision: Revision) -> None:
+        self.changes.create(revision)
 
-    def start(self, stamp: Stamp) -> None:
-        self.changes.start(stamp)
+    def start(self, revision: Revision) -> None:
+        self.changes.start(revision)
 
-    def stop(self, stamp: Stamp) -> None:
-        self.changes.stop(stamp)
+    def stop(self, revision: Revision) -> None:
+        self.changes.stop(revision)
 
-    def discard(self, stamp: Stamp) -> None:
-        self.changes.discard(stamp)
+    def discard(self, revision: Revision) -> None:
+        self.changes.discard(revision)
 
-    def log(self, stamp: Stamp, lines: int | None = None) -> str:
-        container = self.find(stamp)
+    def log(self, revision: Revision, lines: int | None = None) -> str:
+        container = self.find(revision)
         if container is None:
             return ""
         return self.engine.log_ends(container) if lines is None else self.engine.last_lines(container, lines)
@@ -113,9 +113,9 @@ class DockerRuntime(Runtime):
     def reinstate(self, foreign: Takeover) -> None:
         docker_foreign.reinstate(self.engine, self.changes.sdk, foreign)
 
-    def names_device_nodes(self, stamp: Stamp) -> bool:
-        return any(map(own_nodes, stamp.cards))
+    def names_device_nodes(self, revision: Revision) -> bool:
+        return any(map(own_nodes, revision.cards))
 
-    def after_boot(self, stamp: Stamp) -> None:
+    def after_boot(self, revision: Revision) -> None:
         """Needed after every boot, also one that renumbered nothing: until then the container cannot start."""
-        self.changes.after_boot(stamp)
+        self.changes.after_boot(revision)

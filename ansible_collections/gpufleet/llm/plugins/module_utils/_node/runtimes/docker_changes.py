@@ -7,11 +7,11 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from ..._model.errors import GpufleetError
-from ..._model.revision import Stamp
+from ..._model.revision import Revision
 from ..._render.container import (
     GENERATION,
     INSTANCE,
-    STAMP,
+    REVISION,
     Daemon,
     container_config,
     image_of,
@@ -23,7 +23,7 @@ from ..._render.container import (
 from ..._render.container_reading import policy_of
 from ..host.docker_sdk import EngineError, Sdk
 from ..host.files import make_folder, remove_tree
-from ..state import read_stamp
+from ..state import read_revision
 from . import docker_checks
 from .docker_foreign import name_of
 from .docker_images import check_image, provide_image
@@ -34,8 +34,8 @@ if TYPE_CHECKING:
     from .docker import DockerRuntime
 
 
-def _places(stamp: Stamp) -> list[tuple[int | None, tuple[str, ...]]]:
-    return [(card.index, card.device_nodes) for card in stamp.cards]
+def _places(revision: Revision) -> list[tuple[int | None, tuple[str, ...]]]:
+    return [(card.index, card.device_nodes) for card in revision.cards]
 
 
 class Changes:
@@ -47,22 +47,22 @@ class Changes:
     def daemon(self) -> Daemon:
         return read_daemon(self.engine)
 
-    def _config(self, stamp: Stamp) -> dict[str, Any]:
-        return container_config(stamp, self.daemon, surroundings(self.state, stamp, self.daemon))
+    def _config(self, revision: Revision) -> dict[str, Any]:
+        return container_config(revision, self.daemon, surroundings(self.state, revision, self.daemon))
 
-    def check(self, stamp: Stamp) -> str:
-        image = image_of(stamp)
-        docker_checks.check_name(self.engine, stamp, str(self.state.root))
-        docker_checks.check_network(self.engine, self.daemon, stamp)
-        docker_checks.check_limits(self.daemon, stamp)
-        docker_checks.check_config(self.daemon, stamp, self._config(stamp))
-        check_image(self.engine, self.daemon, stamp.spec, image)
-        if stamp.spec.replaces:
-            self.runtime.find_foreign(stamp.spec.replaces)
+    def check(self, revision: Revision) -> str:
+        image = image_of(revision)
+        docker_checks.check_name(self.engine, revision, str(self.state.root))
+        docker_checks.check_network(self.engine, self.daemon, revision)
+        docker_checks.check_limits(self.daemon, revision)
+        docker_checks.check_config(self.daemon, revision, self._config(revision))
+        check_image(self.engine, self.daemon, revision.spec, image)
+        if revision.spec.replaces:
+            self.runtime.find_foreign(revision.spec.replaces)
         return image
 
-    def _try_out(self, stamp: Stamp, config: dict[str, Any]) -> None:
-        trial = self.sdk.create(trial_config(config), f"{waiting_name(stamp)}.trial")
+    def _try_out(self, revision: Revision, config: dict[str, Any]) -> None:
+        trial = self.sdk.create(trial_config(config), f"{waiting_name(revision)}.trial")
         try:
             self.sdk.start(trial)
         except EngineError as error:
@@ -71,68 +71,68 @@ class Changes:
         finally:
             self.sdk.remove(trial)
 
-    def create(self, stamp: Stamp) -> None:
-        if self.runtime.find(stamp):
+    def create(self, revision: Revision) -> None:
+        if self.runtime.find(revision):
             return
-        provide_image(self.engine, self.sdk, self.daemon, stamp.spec, str(stamp.program))
-        create_storage(self.state, stamp)
-        if folder := boot_pass(stamp):
+        provide_image(self.engine, self.sdk, self.daemon, revision.spec, str(revision.program))
+        create_storage(self.state, revision)
+        if folder := boot_pass(revision):
             make_folder(folder)
-        config = self._config(stamp)
-        if stamp.devices or any(bound.propagation for bound in stamp.spec.host_paths):
-            self._try_out(stamp, config)
-        self.sdk.create(config, waiting_name(stamp))
+        config = self._config(revision)
+        if revision.devices or any(bound.propagation for bound in revision.spec.host_paths):
+            self._try_out(revision, config)
+        self.sdk.create(config, waiting_name(revision))
 
-    def _take_name(self, stamp: Stamp, container: dict[str, Any]) -> None:
-        name = serving_name(stamp)
-        if stamp.fetching or name_of(container) == name:
+    def _take_name(self, revision: Revision, container: dict[str, Any]) -> None:
+        name = serving_name(revision)
+        if revision.fetching or name_of(container) == name:
             return
-        holder = self.engine.inspect(name)
-        labels = (holder["Config"].get("Labels") or {}) if holder else {}
-        if holder and self.runtime.is_ours(labels) and labels.get(INSTANCE) == stamp.instance:
-            self.sdk.rename(holder["Id"], waiting_name(replace(stamp, generation=labels[GENERATION])))
+        workload = self.engine.inspect(name)
+        labels = (workload["Config"].get("Labels") or {}) if workload else {}
+        if workload and self.runtime.is_ours(labels) and labels.get(INSTANCE) == revision.instance:
+            self.sdk.rename(workload["Id"], waiting_name(replace(revision, generation=labels[GENERATION])))
         self.sdk.rename(container["Id"], name)
 
     def _set_policy(self, container: dict[str, Any], policy: str) -> None:
         if not self.engine.podman and policy_of(container) != policy:
             self.sdk.set_policy(container["Id"], policy)
 
-    def start(self, stamp: Stamp) -> None:
-        container, folder = self.runtime.find(stamp), boot_pass(stamp)
+    def start(self, revision: Revision) -> None:
+        container, folder = self.runtime.find(revision), boot_pass(revision)
         if container is None:
             raise GpufleetError("its container has been removed. Deploy again.")
         if folder and not folder.exists() and not container["State"]["Running"]:
             raise GpufleetError("the node has rebooted, so its device nodes may be other cards'. Deploy again.")
-        self._take_name(stamp, container)
-        self._set_policy(container, restart_policy(stamp, podman=False))
+        self._take_name(revision, container)
+        self._set_policy(container, restart_policy(revision, podman=False))
         if not container["State"]["Running"]:
             self.sdk.start(container["Id"])
 
-    def stop(self, stamp: Stamp) -> None:
-        if container := self.runtime.find(stamp):
+    def stop(self, revision: Revision) -> None:
+        if container := self.runtime.find(revision):
             self._set_policy(container, "no")
             if container["State"]["Running"] or container["State"].get("Paused"):
                 self.sdk.stop(container)
 
-    def discard(self, stamp: Stamp) -> None:
-        if not stamp.fetching:
-            self.stop(stamp)
-        for container in self.runtime.ours(f"{GENERATION}={stamp.generation}"):
+    def discard(self, revision: Revision) -> None:
+        if not revision.fetching:
+            self.stop(revision)
+        for container in self.runtime.ours(f"{GENERATION}={revision.generation}"):
             self.sdk.remove(container["Id"])
-        if folder := boot_pass(stamp):
+        if folder := boot_pass(revision):
             remove_tree(folder)
 
-    def after_boot(self, stamp: Stamp) -> None:
-        container = self.runtime.find(stamp)
-        made_from = read_stamp(container["Config"]["Labels"][STAMP]) if container else None
-        if container and (made_from is None or _places(made_from) != _places(stamp)):
-            self.stop(stamp)
+    def after_boot(self, revision: Revision) -> None:
+        container = self.runtime.find(revision)
+        made_from = read_revision(container["Config"]["Labels"][REVISION]) if container else None
+        if container and (made_from is None or _places(made_from) != _places(revision)):
+            self.stop(revision)
             self.sdk.remove(container["Id"])
-        if folder := boot_pass(stamp):
+        if folder := boot_pass(revision):
             make_folder(folder)
-        if not self.runtime.find(stamp):
+        if not self.runtime.find(revision):
             # By id: its tag may have moved on since it was verified.
-            image = container["Image"] if container else stamp.program
-            self.sdk.create({**self._config(stamp), "Image": image}, waiting_name(stamp))
-        if stamp.spec.state == "started":
-            self.start(stamp)
+            image = container["Image"] if container else revision.program
+            self.sdk.create({**self._config(revision), "Image": image}, waiting_name(revision))
+        if revision.spec.state == "started":
+            self.start(revision)

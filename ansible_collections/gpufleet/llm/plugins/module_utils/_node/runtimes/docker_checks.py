@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ..._model.errors import GpufleetError
-from ..._model.revision import Stamp
+from ..._model.revision import Revision
 from ..._model.schema import suggest
 from ..._render.container import INSTANCE, STATE_DIR, STORE, Daemon, serving_name
 from ..host.docker_socket import EngineSocket
@@ -17,12 +17,12 @@ from ..host.files import read_text
 from .docker_node import boot_pass
 
 
-def check_network(engine: EngineSocket, daemon: Daemon, stamp: Stamp) -> None:
-    name = stamp.spec.network
+def check_network(engine: EngineSocket, daemon: Daemon, revision: Revision) -> None:
+    name = revision.spec.network
     if name == "host" and not daemon.has_host_network:
         raise GpufleetError("network: rootless Docker cannot use the node's network. Drop the key.")
-    if daemon.rootless and stamp.port < int(read_text(Path("/proc/sys/net/ipv4/ip_unprivileged_port_start")) or 0):
-        raise GpufleetError(f"port: a rootless engine cannot listen on {stamp.port}. Give a higher one.")
+    if daemon.rootless and revision.port < int(read_text(Path("/proc/sys/net/ipv4/ip_unprivileged_port_start")) or 0):
+        raise GpufleetError(f"port: a rootless engine cannot listen on {revision.port}. Give a higher one.")
     if name in (None, "host", "bridge"):
         return
     networks = {network["Name"]: network for network in engine.get("/networks") or ()}
@@ -35,26 +35,26 @@ def check_network(engine: EngineSocket, daemon: Daemon, stamp: Stamp) -> None:
         raise GpufleetError(f"network: {name} publishes no ports, so the server cannot be verified. Use a bridge.")
 
 
-def check_name(engine: EngineSocket, stamp: Stamp, state_dir: str) -> None:
-    holder = engine.inspect(serving_name(stamp))
-    labels = (holder["Config"].get("Labels") or {}) if holder else {}
-    if holder and (labels.get(INSTANCE), labels.get(STATE_DIR)) != (stamp.instance, state_dir):
+def check_name(engine: EngineSocket, revision: Revision, state_dir: str) -> None:
+    workload = engine.inspect(serving_name(revision))
+    labels = (workload["Config"].get("Labels") or {}) if workload else {}
+    if workload and (labels.get(INSTANCE), labels.get(STATE_DIR)) != (revision.instance, state_dir):
         whose = f"{labels[INSTANCE]} of {labels.get(STATE_DIR)}" if INSTANCE in labels else "not gpufleet's"
         raise GpufleetError(
-            f"the name {serving_name(stamp)} is taken by another container ({whose}). Rename that, or the instance."
+            f"the name {serving_name(revision)} is taken by another container ({whose}). Rename that, or the instance."
         )
 
 
-def check_limits(daemon: Daemon, stamp: Stamp) -> None:
-    server = stamp.spec
+def check_limits(daemon: Daemon, revision: Revision) -> None:
+    server = revision.spec
     for name, enforced in (("cpus", daemon.enforces_cpus), ("memory", daemon.enforces_memory)):
         if getattr(server, name) and not enforced:
             raise GpufleetError(f"{name}: Docker has no cgroup controller to enforce it. Enable one, or drop the key.")
 
 
-def check_config(daemon: Daemon, stamp: Stamp, config: Mapping[str, Any]) -> None:
-    host, folder = config["HostConfig"], boot_pass(stamp)
-    if STORE in [it.path for it in stamp.spec.volumes] + [it.mount or it.path for it in stamp.spec.host_paths]:
+def check_config(daemon: Daemon, revision: Revision, config: Mapping[str, Any]) -> None:
+    host, folder = config["HostConfig"], boot_pass(revision)
+    if STORE in [it.path for it in revision.spec.volumes] + [it.mount or it.path for it in revision.spec.host_paths]:
         raise GpufleetError(f"host_paths: the models are mounted at {STORE}. Use models_dir, or mount it elsewhere.")
     if folder and not os.access(folder.parents[1], os.W_OK):
         raise GpufleetError(f"devices: these cards need a note in {folder.parents[1]}, which is missing. Use become.")

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from ..._engines.registry import ENGINES
 from ..._model.cards import Gpu
 from ..._model.errors import GpufleetError
-from ..._model.facts import Holder
+from ..._model.facts import Workload
 from ..._render.container_reading import named_cards, policy_of, published_ports
 from ..host.docker_socket import EngineSocket
 from ..host.network import ports_of
@@ -32,8 +32,8 @@ def as_foreign(container: Mapping[str, Any], gpus: Sequence[Gpu]) -> Foreign:
         ports = published_ports(container, usual)
     links = {device["PathOnHost"]: os.path.realpath(device["PathOnHost"]) for device in host.get("Devices") or ()}
     cards = named_cards(container, gpus, links)
-    holder = Holder(name_of(container), foreign=True, devices=cards, port=next(iter(ports), None), runtime="docker")
-    return Foreign(holder, container["Id"], tuple(ports[1:]))
+    workload = Workload(name_of(container), foreign=True, devices=cards, port=next(iter(ports), None), runtime="docker")
+    return Foreign(workload, container["Id"], tuple(ports[1:]))
 
 
 def as_takeover(container: Mapping[str, Any]) -> Takeover:

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from ..._model.errors import GpufleetError
-from ..._model.revision import Stamp
+from ..._model.revision import Revision
 from ..._render.container import STORE, Daemon, Surroundings, bind_mount
 from ..._render.container_cards import CDI_PREFIX, device_mappings, merged, own_nodes
 from ..host import procs
@@ -56,14 +56,14 @@ def read_daemon(engine: EngineSocket) -> Daemon:
     )
 
 
-def boot_pass(stamp: Stamp) -> Path | None:
+def boot_pass(revision: Revision) -> Path | None:
     """A folder that a container which names device nodes mounts, and that a reboot wipes.
 
     So the engine cannot start the container again until its nodes are known to be the same cards'.
     """
-    if not any(map(own_nodes, stamp.cards)):
+    if not any(map(own_nodes, revision.cards)):
         return None
-    return Path(runtime_folder() if os.geteuid() else "/run", "gpufleet-containers", stamp.generation)
+    return Path(runtime_folder() if os.geteuid() else "/run", "gpufleet-containers", revision.generation)
 
 
 def _group_id(name: str) -> str:
@@ -74,8 +74,8 @@ def _group_id(name: str) -> str:
         return name
 
 
-def _groups(stamp: Stamp, daemon: Daemon) -> list[str]:
-    cards = merged(stamp.cards)
+def _groups(revision: Revision, daemon: Daemon) -> list[str]:
+    cards = merged(revision.cards)
     groups = []
     for mapping in device_mappings(cards.devices):
         try:
@@ -90,20 +90,22 @@ def _groups(stamp: Stamp, daemon: Daemon) -> list[str]:
     return [group for group in groups if group != "0"] + list(map(_group_id, cards.group_add))
 
 
-def _mounts(state: State, stamp: Stamp, env: dict[str, str]) -> list[dict[str, Any]]:
-    mounts = [bind_mount(str(state.store(stamp.spec)), STORE)]
+def _mounts(state: State, revision: Revision, env: dict[str, str]) -> list[dict[str, Any]]:
+    mounts = [bind_mount(str(state.store(revision.spec)), STORE)]
     certificates = (env.get(name, "") for name in ("SSL_CERT_FILE", "SSL_CERT_DIR"))
     mounts += [bind_mount(path, path, True) for path in certificates if os.path.isabs(path) and os.path.exists(path)]
-    if folder := boot_pass(stamp):
+    if folder := boot_pass(revision):
         mounts.append(bind_mount(str(folder), "/gpufleet/this-boot", True))
-    return mounts + [bind_mount(it.source, it.target, it.read_only, it.propagation) for it in mounts_of(state, stamp)]
+    return mounts + [
+        bind_mount(it.source, it.target, it.read_only, it.propagation) for it in mounts_of(state, revision)
+    ]
 
 
-def surroundings(state: State, stamp: Stamp, daemon: Daemon) -> Surroundings:
-    env = {**(network_environment() if stamp.fetching else {}), procs.MARKER: stamp.generation}
+def surroundings(state: State, revision: Revision, daemon: Daemon) -> Surroundings:
+    env = {**(network_environment() if revision.fetching else {}), procs.MARKER: revision.generation}
     # What a container writes must stay this user's to manage. Under a rootless engine, its root is this user.
-    user = "0:0" if stamp.fetching or daemon.rootless else None
+    user = "0:0" if revision.fetching or daemon.rootless else None
     if os.geteuid() and not daemon.rootless:
         user = f"{os.geteuid()}:{os.getegid()}"
         env.update(HOME="/tmp", USER="gpufleet")  # the image has no such account, and PyTorch asks for its name
-    return Surroundings(str(state.root), _mounts(state, stamp, env), user, _groups(stamp, daemon), env)
+    return Surroundings(str(state.root), _mounts(state, revision, env), user, _groups(revision, daemon), env)

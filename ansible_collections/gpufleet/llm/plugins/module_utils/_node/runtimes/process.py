@@ -19,7 +19,7 @@ from ..._engines.registry import engine_for
 from ..._engines.visibility import visibility
 from ..._model.errors import GpufleetError
 from ..._model.quantities import MIB
-from ..._model.revision import Stamp
+from ..._model.revision import Revision
 from ..host import procs
 from ..host.commands import SYSTEM_PATH
 from ..host.files import make_folder, read_ends, read_text, write_atomic
@@ -35,17 +35,19 @@ def network_environment() -> dict[str, str]:
     return {name: value for name, value in os.environ.items() if name.upper() in NETWORK_VARIABLES}
 
 
-def refuse_container_network(stamp: Stamp) -> None:
-    if stamp.spec.network not in (None, "host"):
-        raise GpufleetError(f"network: {stamp.spec.network} needs the docker runtime; {stamp.runtime} uses the host's.")
+def refuse_container_network(revision: Revision) -> None:
+    if revision.spec.network not in (None, "host"):
+        raise GpufleetError(
+            f"network: {revision.spec.network} needs the docker runtime; {revision.runtime} uses the host's."
+        )
 
 
-def visibility_drift(stamp: Stamp, pid: int, *, confined: bool) -> tuple[str, ...]:
+def visibility_drift(revision: Revision, pid: int, *, confined: bool) -> tuple[str, ...]:
     actual = procs.environment(pid)
     # Python servers overwrite this memory with their process title.
     if procs.MARKER not in actual:
         return ()
-    wanted = visibility(stamp, confined=confined)
+    wanted = visibility(revision, confined=confined)
     return tuple(
         f"{name} is {actual.get(name)}, not {value}" for name, value in wanted.items() if actual.get(name) != value
     )
@@ -54,40 +56,41 @@ def visibility_drift(stamp: Stamp, pid: int, *, confined: bool) -> tuple[str, ..
 class ProcessRuntime(Runtime):
     name = "process"
 
-    def _log_file(self, stamp: Stamp) -> Path:
-        return self.state.generation(stamp) / "server.log"
+    def _log_file(self, revision: Revision) -> Path:
+        return self.state.generation(revision) / "server.log"
 
-    def _pid(self, stamp: Stamp) -> int | None:
+    def _pid(self, revision: Revision) -> int | None:
         try:
-            record = json.loads(read_text(self.state.generation(stamp) / "pid.json") or "")
+            record = json.loads(read_text(self.state.generation(revision) / "pid.json") or "")
             pid = int(record["pid"])
             alive = record["boot_id"] == procs.boot_id() and procs.start_time(pid) == int(record["start_time"])
         except (ValueError, KeyError, TypeError):
             return None
         return pid if alive else None
 
-    def _family(self, stamp: Stamp) -> set[int]:
+    def _family(self, revision: Revision) -> set[int]:
         """The server and its runners. A runner outlives a killed server, and keeps its card's memory."""
-        leader = self._pid(stamp)
+        leader = self._pid(revision)
         return {
             pid
             for pid in procs.pids()
-            if (leader and procs.session(pid) == leader) or procs.environment(pid).get(procs.MARKER) == stamp.generation
+            if (leader and procs.session(pid) == leader)
+            or procs.environment(pid).get(procs.MARKER) == revision.generation
         }
 
-    def observe(self, stamps: Sequence[Stamp]) -> dict[str, Seen]:
+    def observe(self, revisions: Sequence[Revision]) -> dict[str, Seen]:
         seen = {}
-        for stamp in stamps:
-            pid = self._pid(stamp)
-            seen[stamp.generation] = (
-                Seen(True, pid, drift=visibility_drift(stamp, pid, confined=False)) if pid else Seen()
+        for revision in revisions:
+            pid = self._pid(revision)
+            seen[revision.generation] = (
+                Seen(True, pid, drift=visibility_drift(revision, pid, confined=False)) if pid else Seen()
             )
         return seen
 
-    def check(self, stamp: Stamp) -> str:
-        server = stamp.spec
+    def check(self, revision: Revision) -> str:
+        server = revision.spec
         way_out = "Use the docker or systemd runtime."
-        refuse_container_network(stamp)
+        refuse_container_network(revision)
         if server.volumes:
             raise GpufleetError(f"volumes: a plain process cannot mount anything. {way_out}")
         for bound in server.host_paths:
@@ -97,26 +100,26 @@ class ProcessRuntime(Runtime):
             raise GpufleetError(f"env.OLLAMA_VULKAN: Vulkan would show a plain process every card. {way_out}")
         return find_program(server, self.settings.engine_path)
 
-    def create(self, stamp: Stamp) -> None:
-        create_storage(self.state, stamp)
+    def create(self, revision: Revision) -> None:
+        create_storage(self.state, revision)
 
-    def start(self, stamp: Stamp) -> None:
-        if self._pid(stamp):
+    def start(self, revision: Revision) -> None:
+        if self._pid(revision):
             return
-        engine, program = engine_for(stamp.spec), str(stamp.program)
-        site = Site(stamp.address, stamp.port, str(self.state.store(stamp.spec)), confined=False)
-        home = make_folder(self.state.instance(stamp.instance) / "home", 0o700)
+        engine, program = engine_for(revision.spec), str(revision.program)
+        site = Site(revision.address, revision.port, str(self.state.store(revision.spec)), confined=False)
+        home = make_folder(self.state.instance(revision.instance) / "home", 0o700)
         env = {
             "PATH": f"{os.path.dirname(program)}:{SYSTEM_PATH}",
             "HOME": str(home),
-            **(network_environment() if stamp.fetching else {}),
-            **engine.environment(stamp, site),
-            **engine.secret_environment(stamp),
-            procs.MARKER: stamp.generation,
+            **(network_environment() if revision.fetching else {}),
+            **engine.environment(revision, site),
+            **engine.secret_environment(revision),
+            procs.MARKER: revision.generation,
         }
-        with open(os.open(self._log_file(stamp), os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600), "wb") as log:
+        with open(os.open(self._log_file(revision), os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600), "wb") as log:
             child = subprocess.Popen(
-                engine.command(program, stamp, site),
+                engine.command(program, revision, site),
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
@@ -126,12 +129,12 @@ class ProcessRuntime(Runtime):
                 umask=0o022,
             )
         record = {"pid": child.pid, "boot_id": procs.boot_id(), "start_time": procs.start_time(child.pid)}
-        write_atomic(self.state.generation(stamp) / "pid.json", json.dumps(record))
+        write_atomic(self.state.generation(revision) / "pid.json", json.dumps(record))
 
-    def stop(self, stamp: Stamp) -> None:
+    def stop(self, revision: Revision) -> None:
         alive: dict[int, int | None] = {}
         for ending in (signal.SIGTERM, signal.SIGKILL, signal.SIGKILL):
-            alive.update({pid: procs.start_time(pid) for pid in self._family(stamp)})
+            alive.update({pid: procs.start_time(pid) for pid in self._family(revision)})
             for pid in alive:
                 with contextlib.suppress(ProcessLookupError):
                     os.kill(pid, ending)
@@ -140,13 +143,13 @@ class ProcessRuntime(Runtime):
             while alive and time.monotonic() < deadline:
                 time.sleep(0.01)
                 alive = {pid: born for pid, born in alive.items() if born and procs.start_time(pid) == born}
-            if not alive and not self._family(stamp):
+            if not alive and not self._family(revision):
                 return
         raise GpufleetError(
-            f"process {min(alive, default='')} of {stamp.name} cannot be killed. Look for a hung driver in dmesg."
+            f"process {min(alive, default='')} of {revision.name} cannot be killed. Look for a hung driver in dmesg."
         )
 
-    def log(self, stamp: Stamp, lines: int | None = None) -> str:
+    def log(self, revision: Revision, lines: int | None = None) -> str:
         if lines is None:
-            return read_ends(self._log_file(stamp), MIB, 4 * MIB)
-        return "\n".join(read_ends(self._log_file(stamp), 0, 4 * MIB).splitlines()[-lines:])
+            return read_ends(self._log_file(revision), MIB, 4 * MIB)
+        return "\n".join(read_ends(self._log_file(revision), 0, 4 * MIB).splitlines()[-lines:])

@@ -12,7 +12,7 @@ from ..._engines.sharing import is_capped
 from ..._model.errors import GpufleetError
 from ..._model.quantities import MIB
 from ..._model.requests import HostPath, Volume
-from ..._model.revision import Stamp
+from ..._model.revision import Revision
 from ..host.files import make_folder, require_space
 from ..state import State
 
@@ -37,24 +37,26 @@ def _account(owner: str | None, group: str | None, default: tuple[int, int] = (-
     return uid, gid
 
 
-def _volume_folder(state: State, stamp: Stamp, volume: Volume) -> Path:
-    return state.volumes(stamp.instance) / volume.folder / (volume.sub_folder or "")
+def _volume_folder(state: State, revision: Revision, volume: Volume) -> Path:
+    return state.volumes(revision.instance) / volume.folder / (volume.sub_folder or "")
 
 
-def mounts_of(state: State, stamp: Stamp) -> list[Mount]:
-    volumes = [Mount(str(_volume_folder(state, stamp, volume)), volume.path) for volume in stamp.spec.volumes]
-    if is_capped(stamp):
-        volumes.append(Mount(stamp.spec.hami_library, stamp.spec.hami_library, read_only=True))
-    return volumes + [Mount(it.path, it.mount or it.path, it.read_only, it.propagation) for it in stamp.spec.host_paths]
+def mounts_of(state: State, revision: Revision) -> list[Mount]:
+    volumes = [Mount(str(_volume_folder(state, revision, volume)), volume.path) for volume in revision.spec.volumes]
+    if is_capped(revision):
+        volumes.append(Mount(revision.spec.hami_library, revision.spec.hami_library, read_only=True))
+    return volumes + [
+        Mount(it.path, it.mount or it.path, it.read_only, it.propagation) for it in revision.spec.host_paths
+    ]
 
 
-def check_storage(state: State, stamp: Stamp) -> None:
-    server = stamp.spec
+def check_storage(state: State, revision: Revision) -> None:
+    server = revision.spec
     if server.models_dir and not os.path.isdir(server.models_dir):
         raise GpufleetError(
             f"models_dir: {server.models_dir} is not a folder on this node. Create it, or drop the key."
         )
-    if is_capped(stamp) and not os.path.isfile(server.hami_library):
+    if is_capped(revision) and not os.path.isfile(server.hami_library):
         raise GpufleetError(
             f"hami_library: {server.hami_library} is not on this node. "
             "Build HAMi-core's libvgpu.so and put it there, or use sharing: shared."
@@ -66,7 +68,7 @@ def check_storage(state: State, stamp: Stamp) -> None:
             _account(bound.owner, bound.group)
     for volume in server.volumes:
         _account(volume.owner, volume.group)
-        folder = _volume_folder(state, stamp, volume)
+        folder = _volume_folder(state, revision, volume)
         if volume.size and not folder.exists():
             require_space(folder, volume.size * MIB, f"the volume at {volume.path}")
 
@@ -82,14 +84,14 @@ def _create_host_path(bound: HostPath, user: tuple[int, int]) -> None:
     path.chmod(int(bound.mode or ("0644" if bound.create == "file" else "0755"), 8))
 
 
-def create_storage(state: State, stamp: Stamp, user: tuple[int, int] = (-1, -1)) -> None:
+def create_storage(state: State, revision: Revision, user: tuple[int, int] = (-1, -1)) -> None:
     """Make what is missing. `user` owns it unless the spec names another."""
-    make_folder(state.store(stamp.spec))
-    for bound in stamp.spec.host_paths:
+    make_folder(state.store(revision.spec))
+    for bound in revision.spec.host_paths:
         if not os.path.exists(bound.path):
             _create_host_path(bound, user)
-    for volume in stamp.spec.volumes:
-        folder = _volume_folder(state, stamp, volume)
+    for volume in revision.spec.volumes:
+        folder = _volume_folder(state, revision, volume)
         # The server can write to its volume, and so could have left a link where a sub-folder is expected.
         if folder.resolve() != folder:
             raise GpufleetError(f"volumes: {folder} leads through a symbolic link. Remove the link.")

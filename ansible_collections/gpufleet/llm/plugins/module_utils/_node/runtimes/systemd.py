@@ -11,7 +11,7 @@ from pathlib import Path
 from ..._engines.registry import engine_for
 from ..._model.cards import Gpu
 from ..._model.errors import GpufleetError
-from ..._model.revision import Stamp
+from ..._model.revision import Revision
 from ..._render import unit
 from ..host import procs, units
 from ..host.commands import SYSTEM_PATH, run, which
@@ -53,106 +53,106 @@ class SystemdRuntime(Runtime):
             if _setting(text, unit.STATE_KEY) == json.dumps(str(self.state.root)):
                 yield path.name, text
 
-    def _text_if_current(self, stamp: Stamp) -> str | None:
-        text = read_text(units.UNIT_FOLDER / unit.unit_name(stamp))
-        return text if text and stamp.generation in text else None
+    def _text_if_current(self, revision: Revision) -> str | None:
+        text = read_text(units.UNIT_FOLDER / unit.unit_name(revision))
+        return text if text and revision.generation in text else None
 
-    def _own_text(self, stamp: Stamp) -> Path:
-        return self.state.generation(stamp) / "unit"
+    def _own_text(self, revision: Revision) -> Path:
+        return self.state.generation(revision) / "unit"
 
     def kept(self) -> dict[str, str]:
         marker = f"LogExtraFields={procs.MARKER}="
-        return {_setting(text, marker) or "": _setting(text, unit.STAMP_KEY) or "" for __, text in self._installed()}
+        return {_setting(text, marker) or "": _setting(text, unit.REVISION_KEY) or "" for __, text in self._installed()}
 
-    def _see(self, stamp: Stamp, shown: dict[str, str]) -> Seen:
-        name, text, pid = unit.unit_name(stamp), self._text_if_current(stamp), int(shown["MainPID"])
-        started = stamp.spec.state == "started"
+    def _see(self, revision: Revision, shown: dict[str, str]) -> Seen:
+        name, text, pid = unit.unit_name(revision), self._text_if_current(revision), int(shown["MainPID"])
+        started = revision.spec.state == "started"
         if text is None:
             return Seen(drift=("its unit is gone",) if started else ())
-        drift = list(visibility_drift(stamp, pid, confined=True)) if pid else []
-        if text != read_text(self._own_text(stamp)):
+        drift = list(visibility_drift(revision, pid, confined=True)) if pid else []
+        if text != read_text(self._own_text(revision)):
             drift.append("its unit file was edited")
         if started and not units.is_enabled(name):
             drift.append("its unit is disabled")
         return Seen(shown["SubState"] == "running", pid or None, int(shown["NRestarts"]), f"/{name}", tuple(drift))
 
-    def observe(self, stamps: Sequence[Stamp]) -> dict[str, Seen]:
-        shown = units.show([unit.unit_name(stamp) for stamp in stamps], "SubState", "MainPID", "NRestarts")
-        return {stamp.generation: self._see(stamp, it) for stamp, it in zip(stamps, shown)}
+    def observe(self, revisions: Sequence[Revision]) -> dict[str, Seen]:
+        shown = units.show([unit.unit_name(revision) for revision in revisions], "SubState", "MainPID", "NRestarts")
+        return {revision.generation: self._see(revision, it) for revision, it in zip(revisions, shown)}
 
     def foreign(self, gpus: Sequence[Gpu]) -> list[Foreign]:
         return systemd_foreign.running_services(gpus, {name for name, __ in self._installed()})
 
-    def check(self, stamp: Stamp) -> str:
-        refuse_container_network(stamp)
-        name = unit.unit_name(stamp)
-        ours = _setting(dict(self._installed()).get(name, ""), "Description=") == f"gpufleet server {stamp.instance}"
+    def check(self, revision: Revision) -> str:
+        refuse_container_network(revision)
+        name = unit.unit_name(revision)
+        ours = _setting(dict(self._installed()).get(name, ""), "Description=") == f"gpufleet server {revision.instance}"
         if os.path.lexists(units.UNIT_FOLDER / name) and not ours:
             raise GpufleetError(f"the unit {name} exists, and is not this instance's. Rename one of them.")
-        program = find_program(stamp.spec, self.settings.engine_path)
-        for refusal in unit.refusals(replace(stamp, program=program), str(self.state.root)):
+        program = find_program(revision.spec, self.settings.engine_path)
+        for refusal in unit.refusals(replace(revision, program=program), str(self.state.root)):
             raise GpufleetError(refusal)
         systemd_accounts.check_runnable(program)
         return program
 
-    def _home(self, stamp: Stamp) -> Path:
-        return self.state.instance(stamp.instance) / "unit-home"
+    def _home(self, revision: Revision) -> Path:
+        return self.state.instance(revision.instance) / "unit-home"
 
-    def _write(self, stamp: Stamp) -> None:
-        store, secrets = self.state.store(stamp.spec), self.state.generation(stamp) / "secrets.env"
-        write_atomic(secrets, unit.environment_file(engine_for(stamp.spec).secret_environment(stamp)))
-        mounts = [(str(store), unit.STORE, False), (str(self._home(stamp)), unit.HOME, False)]
-        mounts += [(it.source, it.target, it.read_only) for it in mounts_of(self.state, stamp)]
-        env = {procs.MARKER: stamp.generation}
-        if "PATH" not in stamp.spec.env:
-            env["PATH"] = f"{os.path.dirname(str(stamp.program))}:{SYSTEM_PATH}"
-        groups = systemd_accounts.groups_for(stamp, store)
+    def _write(self, revision: Revision) -> None:
+        store, secrets = self.state.store(revision.spec), self.state.generation(revision) / "secrets.env"
+        write_atomic(secrets, unit.environment_file(engine_for(revision.spec).secret_environment(revision)))
+        mounts = [(str(store), unit.STORE, False), (str(self._home(revision)), unit.HOME, False)]
+        mounts += [(it.source, it.target, it.read_only) for it in mounts_of(self.state, revision)]
+        env = {procs.MARKER: revision.generation}
+        if "PATH" not in revision.spec.env:
+            env["PATH"] = f"{os.path.dirname(str(revision.program))}:{SYSTEM_PATH}"
+        groups = systemd_accounts.groups_for(revision, store)
         around = unit.Surroundings(str(self.state.root), str(secrets), groups, mounts, env)
-        write_atomic(self._own_text(stamp), unit.unit_text(stamp, around))
+        write_atomic(self._own_text(revision), unit.unit_text(revision, around))
 
-    def create(self, stamp: Stamp) -> None:
-        user = systemd_accounts.ensure_user(self.state, stamp)
-        create_storage(self.state, stamp, user)
-        os.chown(make_folder(self._home(stamp), 0o700), *user)
-        if not stamp.spec.models_dir:
-            systemd_accounts.share_store(self.state.store(stamp.spec))
-        self._write(stamp)
+    def create(self, revision: Revision) -> None:
+        user = systemd_accounts.ensure_user(self.state, revision)
+        create_storage(self.state, revision, user)
+        os.chown(make_folder(self._home(revision), 0o700), *user)
+        if not revision.spec.models_dir:
+            systemd_accounts.share_store(self.state.store(revision.spec))
+        self._write(revision)
 
-    def _install(self, stamp: Stamp) -> None:
-        text = read_text(self._own_text(stamp))
+    def _install(self, revision: Revision) -> None:
+        text = read_text(self._own_text(revision))
         if text is None:
             raise GpufleetError(f"its files are gone from {self.state.root}. Deploy again.")
-        if any(card.maker == "nvidia" for card in stamp.cards):
+        if any(card.maker == "nvidia" for card in revision.cards):
             load_nvidia_uvm()
-        (make_folder(Path(unit.PASSES)) / stamp.generation).touch()
-        write_atomic(units.UNIT_FOLDER / unit.unit_name(stamp), text, 0o644)
-        units.set_enabled(unit.unit_name(stamp), True)
+        (make_folder(Path(unit.PASSES)) / revision.generation).touch()
+        write_atomic(units.UNIT_FOLDER / unit.unit_name(revision), text, 0o644)
+        units.set_enabled(unit.unit_name(revision), True)
         run("systemctl", "daemon-reload")
 
-    def start(self, stamp: Stamp) -> None:
-        self._install(stamp)
+    def start(self, revision: Revision) -> None:
+        self._install(revision)
         # A failure shows in the wait that follows, with the unit's log.
-        run("systemctl", "start", unit.unit_name(stamp), check=False)
+        run("systemctl", "start", unit.unit_name(revision), check=False)
 
-    def stop(self, stamp: Stamp) -> None:
-        name = unit.unit_name(stamp)
+    def stop(self, revision: Revision) -> None:
+        name = unit.unit_name(revision)
         # With its file deleted by hand, a unit still runs.
-        if self._text_if_current(stamp) or not (units.UNIT_FOLDER / name).exists():
+        if self._text_if_current(revision) or not (units.UNIT_FOLDER / name).exists():
             units.set_enabled(name, False)
             if units.show([name], "ActiveState")[0]["ActiveState"] != "inactive":
                 run("systemctl", "stop", name)
 
-    def discard(self, stamp: Stamp) -> None:
-        Path(unit.PASSES, stamp.generation).unlink(missing_ok=True)
-        if self._text_if_current(stamp):
-            self.stop(stamp)
-            run("systemctl", "reset-failed", unit.unit_name(stamp), check=False)
-            (units.UNIT_FOLDER / unit.unit_name(stamp)).unlink()
+    def discard(self, revision: Revision) -> None:
+        Path(unit.PASSES, revision.generation).unlink(missing_ok=True)
+        if self._text_if_current(revision):
+            self.stop(revision)
+            run("systemctl", "reset-failed", unit.unit_name(revision), check=False)
+            (units.UNIT_FOLDER / unit.unit_name(revision)).unlink()
             run("systemctl", "daemon-reload")
 
-    def log(self, stamp: Stamp, lines: int | None = None) -> str:
+    def log(self, revision: Revision, lines: int | None = None) -> str:
         run("journalctl", "--sync", check=False)
-        wanted = ("--lines", str(lines or LINES_FOR_DIAGNOSIS), f"{procs.MARKER}={stamp.generation}")
+        wanted = ("--lines", str(lines or LINES_FOR_DIAGNOSIS), f"{procs.MARKER}={revision.generation}")
         return run("journalctl", "--quiet", "--all", "--output", "cat", *wanted, check=False).rstrip("\n")
 
     def find_foreign(self, name: str) -> Takeover | None:
@@ -165,12 +165,12 @@ class SystemdRuntime(Runtime):
     def reinstate(self, foreign: Takeover) -> None:
         systemd_foreign.reinstate(foreign)
 
-    def names_device_nodes(self, stamp: Stamp) -> bool:
-        return unit.names_device_nodes(stamp)
+    def names_device_nodes(self, revision: Revision) -> bool:
+        return unit.names_device_nodes(revision)
 
-    def after_boot(self, stamp: Stamp) -> None:
-        self._write(stamp)
-        if stamp.spec.state == "started":
-            self._install(stamp)
+    def after_boot(self, revision: Revision) -> None:
+        self._write(revision)
+        if revision.spec.state == "started":
+            self._install(revision)
             # Its start is queued behind the caller, so waiting for it would never end.
-            run("systemctl", "start", "--no-block", unit.unit_name(stamp))
+            run("systemctl", "start", "--no-block", unit.unit_name(revision))

@@ -10,7 +10,7 @@ import stat
 from pathlib import Path
 
 from ..._model.errors import GpufleetError
-from ..._model.revision import Stamp
+from ..._model.revision import Revision
 from ..._render.unit import device_nodes, user_name
 from ..host.commands import run
 from ..host.files import locked
@@ -20,9 +20,9 @@ STORE_GROUP = "gpufleet"
 _HIDDEN = ("home", "root", "tmp")
 
 
-def ensure_user(state: State, stamp: Stamp) -> tuple[int, int]:
+def ensure_user(state: State, revision: Revision) -> tuple[int, int]:
     """It is never deleted: it owns the instance's volumes, which outlive the server."""
-    name = user_name(stamp)
+    name = user_name(revision)
     with locked(state.root / "accounts.lock"):
         try:
             account = pwd.getpwnam(name)
@@ -33,10 +33,10 @@ def ensure_user(state: State, stamp: Stamp) -> tuple[int, int]:
     return account.pw_uid, account.pw_gid
 
 
-def groups_for(stamp: Stamp, store: Path) -> list[str]:
+def groups_for(revision: Revision, store: Path) -> list[str]:
     """Those of its device nodes and its store."""
     names = []
-    for path in (str(store), *device_nodes(stamp)):
+    for path in (str(store), *device_nodes(revision)):
         with contextlib.suppress(FileNotFoundError, KeyError):
             if gid := os.stat(path).st_gid:
                 names.append(grp.getgrgid(gid).gr_name)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ..._engines.registry import ENGINES
 from ..._model.cards import Gpu
-from ..._model.facts import Holder
+from ..._model.facts import Workload
 from ..._render.container_reading import cards_in_environment
 from ..host import procs, units
 from ..host.commands import run
@@ -29,8 +29,8 @@ def _as_foreign(unit: str, pids: Sequence[int], gpus: Sequence[Gpu]) -> Foreign:
     usual = [engine.port for engine in ENGINES.values()]
     ports = (ports_of(main) or ports_of(pids)) if serves or cards else []
     port = min(ports, key=lambda port: (port not in usual, port), default=None)
-    holder = Holder(unit, foreign=True, devices=tuple(dict.fromkeys(cards)), port=port, runtime="systemd")
-    return Foreign(holder, f"/{unit}")
+    workload = Workload(unit, foreign=True, devices=tuple(dict.fromkeys(cards)), port=port, runtime="systemd")
+    return Foreign(workload, f"/{unit}")
 
 
 def running_services(gpus: Sequence[Gpu], ours: Collection[str]) -> list[Foreign]:

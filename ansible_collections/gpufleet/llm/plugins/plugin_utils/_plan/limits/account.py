@@ -4,61 +4,67 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from ....module_utils._allocate.allocator import Copy
-from ....module_utils._allocate.fit_errors import Refusal
-from ....module_utils._allocate.requests import Demand
+from ....module_utils._allocate.allocator import Replica
+from ....module_utils._allocate.fit_errors import FitError
+from ....module_utils._allocate.requests import PlacementRequest
 from ....module_utils._model.cards import Gpu
 from ....module_utils._model.facts import Node
 from ....module_utils._model.fleet import Fleet
-from .power import Load, load_of, running_meter
+from .power import Draw, draw_of, running_meter
 from .quota import Quota
 
 
-def load_for(demand: Demand, cards: tuple[Gpu, ...]) -> Load:
-    return Load(demand.server.watts, demand.server.cpus, cards)
+def draw_for(request: PlacementRequest, cards: tuple[Gpu, ...]) -> Draw:
+    return Draw(request.server.watts, request.server.cpus, cards)
 
 
-class Limits:
+class LimitAccount:
     """It starts with everything that runs, as it runs."""
 
     def __init__(
-        self, fleet: Fleet, nodes: Sequence[Node], now: float | None, running: Mapping[str, tuple[Demand, Copy]]
+        self,
+        fleet: Fleet,
+        nodes: Sequence[Node],
+        now: float | None,
+        running: Mapping[str, tuple[PlacementRequest, Replica]],
     ) -> None:
         self.meter, self.quota = running_meter(fleet.facility, nodes, now), Quota(fleet.pools, nodes)
         self.loosened = False  # an update has given something back
-        for demand, copy in running.values():
-            self.quota.count_running(demand, copy.node.name, copy.holder)
+        for request, replica in running.values():
+            self.quota.count_running(request, replica.node.name, replica.workload)
 
-    def _refuse_quota(self, demand: Demand, node: str) -> Refusal | None:
-        why = self.quota.refuse(demand)
-        return Refusal("no quota", why.rstrip("."), 0) if why else self.quota.refuse_disk(demand, node)
+    def _refuse_quota(self, request: PlacementRequest, node: str) -> FitError | None:
+        why = self.quota.refuse(request)
+        return FitError("no quota", why.rstrip("."), 0) if why else self.quota.refuse_disk(request, node)
 
-    def refuse(self, demand: Demand, node: str, cards: tuple[Gpu, ...]) -> Refusal | None:
+    def refuse(self, request: PlacementRequest, node: str, cards: tuple[Gpu, ...]) -> FitError | None:
         """For a server that is new to the node."""
-        return self._refuse_quota(demand, node) or self.meter.refuse(node, load_for(demand, cards))
+        return self._refuse_quota(request, node) or self.meter.refuse(node, draw_for(request, cards))
 
-    def take(self, demand: Demand, node: str, cards: tuple[Gpu, ...]) -> None:
-        self.meter.take(node, load_for(demand, cards))
-        self.quota.take(demand, node)
+    def take(self, request: PlacementRequest, node: str, cards: tuple[Gpu, ...]) -> None:
+        self.meter.take(node, draw_for(request, cards))
+        self.quota.take(request, node)
 
-    def release(self, demand: Demand, node: str, cards: tuple[Gpu, ...]) -> None:
-        self.meter.release(node, load_for(demand, cards))
-        self.quota.take(demand, node, -1)
+    def release(self, request: PlacementRequest, node: str, cards: tuple[Gpu, ...]) -> None:
+        self.meter.release(node, draw_for(request, cards))
+        self.quota.take(request, node, -1)
 
-    def update(self, demand: Demand, copy: Copy, cards: tuple[Gpu, ...], *, grows: bool) -> Refusal | None:
+    def update(
+        self, request: PlacementRequest, replica: Replica, cards: tuple[Gpu, ...], *, grows: bool
+    ) -> FitError | None:
         """Count a change in place, unless it is refused. Being over a limit refuses only what would draw more."""
-        node, old, new = copy.node.name, load_of(copy.node, copy.holder), load_for(demand, cards)
-        if refusal := self._refuse_quota(demand, node):
-            return refusal
+        node, old, new = replica.node.name, draw_of(replica.node, replica.workload), draw_for(request, cards)
+        if error := self._refuse_quota(request, node):
+            return error
         self.meter.release(node, old)
         more_w = self.meter.added_w(node, new) - self.meter.added_w(node, old)
-        if grows and more_w > 0 and (refusal := self.meter.refuse(node, new)):
+        if grows and more_w > 0 and (error := self.meter.refuse(node, new)):
             self.meter.take(node, old)
-            return refusal
-        self.loosened |= self.quota.shrinks(demand) or (more_w < 0 and bool(self.meter.draws[node].capped))
-        self.take(demand, node, cards)
+            return error
+        self.loosened |= self.quota.shrinks(request) or (more_w < 0 and bool(self.meter.draws[node].capped))
+        self.take(request, node, cards)
         return None
 
-    def vacate(self, copy: Copy) -> None:
-        self.meter.release(copy.node.name, load_of(copy.node, copy.holder))
-        self.quota.vacate(copy.node.name, copy.holder.name)
+    def vacate(self, replica: Replica) -> None:
+        self.meter.release(replica.node.name, draw_of(replica.node, replica.workload))
+        self.quota.vacate(replica.node.name, replica.workload.name)

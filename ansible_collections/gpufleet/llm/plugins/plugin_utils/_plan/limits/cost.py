@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from decimal import Decimal
 from typing import Any
 
-from ....module_utils._allocate.requests import Demand
+from ....module_utils._allocate.requests import PlacementRequest
 from ....module_utils._model.fleet import Fleet
 from ....module_utils._model.pools import ANY_LIST
 from ....module_utils._model.schema import suggest
@@ -27,20 +27,20 @@ def price_faults(fleet: Fleet) -> Iterator[tuple[str, str]]:
         yield "price_list", f'no price is in "{fleet.price_list}". {suggest(fleet.price_list, lists, "lists")}'
 
 
-def _per_minute(fleet: Fleet, demand: Demand, price_list: str | None) -> Decimal:
-    if demand.rules.pool is None:
+def _per_minute(fleet: Fleet, request: PlacementRequest, price_list: str | None) -> Decimal:
+    if request.rules.pool is None:
         return Decimal(0)
-    resources, total = tier_of(fleet.pools[demand.rules.pool], demand.rules.tier).resources, Decimal(0)
-    for name, amount in demand.amounts:
+    resources, total = tier_of(fleet.pools[request.rules.pool], request.rules.tier).resources, Decimal(0)
+    for name, amount in request.amounts:
         prices = resources[name].price if name in resources else {}
         total += exact(prices.get(price_list or ANY_LIST, prices.get(ANY_LIST, 0))) * in_units(name, amount)
     return total
 
 
-def cost_of(fleet: Fleet, servers: Mapping[str, Demand], minutes: float | None) -> dict[str, Any]:
+def cost_of(fleet: Fleet, servers: Mapping[str, PlacementRequest], minutes: float | None) -> dict[str, Any]:
     """Rates by the hour; with `minutes`, also the bill for that long."""
     price_list = fleet.price_list or next(iter(price_lists(fleet)), None)
-    rates = {name: _per_minute(fleet, demand, price_list) for name, demand in servers.items()}
+    rates = {name: _per_minute(fleet, request, price_list) for name, request in servers.items()}
     cost: dict[str, Any] = {
         "per_hour": float(sum(rates.values()) * 60),
         "instances": {name: float(rate * 60) for name, rate in rates.items()},

@@ -7,15 +7,15 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from ....module_utils._allocate.fit_errors import Refusal
+from ....module_utils._allocate.fit_errors import FitError
 from ....module_utils._allocate.slots import slots_of
 from ....module_utils._model.cards import Gpu
 from ....module_utils._model.facility import NODE, Budget, Facility
-from ....module_utils._model.facts import Holder, Node
+from ....module_utils._model.facts import Node, Workload
 from .domains import Path, path_of, path_to, title
 
 
-class Load(NamedTuple):
+class Draw(NamedTuple):
     """What one server draws: the watts that it declares, else those of its cores and cards."""
 
     declared_w: float | None
@@ -23,9 +23,9 @@ class Load(NamedTuple):
     cards: tuple[Gpu, ...]
 
 
-def load_of(node: Node, holder: Holder) -> Load:
-    bound = {binding.id for binding in (*holder.devices, *holder.pending)}
-    return Load(holder.watts, holder.cpus, tuple(slot.card for slot in slots_of(node.gpus) if slot.id in bound))
+def draw_of(node: Node, workload: Workload) -> Draw:
+    bound = {binding.id for binding in (*workload.devices, *workload.pending)}
+    return Draw(workload.watts, workload.cpus, tuple(slot.card for slot in slots_of(node.gpus) if slot.id in bound))
 
 
 def tidy(watts: float) -> float:
@@ -33,7 +33,7 @@ def tidy(watts: float) -> float:
     return int(rounded) if rounded == int(rounded) else rounded
 
 
-def watts_of(load: Load, facility: Facility, lit: Iterable[str] = ()) -> float:
+def watts_of(load: Draw, facility: Facility, lit: Iterable[str] = ()) -> float:
     """The cards in `lit` are counted already."""
     if load.declared_w is not None:
         return load.declared_w
@@ -57,7 +57,7 @@ class Domain:
 
 
 @dataclass
-class _Draw:
+class _NodeDraw:
     measured_w: float | None
     capped: list[Domain]  # the enclosing domains that have a limit
     reserved_w: float = 0
@@ -103,7 +103,7 @@ class Meter:
 
     def __init__(self, facility: Facility, nodes: Sequence[Node], now: float | None) -> None:
         self.facility, self.domains = facility, _domains(facility, nodes)
-        self.draws = {node.name: _Draw(measured_w(node, facility, now), []) for node in nodes}
+        self.draws = {node.name: _NodeDraw(measured_w(node, facility, now), []) for node in nodes}
         for domain in self.domains.values():
             domain.used_w = self._sum(domain, (self.draws[name].used_w for name in domain.nodes))
             for name in domain.nodes if domain.limit_w is not None else ():
@@ -112,28 +112,28 @@ class Meter:
     def _sum(self, domain: Domain, by_node: Iterable[float]) -> float:
         return sum(by_node) + len(domain.nodes) * self.facility.node_w + domain.other_w
 
-    def _shift(self, draw: _Draw, watts: float) -> None:
+    def _shift(self, draw: _NodeDraw, watts: float) -> None:
         before = draw.used_w
         draw.reserved_w = round(draw.reserved_w + watts, 6)
         for domain in draw.capped:
             domain.used_w = round(domain.used_w + draw.used_w - before, 6)
 
-    def take(self, node: str, load: Load) -> None:
+    def take(self, node: str, load: Draw) -> None:
         draw = self.draws[node]
         self._shift(draw, watts_of(load, self.facility, draw.lit))
         if load.declared_w is None:
             draw.lit.update({card.id for card in load.cards})
 
-    def release(self, node: str, load: Load) -> None:
+    def release(self, node: str, load: Draw) -> None:
         draw = self.draws[node]
         if load.declared_w is None:
             draw.lit -= Counter({card.id for card in load.cards})
         self._shift(draw, -watts_of(load, self.facility, draw.lit))
 
-    def added_w(self, node: str, load: Load) -> float:
+    def added_w(self, node: str, load: Draw) -> float:
         return watts_of(load, self.facility, self.draws[node].lit)
 
-    def refuse(self, node: str, load: Load) -> Refusal | None:
+    def refuse(self, node: str, load: Draw) -> FitError | None:
         draw = self.draws[node]
         more = max(draw.reserved_w + self.added_w(node, load), draw.used_w) - draw.used_w
         over = [(round(it.used_w + more - (it.limit_w or 0), 3), it) for it in draw.capped]
@@ -144,7 +144,7 @@ class Meter:
         detail = (
             f"on {node} it would bring {name} to {tidy(domain.used_w + more)} W, and the limit is {domain.limit_w} W"
         )
-        return Refusal(f"take {name} {tidy(excess)} W over its limit", detail, excess / (excess + 10**4), "would")
+        return FitError(f"take {name} {tidy(excess)} W over its limit", detail, excess / (excess + 10**4), "would")
 
     def report(self) -> list[dict[str, Any]]:
         """The domains that have a limit come first."""
@@ -166,11 +166,11 @@ class Meter:
 
 
 def running_meter(
-    facility: Facility, nodes: Sequence[Node], now: float | None, held: Iterable[tuple[Node, Holder]] | None = None
+    facility: Facility, nodes: Sequence[Node], now: float | None, held: Iterable[tuple[Node, Workload]] | None = None
 ) -> Meter:
     """With every owner's servers counted as they run, or only those in `held`."""
-    meter, everything = Meter(facility, nodes, now), ((it, holder) for it in nodes for holder in it.instances)
-    for node, holder in everything if held is None else held:
-        if not holder.foreign:
-            meter.take(node.name, load_of(node, holder))
+    meter, everything = Meter(facility, nodes, now), ((it, workload) for it in nodes for workload in it.instances)
+    for node, workload in everything if held is None else held:
+        if not workload.foreign:
+            meter.take(node.name, draw_of(node, workload))
     return meter

@@ -6,15 +6,15 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from .bins import Kind
+from .bins import Group
 
 _MOST_TRIES = 300  # for one card's filling
 
 
-class Lot(NamedTuple):
+class Bundle(NamedTuple):
     """Servers that go onto one node together, and onto one card if they are several."""
 
-    kinds: tuple[Kind, ...]
+    groups: tuple[Group, ...]
     times: int
     fill: float  # how much of its cards it uses
 
@@ -40,32 +40,34 @@ def _best_filling(room: int, stock: Mapping[int, int]) -> list[int]:
     return best
 
 
-def bundle(sizes: Mapping[Kind, int], card_mib: int) -> list[Lot]:
+def make_bundles(sizes: Mapping[Group, int], card_mib: int) -> list[Bundle]:
     """Lots that hold everything that is left of these kinds. Each begins with the largest slice that remains."""
-    left = {kind: kind.left for kind in sizes}
-    queues: dict[int, list[Kind]] = defaultdict(list)
+    left = {group: group.left for group in sizes}
+    queues: dict[int, list[Group]] = defaultdict(list)
     stock: Counter[int] = Counter()
-    for kind, size in sizes.items():
-        queues[size].append(kind)
-        stock[size] += kind.left
-    lots = []
+    for group, size in sizes.items():
+        queues[size].append(group)
+        stock[size] += group.left
+    bundles = []
     for largest in sorted(stock, reverse=True):
         while stock[largest]:
             stock[largest] -= 1
             pattern = [largest, *_best_filling(card_mib - largest, stock)]
             stock[largest] += 1
             while all(stock[size] >= count for size, count in Counter(pattern).items()):
-                kinds = _draw(pattern, queues, left)
-                times = min(left[kind] // count for kind, count in Counter(kinds).items())
-                for kind in kinds:
-                    left[kind] -= times
-                    stock[sizes[kind]] -= times
-                lots.append(Lot(kinds, times, sum(pattern) / card_mib))
-    return lots
+                groups = _draw(pattern, queues, left)
+                times = min(left[group] // count for group, count in Counter(groups).items())
+                for group in groups:
+                    left[group] -= times
+                    stock[sizes[group]] -= times
+                bundles.append(Bundle(groups, times, sum(pattern) / card_mib))
+    return bundles
 
 
-def _draw(pattern: Sequence[int], queues: Mapping[int, Sequence[Kind]], left: Mapping[Kind, int]) -> tuple[Kind, ...]:
-    drawn: Counter[Kind] = Counter()
+def _draw(
+    pattern: Sequence[int], queues: Mapping[int, Sequence[Group]], left: Mapping[Group, int]
+) -> tuple[Group, ...]:
+    drawn: Counter[Group] = Counter()
     for size in pattern:
-        drawn[next(kind for kind in queues[size] if left[kind] > drawn[kind])] += 1
+        drawn[next(group for group in queues[size] if left[group] > drawn[group])] += 1
     return tuple(drawn.elements())

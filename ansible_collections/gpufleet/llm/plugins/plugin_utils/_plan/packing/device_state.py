@@ -12,14 +12,14 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ....module_utils._allocate.closeness import close_choices, distance
-from ....module_utils._allocate.requests import Reach
+from ....module_utils._allocate.requests import NodeSelector
 from ....module_utils._allocate.scarcity import CardType, Offers
 
 _FAR = 100  # cards that belong together outweigh any packing
 _LARGER = 1e-9  # of equals, the smaller card; per MiB
 
 
-class Spot:
+class Candidate:
     """One slot, with what is left of it."""
 
     __slots__ = ("free_mib", "in_groups", "share", "type", "whole", "worth")
@@ -39,21 +39,23 @@ class Spot:
         return self.whole if taken_mib is None else taken_mib <= self.free_mib
 
 
-class Deck:
+class DeviceState:
     """A node's slots. Nodes in the same state share one."""
 
-    __slots__ = ("group_sizes", "reaches", "share", "spots")
+    __slots__ = ("candidates", "group_sizes", "selectors", "share")
 
-    def __init__(self, reaches: frozenset[Reach], spots: tuple[Spot, ...]) -> None:
-        self.reaches, self.spots = reaches, spots
-        self.share = sum([spot.share for spot in spots])
-        self.group_sizes = Counter([count for spot in spots for count in spot.in_groups])
+    def __init__(self, selectors: frozenset[NodeSelector], candidates: tuple[Candidate, ...]) -> None:
+        self.selectors, self.candidates = selectors, candidates
+        self.share = sum([candidate.share for candidate in candidates])
+        self.group_sizes = Counter([count for candidate in candidates for count in candidate.in_groups])
 
     @property
     def worth(self) -> float:
         usable = {count: (size - size % count) / size for count, size in self.group_sizes.items()}
-        in_groups = (worth * usable[count] for spot in self.spots for count, worth in spot.in_groups.items())
-        return sum(spot.worth for spot in self.spots) + sum(in_groups)
+        in_groups = (
+            worth * usable[count] for candidate in self.candidates for count, worth in candidate.in_groups.items()
+        )
+        return sum(candidate.worth for candidate in self.candidates) + sum(in_groups)
 
 
 class Move(NamedTuple):
@@ -63,76 +65,86 @@ class Move(NamedTuple):
     taken_mib: tuple[int | None, ...]
 
 
-class Decks:
+class DeviceStates:
     """Makes each state once."""
 
     def __init__(self, scale: float) -> None:
         self.scale = scale
-        self._spots: dict[tuple[CardType, int, bool], Spot] = {}
-        self._decks: dict[tuple[frozenset[Reach], tuple[Spot, ...]], Deck] = {}
+        self._candidates: dict[tuple[CardType, int, bool], Candidate] = {}
+        self._states: dict[tuple[frozenset[NodeSelector], tuple[Candidate, ...]], DeviceState] = {}
 
-    def spot(self, card_type: CardType, free_mib: int, whole: bool) -> Spot:
+    def candidate(self, card_type: CardType, free_mib: int, whole: bool) -> Candidate:
         key = card_type, free_mib, whole
-        return self._spots.get(key) or self._spots.setdefault(key, Spot(*key, self.scale))
+        return self._candidates.get(key) or self._candidates.setdefault(key, Candidate(*key, self.scale))
 
-    def deck(self, reaches: frozenset[Reach], spots: tuple[Spot, ...]) -> Deck:
-        key = reaches, spots
-        return self._decks.get(key) or self._decks.setdefault(key, Deck(*key))
+    def state(self, selectors: frozenset[NodeSelector], candidates: tuple[Candidate, ...]) -> DeviceState:
+        key = selectors, candidates
+        return self._states.get(key) or self._states.setdefault(key, DeviceState(*key))
 
-    def spot_after(self, spot: Spot, taken_mib: int | None) -> Spot:
-        return self.spot(spot.type, 0 if taken_mib is None else spot.free_mib - taken_mib, False)
+    def candidate_after(self, candidate: Candidate, taken_mib: int | None) -> Candidate:
+        return self.candidate(candidate.type, 0 if taken_mib is None else candidate.free_mib - taken_mib, False)
 
-    def after(self, deck: Deck, slots: Sequence[int], taken_mib: Sequence[int | None]) -> Deck:
-        spots = list(deck.spots)
+    def after(self, state: DeviceState, slots: Sequence[int], taken_mib: Sequence[int | None]) -> DeviceState:
+        candidates = list(state.candidates)
         for at, taken in zip(slots, taken_mib):
-            spots[at] = self.spot_after(spots[at], taken)
-        return self.deck(deck.reaches, tuple(spots))
+            candidates[at] = self.candidate_after(candidates[at], taken)
+        return self.state(state.selectors, tuple(candidates))
 
 
-class Moves(dict[Deck, tuple[Move, ...]]):
+class Moves(dict[DeviceState, tuple[Move, ...]]):
     """By deck, the ways to serve some requests from it, the cheapest first. Worked out when first asked for."""
 
-    def __init__(self, decks: Decks, reach: Reach, requests: Sequence[tuple[int, Offers]]) -> None:
+    def __init__(
+        self, device_states: DeviceStates, selector: NodeSelector, device_requests: Sequence[tuple[int, Offers]]
+    ) -> None:
         super().__init__()
-        self.decks, self.reach, self.requests = decks, reach, requests
-        self.cards = sum(count for count, __ in requests)
+        self.device_states, self.selector, self.device_requests = device_states, selector, device_requests
+        self.cards = sum(count for count, __ in device_requests)
 
-    def __missing__(self, deck: Deck) -> tuple[Move, ...]:
-        if self.reach not in deck.reaches:
+    def __missing__(self, state: DeviceState) -> tuple[Move, ...]:
+        if self.selector not in state.selectors:
             found = []
         elif self.cards == 0:
-            found = [Move(0, deck.share, (), ())]
+            found = [Move(0, state.share, (), ())]
         else:
-            found = self._one_card(deck) if self.cards == 1 else self._several(deck)
-        self[deck] = moves = tuple(sorted(found, key=lambda move: move.cost) if len(found) > 1 else found)
+            found = self._one_card(state) if self.cards == 1 else self._several(state)
+        self[state] = moves = tuple(sorted(found, key=lambda move: move.cost) if len(found) > 1 else found)
         return moves
 
-    def _one_card(self, deck: Deck) -> list[Move]:
-        offers, moves = self.requests[0][1], []
-        for spot in dict.fromkeys(deck.spots) if deck.share else ():
-            if spot.type in offers and spot.has(taken := offers[spot.type]):
-                left = self.decks.spot_after(spot, taken)
-                cost = spot.worth - left.worth
-                for count, worth in spot.in_groups.items():
-                    if count not in left.in_groups and deck.group_sizes[count] % count == 0:
+    def _one_card(self, state: DeviceState) -> list[Move]:
+        offers, moves = self.device_requests[0][1], []
+        for candidate in dict.fromkeys(state.candidates) if state.share else ():
+            if candidate.type in offers and candidate.has(taken := offers[candidate.type]):
+                left = self.device_states.candidate_after(candidate, taken)
+                cost = candidate.worth - left.worth
+                for count, worth in candidate.in_groups.items():
+                    if count not in left.in_groups and state.group_sizes[count] % count == 0:
                         cost += worth * count
-                moves.append(Move(cost, deck.share - spot.share + left.share, (deck.spots.index(spot),), (taken,)))
+                moves.append(
+                    Move(
+                        cost, state.share - candidate.share + left.share, (state.candidates.index(candidate),), (taken,)
+                    )
+                )
         return moves
 
-    def _several(self, deck: Deck) -> list[Move]:
-        spots = deck.spots
-        ranked = sorted(range(len(spots)), key=lambda at: (spots[at].whole, spots[at].worth, spots[at].free_mib))
+    def _several(self, state: DeviceState) -> list[Move]:
+        candidates = state.candidates
+        ranked = sorted(
+            range(len(candidates)), key=lambda at: (candidates[at].whole, candidates[at].worth, candidates[at].free_mib)
+        )
         rows = []
-        for count, offers in self.requests:
-            fitting = (at for at in ranked if spots[at].type in offers and spots[at].has(offers[spots[at].type]))
+        for count, offers in self.device_requests:
+            fitting = (
+                at for at in ranked if candidates[at].type in offers and candidates[at].has(offers[candidates[at].type])
+            )
             rows.append((count, {at: ranked.index(at) for at in fitting}))
             if len(rows[-1][1]) < count:
                 return []
-        cards, moves = [spot.type.example.card for spot in spots], []
-        each = [offers for count, offers in self.requests for __ in range(count)]
+        cards, moves = [candidate.type.example.card for candidate in candidates], []
+        each = [offers for count, offers in self.device_requests for __ in range(count)]
         for slots in close_choices(rows, cards):
-            taken = tuple(offers[spots[at].type] for offers, at in zip(each, slots))
-            left = self.decks.after(deck, slots, taken)
-            cost = round(deck.worth - left.worth, 12) + _FAR * distance([cards[at] for at in slots])
+            taken = tuple(offers[candidates[at].type] for offers, at in zip(each, slots))
+            left = self.device_states.after(state, slots, taken)
+            cost = round(state.worth - left.worth, 12) + _FAR * distance([cards[at] for at in slots])
             moves.append(Move(cost, left.share, slots, taken))
         return moves

@@ -7,8 +7,8 @@ import itertools
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
-from .bins import Bin, Item, Kind
-from .device_state import Deck, Move, Moves
+from .bins import Bin, Group, Item
+from .device_state import DeviceState, Move, Moves
 
 # Free cards begin to count as stranded when their node has less than this many times their usual cores or memory.
 _AMPLE = 1.2
@@ -18,27 +18,27 @@ _FULLER = 1e-5  # of equals, the node with fewer free cards; per card
 Rank = Callable[[Bin], tuple[int, int]]
 
 
-class Yard:
+class NodeIndex:
     def __init__(self, bins: Iterable[Bin], cpus_a_card: float, memory_a_card: float) -> None:
         self.bins = {it.name: it for it in bins}
         self.ample_cpus, self.ample_memory = cpus_a_card * _AMPLE, memory_a_card * _AMPLE
-        self.states: dict[Deck, dict[tuple[int, int], dict[Bin, None]]] = defaultdict(lambda: defaultdict(dict))
-        self._filed: dict[Bin, tuple[Deck, tuple[int, int]]] = {}
+        self.states: dict[DeviceState, dict[tuple[int, int], dict[Bin, None]]] = defaultdict(lambda: defaultdict(dict))
+        self._filed: dict[Bin, tuple[DeviceState, tuple[int, int]]] = {}
         for it in self.bins.values():
             self.file(it)
 
     def file(self, it: Bin) -> None:
         """After a bin has changed."""
         if it in self._filed:
-            deck, free = self._filed[it]
-            groups = self.states[deck]
-            del groups[free][it]
-            if not groups[free]:
-                del groups[free]
-            if not groups:
-                del self.states[deck]
-        self._filed[it] = it.deck, (it.cpus, it.memory_mib)
-        self.states[it.deck][it.cpus, it.memory_mib][it] = None
+            state, free = self._filed[it]
+            by_free = self.states[state]
+            del by_free[free][it]
+            if not by_free[free]:
+                del by_free[free]
+            if not by_free:
+                del self.states[state]
+        self._filed[it] = it.state, (it.cpus, it.memory_mib)
+        self.states[it.state][it.cpus, it.memory_mib][it] = None
 
     def _stranded(self, share: float, cpus: int, memory_mib: int) -> float:
         """How many of a node's free cards may stay idle for want of cores or memory."""
@@ -49,34 +49,34 @@ class Yard:
             stranded += (1 - memory_mib / ample) ** 2
         return stranded * share * _STRANDED
 
-    def _cost(self, deck: Deck, free: tuple[int, int], move: Move, wanted: tuple[int, int]) -> float:
+    def _cost(self, state: DeviceState, free: tuple[int, int], move: Move, wanted: tuple[int, int]) -> float:
         cpus, memory_mib = free[0] - wanted[0], free[1] - wanted[1]
-        stranded = self._stranded(move.share_left, cpus, memory_mib) - self._stranded(deck.share, *free)
-        return move.cost + stranded + _FULLER * deck.share
+        stranded = self._stranded(move.share_left, cpus, memory_mib) - self._stranded(state.share, *free)
+        return move.cost + stranded + _FULLER * state.share
 
     def _groups(
         self, moves: Moves, wanted: tuple[int, int], *, holes: bool, only: Bin | None = None
     ) -> Iterator[tuple[float, Iterable[Bin]]]:
         """Bins in the same state, with what it costs to place there."""
-        only = only or self.bins.get(moves.reach.node or "")
-        states = {only.deck: {(only.cpus, only.memory_mib): {only: None}}} if only else self.states
-        for deck, groups in states.items():
-            found = moves[deck]
-            if found and (move := _in_a_hole(deck, found) if holes else found[0]):
-                for free, bins in groups.items():
+        only = only or self.bins.get(moves.selector.node or "")
+        states = {only.state: {(only.cpus, only.memory_mib): {only: None}}} if only else self.states
+        for state, by_free in states.items():
+            found = moves[state]
+            if found and (move := _in_a_hole(state, found) if holes else found[0]):
+                for free, bins in by_free.items():
                     if free[0] >= wanted[0] and free[1] >= wanted[1]:
-                        yield self._cost(deck, free, move, wanted), bins
+                        yield self._cost(state, free, move, wanted), bins
 
     def place(
-        self, kinds: Sequence[Kind], moves: Moves, times: int, *, holes: bool = False, rank: Rank = lambda it: (0, 0)
+        self, groups: Sequence[Group], moves: Moves, times: int, *, holes: bool = False, rank: Rank = lambda it: (0, 0)
     ) -> Iterator[Bin]:
         """Put the kinds together `times` times, each time where it costs least, and yield the bin.
 
         `holes` keeps to cards that are shared already. `rank` goes before cost, and must only grow.
         """
-        wanted, order = (sum(it.cpus for it in kinds), sum(it.memory_mib for it in kinds)), itertools.count()
-        groups = self._groups(moves, wanted, holes=holes)
-        heap = [((0, 0), cost, next(order), _one_by_one(bins)) for cost, bins in groups]
+        wanted, order = (sum(it.cpus for it in groups), sum(it.memory_mib for it in groups)), itertools.count()
+        by_free = self._groups(moves, wanted, holes=holes)
+        heap = [((0, 0), cost, next(order), _one_by_one(bins)) for cost, bins in by_free]
         heapq.heapify(heap)
         while times and heap:
             ranked, _cost, _order, bins = heap[0]
@@ -85,7 +85,7 @@ class Yard:
                 heapq.heappop(heap)
                 continue
             if rank(it) == ranked:
-                if not _put_together(it, kinds, moves, holes=holes):
+                if not _put_together(it, groups, moves, holes=holes):
                     continue
                 times -= 1
                 self.file(it)
@@ -99,20 +99,22 @@ def _one_by_one(bins: Iterable[Bin]) -> Iterator[Bin]:
     yield from list(bins)
 
 
-def _in_a_hole(deck: Deck, moves: Sequence[Move]) -> Move | None:
-    return next((move for move in moves if not deck.spots[move.slots[0]].whole), None)
+def _in_a_hole(state: DeviceState, moves: Sequence[Move]) -> Move | None:
+    return next((move for move in moves if not state.candidates[move.slots[0]].whole), None)
 
 
-def _put_together(it: Bin, kinds: Sequence[Kind], moves: Moves, *, holes: bool) -> bool:
-    deck = it.deck
-    for move in moves[deck]:
-        if holes and deck.spots[move.slots[0]].whole:
+def _put_together(it: Bin, groups: Sequence[Group], moves: Moves, *, holes: bool) -> bool:
+    state = it.state
+    for move in moves[state]:
+        if holes and state.candidates[move.slots[0]].whole:
             continue
-        if len(kinds) == 1:
-            items = [Item(kinds[0], move.slots, move.taken_mib)]
+        if len(groups) == 1:
+            items = [Item(groups[0], move.slots, move.taken_mib)]
         else:
-            card_type = deck.spots[move.slots[0]].type
-            items = [Item(kind, move.slots, (kind.wish.requests[0][1][card_type],)) for kind in kinds]
+            card_type = state.candidates[move.slots[0]].type
+            items = [
+                Item(group, move.slots, (group.request_class.device_requests[0][1][card_type],)) for group in groups
+            ]
         done = list(itertools.takewhile(it.try_put, items))
         if len(done) == len(items):
             return True

@@ -6,24 +6,24 @@ import itertools
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
 
-from ....module_utils._allocate.allocator import Copy, Seating
-from ....module_utils._allocate.fit_errors import Refusal
-from ....module_utils._allocate.node_state import Room
-from ....module_utils._allocate.requests import Demand
-from ....module_utils._allocate.scarcity import CardType, Wish
-from ....module_utils._model.allocation import Seat
+from ....module_utils._allocate.allocator import Allocator, Replica
+from ....module_utils._allocate.fit_errors import FitError
+from ....module_utils._allocate.node_state import NodeState
+from ....module_utils._allocate.requests import PlacementRequest
+from ....module_utils._allocate.scarcity import CardType, RequestClass
+from ....module_utils._model.allocation import Allocation
 from ....module_utils._model.cards import Binding
 from ....module_utils._model.facility import Facility
 from ....module_utils._model.instance import split_replica
 from ....module_utils._model.server import DEFAULT_PORTS
 from ..limits.domains import domain_at
-from .bins import Bin, Item, Kind, micro
-from .bundles import Lot, bundle
-from .device_state import Decks, Moves
-from .local_search import Reshuffle
-from .node_index import Yard
+from .bins import Bin, Group, Item, micro
+from .bundles import Bundle, make_bundles
+from .device_state import DeviceStates, Moves
+from .local_search import LocalSearch
+from .node_index import NodeIndex
 
-_RESHUFFLE_STEPS = 6000
+_SEARCH_STEPS = 6000
 
 
 class Packer:
@@ -31,58 +31,66 @@ class Packer:
 
     def __init__(
         self,
-        seating: Seating,
+        allocator: Allocator,
         facility: Facility,
-        demands: Sequence[Demand],
+        requests: Sequence[PlacementRequest],
         closed: Collection[str],
-        current: Mapping[str, Copy],
+        current: Mapping[str, Replica],
     ) -> None:
-        self.seating, self.facility, self.current = seating, facility, current
-        types = {it for here in seating.market.types.values() for it in here.values()}
+        self.allocator, self.facility, self.current = allocator, facility, current
+        types = {it for here in allocator.scarcity.types.values() for it in here.values()}
         mean_pressure = sum(sorted(it.pressure * it.supply for it in types)) / max(1, sum(it.supply for it in types))
-        self.decks = Decks(1 / mean_pressure if mean_pressure else 1)
-        sized = [(size, it.server) for it in demands if (size := seating.market.wish(it).size)]
+        self.device_states = DeviceStates(1 / mean_pressure if mean_pressure else 1)
+        sized = [(size, it.server) for it in requests if (size := allocator.scarcity.request_class(it).size)]
         cards = sum(size for size, __ in sized) or 1
         cpus, memory_mib = sum(micro(it.cpus) for __, it in sized), sum(it.memory for __, it in sized)
-        bins = (self._bin(room) for name, room in seating.rooms.items() if name not in closed)
-        self.yard = Yard(bins, cpus / cards, memory_mib / cards)
-        self.packed: list[Kind] = []
+        bins = (self._bin(node_state) for name, node_state in allocator.node_states.items() if name not in closed)
+        self.index = NodeIndex(bins, cpus / cards, memory_mib / cards)
+        self.packed: list[Group] = []
         # Time grows with a fleet's size, and a large fleet has little to gain here.
-        self.steps_left = _RESHUFFLE_STEPS * 200 // (200 + len(demands))
-        self._moves: dict[tuple[Wish, ...], Moves] = {}
-        self._turns: dict[Kind, list[Bin]] = defaultdict(list)  # where particular kinds went, in order
+        self.steps_left = _SEARCH_STEPS * 200 // (200 + len(requests))
+        self._moves: dict[tuple[RequestClass, ...], Moves] = {}
+        self._turns: dict[Group, list[Bin]] = defaultdict(list)  # where particular kinds went, in order
         self._replicas: dict[str, list[str]] = defaultdict(list)
-        for name, seat in seating.seats.items():
-            self._replicas[split_replica(name)[0]].append(seat.node)
+        for name, allocation in allocator.allocations.items():
+            self._replicas[split_replica(name)[0]].append(allocation.node)
 
-    def _bin(self, room: Room) -> Bin:
-        market, name = self.seating.market, room.node.name
-        typed = ((slot, market.types[name][slot.id]) for slot in room.slots)
-        spots = tuple(self.decks.spot(it, room.free_mib(slot, it.total_mib), room.is_whole(slot)) for slot, it in typed)
-        return Bin(room, self.decks.deck(market.reaches[name], spots), self.decks, self.seating.limits)
+    def _bin(self, node_state: NodeState) -> Bin:
+        scarcity, name = self.allocator.scarcity, node_state.node.name
+        typed = ((slot, scarcity.types[name][slot.id]) for slot in node_state.slots)
+        candidates = tuple(
+            self.device_states.candidate(it, node_state.free_mib(slot, it.total_mib), node_state.is_whole(slot))
+            for slot, it in typed
+        )
+        return Bin(
+            node_state,
+            self.device_states.state(scarcity.selectors[name], candidates),
+            self.device_states,
+            self.allocator.limits,
+        )
 
-    def moves(self, *wishes: Wish) -> Moves:
+    def moves(self, *classes: RequestClass) -> Moves:
         """Several wishes are slices that are to share a card."""
-        if wishes not in self._moves:
-            requests = wishes[0].requests
-            if len(wishes) > 1:
-                offers = [wish.requests[0][1] for wish in wishes]
+        if classes not in self._moves:
+            device_requests = classes[0].device_requests
+            if len(classes) > 1:
+                offers = [request_class.device_requests[0][1] for request_class in classes]
                 common = (it for it in offers[0] if all(it in each for each in offers))
-                requests = ((1, {it: sum(each[it] or 0 for each in offers) for it in common}),)
-            self._moves[wishes] = Moves(self.decks, wishes[0].example.reach, requests)
-        return self._moves[wishes]
+                device_requests = ((1, {it: sum(each[it] or 0 for each in offers) for it in common}),)
+            self._moves[classes] = Moves(self.device_states, classes[0].example.selector, device_requests)
+        return self._moves[classes]
 
-    def kinds_of(self, demands: Sequence[Demand]) -> list[Kind]:
-        kinds: dict[tuple[object, ...], Kind] = {}
+    def groups_of(self, requests: Sequence[PlacementRequest]) -> list[Group]:
+        groups: dict[tuple[object, ...], Group] = {}
         # Where equals compete, every instance gets its first replica before any gets its second.
-        for demand in sorted(demands, key=lambda demand: split_replica(demand.name)[::-1]):
-            server, rules, wish = demand.server, demand.rules, self.seating.market.wish(demand)
-            old = self.current.get(demand.name)
+        for request in sorted(requests, key=lambda request: split_replica(request.name)[::-1]):
+            server, rules, request_class = request.server, request.rules, self.allocator.scarcity.request_class(request)
+            old = self.current.get(request.name)
             avoid = old.node.name if old else None
-            pooled = rules.pool and (rules.pool, rules.tier, demand.amounts, old and demand.name)
-            spread = rules.spread and split_replica(demand.name)[0]
+            pooled = rules.pool and (rules.pool, rules.tier, request.amounts, old and request.name)
+            spread = rules.spread and split_replica(request.name)[0]
             key = (
-                wish,
+                request_class,
                 server.cpus,
                 server.memory,
                 server.port,
@@ -92,133 +100,139 @@ class Packer:
                 pooled,
                 avoid,
             )
-            if key not in kinds:
-                kinds[key] = Kind([], wish, self.moves(wish), micro(server.cpus), server.memory, avoid)
-            kinds[key].members.append(demand)
-            kinds[key].left += 1
-        return list(kinds.values())
+            if key not in groups:
+                groups[key] = Group(
+                    [], request_class, self.moves(request_class), micro(server.cpus), server.memory, avoid
+                )
+            groups[key].members.append(request)
+            groups[key].left += 1
+        return list(groups.values())
 
-    def pack(self, demands: Sequence[Demand]) -> list[Demand]:
+    def pack(self, requests: Sequence[PlacementRequest]) -> list[PlacementRequest]:
         """Returns those that do not fit. What an earlier call has placed keeps a place."""
-        kinds = self.kinds_of(demands)
-        for __, alike in itertools.groupby(sorted(kinds, key=_scarcity), key=_scarcity):
+        groups = self.groups_of(requests)
+        for __, alike in itertools.groupby(sorted(groups, key=_scarcity), key=_scarcity):
             self._pack_alike(list(alike))
-        if any(kind.left for kind in kinds):
+        if any(group.left for group in groups):
             # Moving the earlier ones could open a place that one of their own should have had.
-            movable = () if any(kind.left for kind in self.packed) else set(self.packed)
-            self.steps_left -= Reshuffle(self.yard, kinds, movable).run(self.steps_left)
-            for kind in sorted(kinds, key=lambda kind: -kind.wish.size):
-                self._place(kind)
-        self.packed += kinds
-        return [demand for kind in kinds for demand in kind.members[len(kind.members) - kind.left :]]
+            movable = () if any(group.left for group in self.packed) else set(self.packed)
+            self.steps_left -= LocalSearch(self.index, groups, movable).run(self.steps_left)
+            for group in sorted(groups, key=lambda group: -group.request_class.size):
+                self._place(group)
+        self.packed += groups
+        return [request for group in groups for request in group.members[len(group.members) - group.left :]]
 
-    def _weight(self, kinds: Sequence[Kind]) -> float:
+    def _weight(self, groups: Sequence[Group]) -> float:
         """Cores and memory, against what a card usually comes with."""
-        cpus = sum(kind.cpus for kind in kinds) / (self.yard.ample_cpus or 10**6)
-        return max(cpus, sum(kind.memory_mib for kind in kinds) / (self.yard.ample_memory or 4096))
+        cpus = sum(group.cpus for group in groups) / (self.index.ample_cpus or 10**6)
+        return max(cpus, sum(group.memory_mib for group in groups) / (self.index.ample_memory or 4096))
 
-    def _pack_alike(self, kinds: list[Kind]) -> None:
+    def _pack_alike(self, groups: list[Group]) -> None:
         """Kinds with as many cards to choose from."""
-        kinds.sort(key=lambda kind: (not kind.is_particular, -kind.wish.size, -self._weight([kind])))
-        for kind in kinds:
-            if kind.is_particular or kind.moves.cards > 1:
-                self._place(kind)
-        singles = [kind for kind in kinds if kind.left and not kind.is_particular and kind.moves.cards == 1]
-        for kind in singles:
-            if kind.wish.is_one_slice:
-                self._place(kind, holes=True)
-        for lot in self._lots([kind for kind in singles if kind.left]):
-            self._put(lot.kinds, lot.times)
-        for kind in kinds:
-            self._place(kind)
+        groups.sort(key=lambda group: (not group.is_particular, -group.request_class.size, -self._weight([group])))
+        for group in groups:
+            if group.is_particular or group.moves.cards > 1:
+                self._place(group)
+        singles = [group for group in groups if group.left and not group.is_particular and group.moves.cards == 1]
+        for group in singles:
+            if group.request_class.is_one_slice:
+                self._place(group, holes=True)
+        for bundle in self._bundles([group for group in singles if group.left]):
+            self._put(bundle.groups, bundle.times)
+        for group in groups:
+            self._place(group)
 
-    def _lots(self, kinds: Sequence[Kind]) -> list[Lot]:
+    def _bundles(self, groups: Sequence[Group]) -> list[Bundle]:
         """The fullest lots that there are cards for, the heaviest first; then the rest."""
         free: Counter[CardType] = Counter()
-        for deck, groups in self.yard.states.items() if kinds else ():
-            bins = sum(map(len, groups.values()))
-            for spot in (spot for spot in deck.spots if spot.whole):
-                free[spot.type] += bins
-        lots = []
-        slices: dict[tuple[object, int], dict[Kind, int]] = defaultdict(dict)
-        for kind in kinds:
-            offers = kind.wish.requests[0][1]
+        for state, by_free in self.index.states.items() if groups else ():
+            bins = sum(map(len, by_free.values()))
+            for candidate in (candidate for candidate in state.candidates if candidate.whole):
+                free[candidate.type] += bins
+        bundles = []
+        slices: dict[tuple[object, int], dict[Group, int]] = defaultdict(dict)
+        for group in groups:
+            offers = group.request_class.device_requests[0][1]
             commonest = max(offers, key=free.__getitem__, default=None)
             if commonest and (size := offers[commonest]):
-                slices[kind.moves.reach, commonest.total_mib][kind] = size
+                slices[group.moves.selector, commonest.total_mib][group] = size
             else:
-                lots.append(Lot((kind,), kind.left, 1))
-        lots += [lot for (__, card_mib), sizes in slices.items() for lot in bundle(sizes, card_mib)]
-        cards = sum(free[it] for it in {it for kind in kinds for it in kind.wish.requests[0][1]})
+                bundles.append(Bundle((group,), group.left, 1))
+        bundles += [bundle for (__, card_mib), sizes in slices.items() for bundle in make_bundles(sizes, card_mib)]
+        cards = sum(free[it] for it in {it for group in groups for it in group.request_class.device_requests[0][1]})
         first, rest = [], []
-        for lot in sorted(lots, key=lambda lot: (-lot.fill, self._weight(lot.kinds))):
-            times = min(cards, lot.times)
+        for bundle in sorted(bundles, key=lambda bundle: (-bundle.fill, self._weight(bundle.groups))):
+            times = min(cards, bundle.times)
             cards -= times
-            first.append(lot._replace(times=times))
-            rest.append(lot._replace(times=lot.times - times))
-        return [lot for lot in (*sorted(first, key=lambda lot: -self._weight(lot.kinds)), *rest) if lot.times]
+            first.append(bundle._replace(times=times))
+            rest.append(bundle._replace(times=bundle.times - times))
+        return [
+            bundle
+            for bundle in (*sorted(first, key=lambda bundle: -self._weight(bundle.groups)), *rest)
+            if bundle.times
+        ]
 
-    def _place(self, kind: Kind, *, holes: bool = False) -> None:
-        limits, rules = self.seating.limits, kind.example.rules
-        if not kind.left or (limits and limits.quota.refuse(kind.example)):
+    def _place(self, group: Group, *, holes: bool = False) -> None:
+        limits, rules = self.allocator.limits, group.example.rules
+        if not group.left or (limits and limits.quota.refuse(group.example)):
             return
-        nodes = self._replicas[split_replica(kind.example.name)[0]] if rules.spread else []
-        preferred = self.yard.bins.get(rules.prefer_node or "")
-        while preferred and kind.left and preferred.try_kind(kind):
-            self.yard.file(preferred)
-            self._turns[kind].append(preferred)
+        nodes = self._replicas[split_replica(group.example.name)[0]] if rules.spread else []
+        preferred = self.index.bins.get(rules.prefer_node or "")
+        while preferred and group.left and preferred.try_kind(group):
+            self.index.file(preferred)
+            self._turns[group].append(preferred)
             nodes.append(preferred.name)
         if not rules.spread:
-            self._put([kind], kind.left, holes=holes)
+            self._put([group], group.left, holes=holes)
             return
         on_node, in_domain = Counter(nodes), Counter(self._domain(node, rules.spread) for node in nodes)
 
         def rank(it: Bin) -> tuple[int, int]:
             return in_domain[self._domain(it.name, rules.spread)], on_node[it.name]
 
-        for it in self.yard.place([kind], kind.moves, kind.left, rank=rank):
-            self._turns[kind].append(it)
+        for it in self.index.place([group], group.moves, group.left, rank=rank):
+            self._turns[group].append(it)
             nodes.append(it.name)
             on_node[it.name] += 1
             in_domain[self._domain(it.name, rules.spread)] += 1
 
-    def _put(self, kinds: Sequence[Kind], times: int, *, holes: bool = False) -> None:
+    def _put(self, groups: Sequence[Group], times: int, *, holes: bool = False) -> None:
         if times:
-            list(self.yard.place(kinds, self.moves(*(kind.wish for kind in kinds)), times, holes=holes))
+            list(self.index.place(groups, self.moves(*(group.request_class for group in groups)), times, holes=holes))
 
     def _domain(self, node: str, level: str | None) -> tuple[str | None, ...]:
-        return domain_at(self.facility, self.seating.rooms[node].node, level) if level else ()
+        return domain_at(self.facility, self.allocator.node_states[node].node, level) if level else ()
 
-    def commit(self) -> list[Demand]:
+    def commit(self) -> list[PlacementRequest]:
         """Seat what is packed. Returns the rare demand whose range of ports others have used up."""
-        places: dict[Kind, list[tuple[Bin, Item]]] = defaultdict(list)
-        for it in self.yard.bins.values():
+        places: dict[Group, list[tuple[Bin, Item]]] = defaultdict(list)
+        for it in self.index.bins.values():
             for item in it.items:
-                places[item.kind].append((it, item))
-        seated: list[tuple[Demand, tuple[Bin, Item]]] = []
-        for kind in self.packed:
+                places[item.group].append((it, item))
+        allocated: list[tuple[PlacementRequest, tuple[Bin, Item]]] = []
+        for group in self.packed:
             # Low numbers get the first choices, so that the replicas that a scale-down leaves are still spread.
-            rest = {it: list(here) for it, here in itertools.groupby(places[kind], key=lambda place: place[0])}
-            first = [rest[it].pop(0) for it in self._turns[kind]]
-            seated += zip(kind.members, [*first, *itertools.chain(*rest.values())])
+            rest = {it: list(here) for it, here in itertools.groupby(places[group], key=lambda place: place[0])}
+            first = [rest[it].pop(0) for it in self._turns[group]]
+            allocated += zip(group.members, [*first, *itertools.chain(*rest.values())])
         # The narrowest range chooses its port first.
-        seated.sort(key=lambda pair: (ports := pair[0].server.port or DEFAULT_PORTS).last - ports.first)
-        return [demand for demand, (it, item) in seated if not self._seat(demand, it, item)]
+        allocated.sort(key=lambda pair: (ports := pair[0].server.port or DEFAULT_PORTS).last - ports.first)
+        return [request for request, (it, item) in allocated if not self._allocate(request, it, item)]
 
-    def _seat(self, demand: Demand, it: Bin, item: Item) -> bool:
-        server, port = demand.server, it.room.port_for(demand.server)
-        if isinstance(port, Refusal):
+    def _allocate(self, request: PlacementRequest, it: Bin, item: Item) -> bool:
+        server, port = request.server, it.node_state.port_for(request.server)
+        if isinstance(port, FitError):
             it.lift([item])
             return False
-        sharings = (request.sharing for request in server.requests for __ in range(request.count))
+        sharings = (device.sharing for device in server.device_requests for __ in range(device.count))
         chosen = sorted(zip(item.slots, sharings, item.taken_mib))
-        slots = it.room.slots
+        slots = it.node_state.slots
         devices = tuple(Binding(slots[at].id, sharing, taken or slots[at].memory_mib) for at, sharing, taken in chosen)
-        self.seating.sit(demand, Seat(it.name, server.cpus, server.memory, devices, port))
+        self.allocator.assign(request, Allocation(it.name, server.cpus, server.memory, devices, port))
         return True
 
 
-def _scarcity(kind: Kind) -> tuple[bool, bool, int]:
+def _scarcity(group: Group) -> tuple[bool, bool, int]:
     """What is tied to a node goes first, then what has the fewest cards to choose from. No cards go last."""
-    rules = kind.example.rules
-    return rules.node is None, rules.prefer_node is None, kind.wish.choices
+    rules = group.example.rules
+    return rules.node is None, rules.prefer_node is None, group.request_class.choices

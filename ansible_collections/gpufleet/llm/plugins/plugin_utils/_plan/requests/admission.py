@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from decimal import Decimal
 
-from ....module_utils._allocate.requests import Demand
+from ....module_utils._allocate.requests import PlacementRequest
 from ....module_utils._model.errors import GpufleetError
 from ....module_utils._model.kinds import SIZED
 from ....module_utils._model.pools import Limits, Pool, Tier
@@ -17,7 +17,7 @@ from ....module_utils._model.schema import evolve
 from ....module_utils._model.server import Server
 
 Amounts = dict[str, Decimal]
-IN_FACTS = ("cpus", "memory", "gpus")  # what a server's seat shows
+IN_FACTS = ("cpus", "memory", "gpus")  # what a server's allocation shows
 _WHOLE = (*SIZED, "gpus")
 _MOST_RAISES = 200
 
@@ -64,7 +64,7 @@ def _requested(server: Server) -> Amounts:
     amounts = {
         "cpus": server.cpus,
         "memory": server.memory,
-        "gpus": sum(request.count for request in server.requests),
+        "gpus": sum(device.count for device in server.device_requests),
         "disk": sum(volume.size or 0 for volume in server.volumes),
         **server.resources,
     }
@@ -97,17 +97,19 @@ def _raised(resources: Mapping[str, Limits], amounts: Amounts, pool: str) -> Amo
 
 
 def _with_cards(server: Server, count: int) -> tuple[DeviceRequest, ...] | None:
-    more = count - sum(request.count for request in server.requests)
+    more = count - sum(device.count for device in server.device_requests)
     if not more:
         return server.devices
-    if server.requests and not server.requests[0].id:
-        return replace(server.requests[0], count=server.requests[0].count + more), *server.requests[1:]
-    return *server.requests, DeviceRequest(count=more)
+    if server.device_requests and not server.device_requests[0].id:
+        return replace(
+            server.device_requests[0], count=server.device_requests[0].count + more
+        ), *server.device_requests[1:]
+    return *server.device_requests, DeviceRequest(count=more)
 
 
-def admit(demand: Demand, pool: Pool) -> Demand:
+def admit(request: PlacementRequest, pool: Pool) -> PlacementRequest:
     """The demand as its pool has it. Raises NotAdmittedError."""
-    server, rules = demand.server, demand.rules
+    server, rules = request.server, request.rules
     resources, asked = tier_of(pool, rules.tier).resources, _requested(server)
     where = f"the free tier of pool {rules.pool}" if rules.tier == "free" else f"pool {rules.pool}"
     if rules.tier == "free" and (name := min(asked.keys() - resources.keys(), default=None)):
@@ -127,4 +129,4 @@ def admit(demand: Demand, pool: Pool) -> Demand:
         memory=int(amounts.get("memory", 0)),
         devices=_with_cards(server, int(amounts.get("gpus", 0))),
     )
-    return evolve(demand, server=granted, amounts=tuple(sorted(amounts.items())), fallbacks=())
+    return evolve(request, server=granted, amounts=tuple(sorted(amounts.items())), fallbacks=())

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ....module_utils._allocate.requests import Demand, Reach
+from ....module_utils._allocate.requests import NodeSelector, PlacementRequest
 from ....module_utils._allocate.sizing import sized
 from ....module_utils._model.errors import SpecError
 from ....module_utils._model.facts import Node
@@ -19,14 +19,14 @@ from .reading import fault_path, first_server
 
 @dataclass(frozen=True)
 class Asked:
-    demands: list[Demand]
-    refused: list[tuple[Demand, str]]
+    requests: list[PlacementRequest]
+    refused: list[tuple[PlacementRequest, str]]
 
 
-def _admitted(demand: Demand, pool: Pool) -> Demand:
+def _admitted(request: PlacementRequest, pool: Pool) -> PlacementRequest:
     """More cards than the pool allows are no fallback."""
-    first, others = admit(demand, pool), []
-    for variant in demand.fallbacks:
+    first, others = admit(request, pool), []
+    for variant in request.fallbacks:
         try:
             others.append(admit(variant, pool))
         except NotAdmittedError:
@@ -43,7 +43,10 @@ def ask(fleet: Fleet, nodes: Sequence[Node]) -> Asked:
             continue
         pool = fleet.pools.get(rules.pool or "")
         labels = {*rules.selector.items(), *pool.selector.items()} if pool else rules.selector.items()
-        first, why = Demand(first_server(fleet, name), rules, Reach(rules.node, tuple(sorted(labels)))), None
+        first, why = (
+            PlacementRequest(first_server(fleet, name), rules, NodeSelector(rules.node, tuple(sorted(labels)))),
+            None,
+        )
         try:
             if first.server.is_estimated:
                 first = sized(first, nodes)
@@ -54,9 +57,9 @@ def ask(fleet: Fleet, nodes: Sequence[Node]) -> Asked:
             why = str(error)
         replicas = [first, *(first.named(replica_name(name, number)) for number in range(2, rules.replicas + 1))]
         if why:
-            asked.refused.extend((demand, why) for demand in replicas)
+            asked.refused.extend((request, why) for request in replicas)
         else:
-            asked.demands.extend(replicas)
+            asked.requests.extend(replicas)
     if faults:
         raise SpecError(sorted(faults))
     return asked

@@ -18,7 +18,7 @@ from ..requests.reading import first_server
 from .routing import Router
 from .waves import Wave, Where
 
-Trip = dict[str, Orders]
+Batch = dict[str, Orders]
 _FOR_HOSTS = ("HF_ENDPOINT", "HF_TOKEN", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY")
 
 
@@ -51,7 +51,7 @@ def _removal(fleet: Fleet, name: str) -> Server:
     return replace(combine(name, instance.sku, fleet.skus.get(instance.sku or "", Sku()), instance), require_gpu=None)
 
 
-def routing_trip(fleet: Fleet, nodes: Mapping[str, Node]) -> Trip:
+def routing_batch(fleet: Fleet, nodes: Mapping[str, Node]) -> Batch:
     """Points every gateway at the servers as they are. A rollout that failed ends with this, on new facts."""
     router = Router(fleet, nodes)
     return {name: Orders(owner=fleet.name, routes=router.routes(name)) for name in router.gateways}
@@ -61,55 +61,63 @@ class _Itinerary:
     def __init__(self, plan: Plan, *, at_once: bool) -> None:
         self.plan, self.surging = plan, frozenset() if at_once else plan.surging
         self.router = Router(plan.fleet, plan.nodes)
-        self.trips: list[Trip] = []
+        self.batches: list[Batch] = []
         self.routed = {name: None if it.drift else it.routes for name, it in self.router.gateways.items()}
 
     def route(self, draining: Collection[Where] = (), *, wait: bool = False) -> None:
         """With `wait`, also a gateway that has these routes already is visited, for its requests to end."""
-        trip = {}
+        batch = {}
         for name, had in self.routed.items():
             routes = self.router.routes(name, draining)
             self.routed[name] = tuple(evolve(route, api_key=None) for route in routes)
             if wait or self.routed[name] != had:
-                trip[name] = Orders(owner=self.plan.fleet.name, routes=routes)
-        if trip:
-            self.trips.append(trip)
+                batch[name] = Orders(owner=self.plan.fleet.name, routes=routes)
+        if batch:
+            self.batches.append(batch)
 
     def visit(self, servers: Sequence[Where], also: Collection[str] = (), *, clean: bool = False) -> None:
         names: dict[str, list[str]] = defaultdict(list, {node: [] for node in sorted(also)})
         for node, name in servers:
             names[node].append(name)
         if names:
-            self.trips.append({node: self._orders(node, here, clean=clean) for node, here in names.items()})
+            self.batches.append({node: self._orders(node, here, clean=clean) for node, here in names.items()})
 
     def _orders(self, node: str, names: list[str], *, clean: bool) -> Orders:
         plan = self.plan
-        seated = {name: seat for name in names if (seat := plan.seats.get(name)) and seat.node == node}
+        allocated = {
+            name: allocation for name in names if (allocation := plan.allocations.get(name)) and allocation.node == node
+        }
         return Orders(
             owner=plan.fleet.name,
-            instances=tuple(plan.demands[it].server if it in seated else _removal(plan.fleet, it) for it in names),
+            instances=tuple(plan.requests[it].server if it in allocated else _removal(plan.fleet, it) for it in names),
             clean=clean,
-            planned_cards={name: tuple(binding.id for binding in seat.devices) for name, seat in seated.items()},
-            planned_ports={name: seat.port for name, seat in seated.items() if seat.port and self._needs_port(name)},
-            surge=tuple(name for name in seated if name in self.surging),
+            planned_cards={
+                name: tuple(binding.id for binding in allocation.devices) for name, allocation in allocated.items()
+            },
+            planned_ports={
+                name: allocation.port
+                for name, allocation in allocated.items()
+                if allocation.port and self._needs_port(name)
+            },
+            surge=tuple(name for name in allocated if name in self.surging),
         )
 
     def _needs_port(self, name: str) -> bool:
         """Whether the node must keep to the planned port: a gateway is told of it, or its range may be tight."""
-        return bool(self.routed) or self.plan.demands[name].server.port is not None
+        return bool(self.routed) or self.plan.requests[name].server.port is not None
 
     def record(self, changes: Sequence[Where]) -> None:
         for node, name in changes:
-            seat = self.plan.seats.get(name)
-            if seat and seat.node == node:
-                self.router.arrive(self.plan.demands[name].server, seat)
+            allocation = self.plan.allocations.get(name)
+            if allocation and allocation.node == node:
+                self.router.arrive(self.plan.requests[name].server, allocation)
             else:
                 self.router.depart((node, name))
 
     def roll(self, wave: Wave, rechecked: Sequence[Where], *, wait: bool) -> None:
         """Close what stops, change it, open what is new and close what it succeeds, and remove that."""
         plan = self.plan
-        stopping = (it for it in wave.changes if it[1] in plan.disruptive or it[1] not in plan.seats)
+        stopping = (it for it in wave.changes if it[1] in plan.disruptive or it[1] not in plan.allocations)
         closed = {it for it in stopping if it[1] not in self.surging and it in self.router.serving}
         self.route(closed, wait=wait or bool(closed))
         self.visit([*wave.changes, *rechecked])
@@ -120,13 +128,17 @@ class _Itinerary:
         self.record(wave.departures)
 
 
-def trips_of(plan: Plan, *, at_once: bool = False) -> list[Trip]:
+def batches_of(plan: Plan, *, at_once: bool = False) -> list[Batch]:
     """`at_once` is for a dry run, in which a later wave would not find what an earlier one frees."""
     fleet, reachable = plan.fleet, [node.name for node in plan.nodes.values() if node.reachable]
     everything = [where for wave in plan.waves for where in (*wave.changes, *wave.departures)]
     changing = set(everything)
     # The node rechecks even those that the plan leaves alone.
-    rechecked = [(seat.node, name) for name, seat in plan.seats.items() if (seat.node, name) not in changing]
+    rechecked = [
+        (allocation.node, name)
+        for name, allocation in plan.allocations.items()
+        if (allocation.node, name) not in changing
+    ]
     purged = [
         (node, replica_name(name, number))
         for name, instance in fleet.instances.items()
@@ -141,14 +153,14 @@ def trips_of(plan: Plan, *, at_once: bool = False) -> list[Trip]:
         itinerary.record(everything)
     else:
         # A run that was killed may have left a predecessor, which the first visit removes.
-        left_over = any(copy.holder.pending_port for copy in plan.current.values())
+        left_over = any(replica.workload.pending_port for replica in plan.current.values())
         for at, wave in enumerate(plan.waves or [Wave()]):
             itinerary.roll(wave, () if at else rechecked, wait=left_over and not at)
         itinerary.visit(purged, reachable if clean else (), clean=clean)
     itinerary.route()
-    return itinerary.trips
+    return itinerary.batches
 
 
-def changes_in_words(plan: Plan, trips: Sequence[Trip]) -> list[str]:
-    routed = {name for trip in trips for name, orders in trip.items() if orders.routes is not None}
+def changes_in_words(plan: Plan, batches: Sequence[Batch]) -> list[str]:
+    routed = {name for batch in batches for name, orders in batch.items() if orders.routes is not None}
     return [*map(str, plan.steps), *(f"set the routes of the gateway on {name}" for name in sorted(routed))]

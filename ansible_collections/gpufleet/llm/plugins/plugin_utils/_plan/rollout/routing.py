@@ -5,8 +5,8 @@ from __future__ import annotations
 import ipaddress
 from collections.abc import Collection, Iterator, Mapping
 
-from ....module_utils._model.allocation import Seat
-from ....module_utils._model.facts import Holder, Node
+from ....module_utils._model.allocation import Allocation
+from ....module_utils._model.facts import Node, Workload
 from ....module_utils._model.fleet import Fleet
 from ....module_utils._model.gateway import Gateway, Route
 from ....module_utils._model.instance import split_replica
@@ -43,16 +43,16 @@ class Router:
                 if it.address and it.port and it.status != "stopped":
                     self.serving[node.name, it.name] = self._route(node, it, it.address, it.port)
 
-    def _route(self, node: Node, holder: Holder, address: str, port: int) -> Route:
-        return Route(holder.name, node.name, address, port, holder.engine or "ollama", holder.models)
+    def _route(self, node: Node, workload: Workload, address: str, port: int) -> Route:
+        return Route(workload.name, node.name, address, port, workload.engine or "ollama", workload.models)
 
-    def arrive(self, server: Server, seat: Seat) -> None:
-        node, where = self.nodes[seat.node], (seat.node, server.name)
+    def arrive(self, server: Server, allocation: Allocation) -> None:
+        node, where = self.nodes[allocation.node], (allocation.node, server.name)
         self.serving.pop(where, None)
         address = _address_on(node, server)
-        if server.state == "started" and address and seat.port:
+        if server.state == "started" and address and allocation.port:
             models = tuple(model.name for model in server.models)
-            self.serving[where] = Route(server.name, node.name, address, seat.port, server.engine, models)
+            self.serving[where] = Route(server.name, node.name, address, allocation.port, server.engine, models)
 
     def depart(self, where: Where) -> None:
         self.serving.pop(where, None)

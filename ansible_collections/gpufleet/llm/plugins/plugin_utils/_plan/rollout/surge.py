@@ -7,34 +7,43 @@ from collections.abc import Mapping, Sequence
 
 from ....module_utils._allocate.dependency_order import Change, order_changes
 from ....module_utils._allocate.devices import diff_devices
-from ....module_utils._allocate.node_state import Room
-from ....module_utils._allocate.requests import Demand
-from ....module_utils._model.allocation import Seat
-from ....module_utils._model.facts import Holder, Node
+from ....module_utils._allocate.node_state import NodeState
+from ....module_utils._allocate.requests import PlacementRequest
+from ....module_utils._model.allocation import Allocation
+from ....module_utils._model.facts import Node, Workload
 from ....module_utils._model.fleet import Fleet
 from ....module_utils._model.instance import split_replica
 from ....module_utils._model.schema import evolve
-from ..limits.account import load_for
+from ..limits.account import draw_for
 from ..limits.power import running_meter
 from ..placement import Placement
 from .routing import Router
 from .waves import Wave
 
 
-def _growth(old: Holder | None, seat: Seat) -> Seat:
-    """What a seat holds beyond what its server held."""
+def _growth(old: Workload | None, allocation: Allocation) -> Allocation:
+    """What an allocation holds beyond what its server held."""
     if old is None:
-        return seat
-    attach, port = diff_devices(old.devices, seat.devices).attach, None if seat.port == old.port else seat.port
-    return Seat(seat.node, max(0, seat.cpus - old.cpus), max(0, seat.memory_mib - old.memory_mib), attach, port)
+        return allocation
+    attach, port = (
+        diff_devices(old.devices, allocation.devices).attach,
+        None if allocation.port == old.port else allocation.port,
+    )
+    return Allocation(
+        allocation.node,
+        max(0, allocation.cpus - old.cpus),
+        max(0, allocation.memory_mib - old.memory_mib),
+        attach,
+        port,
+    )
 
 
-def _may_overlap(demand: Demand, old: Holder) -> bool:
-    server = demand.server
+def _may_overlap(request: PlacementRequest, old: Workload) -> bool:
+    server = request.server
     one_port = server.port is not None and server.port.first == server.port.last
     # Two servers must not write to one volume.
     alone = server.volumes or server.replaces or any(not it.read_only for it in server.host_paths)
-    return demand.rules.surge and old.status == "running" and server.state == "started" and not (one_port or alone)
+    return request.rules.surge and old.status == "running" and server.state == "started" and not (one_port or alone)
 
 
 class _Peak:
@@ -49,46 +58,48 @@ class _Peak:
         now: float | None,
     ) -> None:
         self.placement, self.meter = placement, running_meter(fleet.facility, list(nodes.values()), now)
-        self.rooms = {name: Room(nodes[name], fleet.name) for name in changes}
-        self.growth: dict[str, Seat] = {}
-        for name, room in self.rooms.items():
-            for holder in room.node.instances:
-                room.hold(holder)
+        self.node_states = {name: NodeState(nodes[name], fleet.name) for name in changes}
+        self.growth: dict[str, Allocation] = {}
+        for name, node_state in self.node_states.items():
+            for workload in node_state.node.instances:
+                node_state.hold(workload)
             for change in changes[name]:
                 if change.new:
-                    self._grow(change.name, change.new, placement.current[change.name].holder if change.old else None)
+                    self._grow(change.name, change.new, placement.current[change.name].workload if change.old else None)
 
-    def _grow(self, name: str, seat: Seat, old: Holder | None) -> None:
-        room, demand = self.rooms[seat.node], self.placement.chosen[name]
-        self.growth[name] = more = _growth(old, seat)
-        room.take(name, more)
+    def _grow(self, name: str, allocation: Allocation, old: Workload | None) -> None:
+        node_state, request = self.node_states[allocation.node], self.placement.chosen[name]
+        self.growth[name] = more = _growth(old, allocation)
+        node_state.take(name, more)
         if old is None or more.cpus or more.devices:
-            self.meter.take(seat.node, load_for(demand, room.cards_of(more.devices)))
+            self.meter.take(allocation.node, draw_for(request, node_state.cards_of(more.devices)))
 
-    def overlap(self, name: str, *, spare_cards: bool) -> Seat | None:
-        """Take a whole seat beside the old one, if there is room. `settle` gives back the difference."""
-        planned, demand = self.placement.seats[name], self.placement.chosen[name]
-        room, more = self.rooms[planned.node], self.growth[name]
-        counted = load_for(demand, room.cards_of(more.devices)) if more.cpus or more.devices else None
-        room.release(name, more)
+    def overlap(self, name: str, *, spare_cards: bool) -> Allocation | None:
+        """Take a whole allocation beside the old one, if there is room. `settle` gives back the difference."""
+        planned, request = self.placement.allocations[name], self.placement.chosen[name]
+        node_state, more = self.node_states[planned.node], self.growth[name]
+        counted = draw_for(request, node_state.cards_of(more.devices)) if more.cpus or more.devices else None
+        node_state.release(name, more)
         if counted:
             self.meter.release(planned.node, counted)
-        wanted = evolve(demand, planned_cards=tuple(it.id for it in planned.devices))
-        seat = room.fit(wanted, None, {}, may_mix=False)
-        if isinstance(seat, Seat) and (spare_cards or seat.devices == planned.devices):
-            load = load_for(demand, room.cards_of(seat.devices))
-            if not self.meter.refuse(seat.node, load):
-                room.take(name, seat)
-                self.meter.take(seat.node, load)
-                return seat
-        self._grow(name, planned, self.placement.current[name].holder)
+        wanted = evolve(request, planned_cards=tuple(it.id for it in planned.devices))
+        allocation = node_state.fit(wanted, None, {}, may_mix=False)
+        if isinstance(allocation, Allocation) and (spare_cards or allocation.devices == planned.devices):
+            load = draw_for(request, node_state.cards_of(allocation.devices))
+            if not self.meter.refuse(allocation.node, load):
+                node_state.take(name, allocation)
+                self.meter.take(allocation.node, load)
+                return allocation
+        self._grow(name, planned, self.placement.current[name].workload)
         return None
 
-    def settle(self, name: str, seat: Seat) -> None:
-        room = self.rooms[seat.node]
-        room.release(name, seat)
-        self.meter.release(seat.node, load_for(self.placement.chosen[name], room.cards_of(seat.devices)))
-        self._grow(name, seat, self.placement.current[name].holder)
+    def settle(self, name: str, allocation: Allocation) -> None:
+        node_state = self.node_states[allocation.node]
+        node_state.release(name, allocation)
+        self.meter.release(
+            allocation.node, draw_for(self.placement.chosen[name], node_state.cards_of(allocation.devices))
+        )
+        self._grow(name, allocation, self.placement.current[name].workload)
 
 
 def surges(
@@ -99,8 +110,8 @@ def surges(
     waves: Sequence[Wave],
     disruptive: set[str],
     now: float | None,
-) -> dict[str, Seat]:
-    """The new seats of those that can. Only an instance's sole replica takes spare cards for it."""
+) -> dict[str, Allocation]:
+    """The new allocations of those that can. Only an instance's sole replica takes spare cards for it."""
     router = Router(fleet, nodes)
     if not router.gateways or not disruptive:
         return {}
@@ -108,17 +119,19 @@ def surges(
     for node, here in changes.items():
         for group in (it for it in order_changes(nodes[node], here) if it.after or len(it.members) > 1):
             entangled[node].update(group.members, group.after)
-    running = Counter(split_replica(name)[0] for name, it in placement.current.items() if it.holder.status == "running")
+    running = Counter(
+        split_replica(name)[0] for name, it in placement.current.items() if it.workload.status == "running"
+    )
     peak, found = _Peak(fleet, nodes, placement, changes, now), {}
     for wave in waves:
-        seats = {}
+        allocations = {}
         for node, name in wave.changes:
             if name in disruptive and name not in entangled[node] and router.is_routed((node, name)):
                 old = placement.current[name]
-                if old.node.name == node and _may_overlap(placement.chosen[name], old.holder):
-                    seats[name] = peak.overlap(name, spare_cards=running[split_replica(name)[0]] == 1)
-        for name, seat in seats.items():
-            if seat:
-                found[name] = seat
-                peak.settle(name, seat)
+                if old.node.name == node and _may_overlap(placement.chosen[name], old.workload):
+                    allocations[name] = peak.overlap(name, spare_cards=running[split_replica(name)[0]] == 1)
+        for name, allocation in allocations.items():
+            if allocation:
+                found[name] = allocation
+                peak.settle(name, allocation)
     return found

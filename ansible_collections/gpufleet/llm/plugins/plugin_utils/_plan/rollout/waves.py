@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from ....module_utils._allocate.dependency_order import Change, Group, order_changes
+from ....module_utils._allocate.dependency_order import Change, ChangeGroup, order_changes
 from ....module_utils._model.facts import Node
 from ....module_utils._model.fleet import Fleet
 from ....module_utils._model.instance import Instance, split_replica
@@ -33,7 +33,7 @@ class Work:
     down: Collection[str]  # those of them that do not answer anyway
     stuck: Counter[str]  # by instance, the replicas that are down and stay so
     phases: Mapping[str, int]
-    left_behind: Sequence[Where]  # old copies of servers that have another seat
+    left_behind: Sequence[Where]  # old copies of servers that have another allocation
     freeing: Collection[Where]  # removals whose power a later phase needs
 
 
@@ -50,7 +50,7 @@ class _Timetable:
         most = rules.max_unavailable or self.fleet.max_unavailable
         return max(1, (most if isinstance(most, int) else most.of(rules.replicas)) - self.work.stuck[instance])
 
-    def add(self, node: str, group: Group) -> None:
+    def add(self, node: str, group: ChangeGroup) -> None:
         out = [name for name in group.members if name in self.work.disruptive]
         wanted = Counter(split_replica(name)[0] for name in out if name not in self.work.down)
         after = (self.wave_of.get((node, name), 0) for name in group.after)
@@ -66,8 +66,8 @@ class _Timetable:
 
 
 def make_waves(fleet: Fleet, nodes: Mapping[str, Node], work: Work) -> list[Wave]:
-    """At most `max_unavailable` replicas of an instance a wave; handovers in order; idle removals last."""
-    groups: list[tuple[int, str, Group]] = []
+    """At most `max_unavailable` replicas of an instance a wave; dependencies in order; idle removals last."""
+    groups: list[tuple[int, str, ChangeGroup]] = []
     idle: list[Where] = []
     for node, changes in sorted(work.changes.items()):
         removed = {change.name for change in changes if change.new is None}
@@ -77,7 +77,7 @@ def make_waves(fleet: Fleet, nodes: Mapping[str, Node], work: Work) -> list[Wave
             else:
                 groups.append((max(work.phases.get(name, 0) for name in (*group.members, *group.after)), node, group))
 
-    def turn(item: tuple[int, str, Group]) -> tuple[object, ...]:
+    def turn(item: tuple[int, str, ChangeGroup]) -> tuple[object, ...]:
         phase, __, group = item
         first = group.members[0]
         return phase, bool(group.after), () if group.after else (first not in work.down, split_replica(first))

@@ -1,7 +1,7 @@
 """Stamps written as a spec and the cards that it got."""
 
 from ansible_collections.gpufleet.llm.plugins.module_utils._model.cards import Binding, Gpu
-from ansible_collections.gpufleet.llm.plugins.module_utils._model.revision import Stamp
+from ansible_collections.gpufleet.llm.plugins.module_utils._model.revision import Revision
 from ansible_collections.gpufleet.llm.plugins.module_utils._model.schema import read
 from ansible_collections.gpufleet.llm.plugins.module_utils._model.server import Server
 
@@ -15,10 +15,10 @@ def amd(number, vendor="amd", **more):
     return card(f"GPU-{number:016x}", vendor, index=number, device_nodes=nodes, **more)
 
 
-def stamp_of(*cards, sharing="exclusive", slice_mib=None, runtime="docker", **spec):
+def revision_of(*cards, sharing="exclusive", slice_mib=None, runtime="docker", **spec):
     request = {"sharing": sharing, "memory": slice_mib, "count": len(cards)}
     ids = [it.mig[0].id if sharing == "mig" else it.id for it in cards]
-    return Stamp(
+    return Revision(
         owner="prod",
         generation="g1",
         runtime=runtime,
