@@ -67,7 +67,8 @@ def instance_options() -> Options:
 
 
 def instances_options() -> Options:
-    options = options_of(Orders, "owner", "instances", "prune", "clean", "planned_cards", "planned_ports", "surge")
+    planned = ("allocations", "planned_cards", "planned_ports", "surge")
+    options = options_of(Orders, "owner", "instances", "prune", "clean", *planned)
     options["routes"] = _routes_option(keys_of(Orders)["routes"].doc)
     options["instances"].update(elements="dict", suboptions=options_of(Server))
     return options

@@ -5,13 +5,16 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from .cards import Binding
+from .facts import BINDINGS
+from .kinds import Size
+from .schema import REQUIRED, Integer, Number, Text, key
 
 
 @dataclass(frozen=True)
 class Allocation:
-    node: str
-    cpus: float
-    memory_mib: int
-    devices: tuple[Binding, ...]
-    port: int | None
-    takes_over: str | None = None
+    node: str = key(Text(), "The node.", REQUIRED)
+    cpus: float = key(Number(), "Cores that it reserves.", 0)
+    memory_mib: int = key(Size(), "Memory that it reserves.", 0)
+    devices: tuple[Binding, ...] = key(BINDINGS, "Its cards, each with how it is held.", ())
+    port: int | None = key(Integer(1, 65535), "Its port.")
+    takes_over: str | None = key(Text(), "The foreign unit or container whose cards and port it may have.")

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from .cards import Binding, Gpu
 from .gateway import Address, Gateway
 from .kinds import AbsolutePath, Labels, Size, Verbatim
-from .schema import MOST_ITEMS, REQUIRED, Choice, Flag, Integer, ListOf, MapOf, Number, Record, Text, key
+from .runtime_facts import RuntimeFacts
+from .schema import MOST_ITEMS, REQUIRED, Choice, Data, Flag, Integer, ListOf, MapOf, Number, Record, Text, key
 from .shape import ModelShape
 
 BINDINGS = ListOf(Record(Binding, lenient=True))
@@ -41,6 +43,7 @@ class Workload:
     twice: bool = key(Flag(), "It runs beside its predecessor, so a slice that both have counts twice.", False)
     status: str = key(Text(), "running, stopped, dead, changing, interrupted or unknown.", "running")
     protect: bool = key(Flag(), "Whether it refuses removal.", False)
+    spec: Mapping[str, Any] | None = key(Data(), "Its spec as last applied, without secrets.")
     spec_hash: str | None = key(Text(), "Changes with whatever needs a restart.")
     runtime: str | None = key(Text(), "docker, systemd or process.")
     drift: tuple[str, ...] = key(ListOf(Text()), "How it differs from what was last applied.", ())
@@ -66,6 +69,7 @@ class Node:
     listening: tuple[int, ...] = key(ListOf(Integer(), 65536), "TCP ports that something listens on.", ())
     addresses: Mapping[str, str] = key(MapOf(Address()), "What bind: private and docker mean here, and `outside`.", {})
     network_id: str | None = key(Text(), "Equal for hosts of an inventory that share a loopback interface.")
+    runtimes: RuntimeFacts | None = key(Record(RuntimeFacts, lenient=True), "What its runtimes can do.")
     gateways: tuple[Gateway, ...] = key(ListOf(Record(Gateway, lenient=True)), "The gateways that run on it.", ())
     models: Mapping[str, ModelShape] = key(
         MapOf(Record(ModelShape, lenient=True)), "What the memory estimate needs of the models that were asked for.", {}

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from .allocation import Allocation
 from .cards import CARD_ID
 from .gateway import ROUTES, Route
 from .kinds import NAME
@@ -18,6 +19,9 @@ class Orders:
     instances: tuple[Server, ...] = key(ListOf(Record(Server), MOST_ITEMS), "The servers to converge.", ())
     prune: bool = key(Flag(), "Remove this owner's other servers from the node.", False)
     clean: bool = key(Flag(), "Delete the models that gpufleet fetched and that no server of the node has.", False)
+    allocations: Mapping[str, Allocation] = key(
+        MapOf(Record(Allocation)), "By server, what a plan gave it. The node takes exactly that, or refuses.", {}
+    )
     planned_cards: Mapping[str, tuple[str, ...]] = key(
         MapOf(ListOf(CARD_ID)), "By server, the cards that a plan chose. They are taken if they are still free.", {}
     )

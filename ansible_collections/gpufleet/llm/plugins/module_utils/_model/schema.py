@@ -70,6 +70,17 @@ def child(path: str, name: object) -> str:
     return f"{path}.{name}" if path else str(name)
 
 
+class Data(Kind):
+    """A mapping that is passed on as it is."""
+
+    ansible_type = "dict"
+
+    def read(self, value: Any, path: str, faults: Faults) -> Any:
+        if not isinstance(value, Mapping):
+            raise InvalidError(f"expected a mapping, got {describe(value)}.")
+        return value
+
+
 class Text(Kind):
     ansible_type = "str"
 

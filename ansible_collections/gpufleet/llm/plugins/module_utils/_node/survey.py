@@ -12,6 +12,7 @@ from .._allocate.slots import slots_of
 from .._model.cards import Binding, GpuProcess
 from .._model.facts import NO_ANSWER, Node, Workload
 from .._model.revision import Revision
+from .._model.schema import plain
 from .host import firewall, network, procs
 from .host.files import is_locked
 from .ledger import Entry, Takeover
@@ -148,6 +149,7 @@ class Survey:
             pending_port=beside.port if beside else None,
             status=status,
             protect=revision.spec.protect,
+            spec=plain(revision.spec),
             spec_hash=revision.spec_hash,
             runtime=revision.runtime,
             drift=("a change was interrupted",) if status == "interrupted" else self.drift.get(revision.generation, ()),

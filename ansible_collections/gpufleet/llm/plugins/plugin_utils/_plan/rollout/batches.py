@@ -91,6 +91,7 @@ class _Itinerary:
             owner=plan.fleet.name,
             instances=tuple(plan.requests[it].server if it in allocated else _removal(plan.fleet, it) for it in names),
             clean=clean,
+            allocations=allocated,
             planned_cards={
                 name: tuple(binding.id for binding in allocation.devices) for name, allocation in allocated.items()
             },
