@@ -52,6 +52,7 @@ _LEAVES: tuple[tuple[type[Kind], str, Schema], ...] = (
     (server.GpuNeed, "`true`, `partial`, `false`", _named(True, False, "partial")),
     (pools.Price, "number or mapping", {"anyOf": [_QUANTITY, _values(_QUANTITY)]}),
     (pools.Unread, "number or size", _QUANTITY),
+    (schema.Data, "mapping", {"type": "object"}),
     (schema.Flag, "boolean", {"type": "boolean"}),
     (schema.Text, "text", _QUANTITY),
 )

@@ -8,7 +8,7 @@ from ansible_collections.gpufleet.llm.plugins.module_utils._doctor import repair
 from ansible_collections.gpufleet.llm.plugins.module_utils._doctor.requests import Treatment, Watch
 from ansible_collections.gpufleet.llm.plugins.module_utils._doctor.watch import DAY_S, hold, metrics
 from ansible_collections.gpufleet.llm.plugins.module_utils._model.facts import NodeSettings
-from ansible_collections.gpufleet.llm.plugins.module_utils._node.doctor import host_repairs
+from ansible_collections.gpufleet.llm.plugins.module_utils._node.doctor import host_repairs, run
 from ansible_collections.gpufleet.llm.plugins.module_utils._node.doctor.target import Target
 from tests.unit.doctor.logs import CPU, CUDA, L4, container, listening, offloaded, on_cpu, radeon, read, weights
 

@@ -31,8 +31,8 @@ def test_an_instances_devices_and_host_paths_replace_the_skus_only_when_given():
     sku = {"devices": ["A100"], "host_paths": ["/a"], "require_gpu": True}
     assert server(sku, devices=[], host_paths=[]) == server(sku)
     own = server(sku, devices=["L4"], host_paths=["/b"])
-    assert ([it.model for it in own.requests], [it.path for it in own.host_paths]) == ([("L4",)], ["/b"])
-    assert (server(sku, devices="none").requests, server(sku, devices="none").gpu_need) == ((), False)
+    assert ([it.model for it in own.device_requests], [it.path for it in own.host_paths]) == ([("L4",)], ["/b"])
+    assert (server(sku, devices="none").device_requests, server(sku, devices="none").gpu_need) == ((), False)
 
 
 def test_the_environment_is_layered_trimmed_and_kept_in_order():
