@@ -1,7 +1,7 @@
 PYTHON ?= python3
 RUN := PATH="$(CURDIR)/.venv/bin:$$PATH"
 
-.PHONY: setup demo dist generate lint quick test test-system test-packaging test-guest test-setup test-long test-shared
+.PHONY: setup demo dist generate lint quick test test-system test-upgrade test-packaging test-guest test-setup test-long test-shared
 
 setup:
 	@$(PYTHON) scripts/setup.py
@@ -31,6 +31,9 @@ test: setup
 
 test-system: setup
 	$(RUN) pytest -q tests/integration tests/pulumi -m system
+
+test-upgrade: setup
+	$(RUN) pytest -q tests/upgrade
 
 test-packaging: setup
 	$(RUN) pytest -q tests/packaging

@@ -12,4 +12,6 @@ jobs:
     timeout-minutes: 90
     steps:
       - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0 # the upgrade tests take the released code from the history
       - run: bash .ci/run
