@@ -135,7 +135,7 @@ class SkuArgs(_SharedArgs, total=False):
 
 class _ReplicaArgs(_SharedArgs, total=False):
     replicas: Input[int]
-    state: Input[Literal["started", "stopped", "absent"]]
+    state: Input[Literal["started", "present", "stopped", "absent"]]
     port: Input[int] | Input[str]
     bind: Input[str]
     allow_from: Input[Sequence[Input[str]]]

@@ -24,7 +24,7 @@ from .unknowns import has_unknown
 
 # What a card is, as opposed to what it is doing or where this boot put it.
 _CARD_KEYS = ("id", "vendor", "model", "memory_mib", "compute_capability", "gfx", "problem")
-_STATUS_OF = {"started": "running", "stopped": "stopped", "absent": "absent"}
+_STATUS_OF = {"started": "running", "present": "running", "stopped": "stopped", "absent": "absent"}
 
 
 class SkuProvider(Provider):

@@ -7,7 +7,7 @@ from typing import Any
 
 from .._model.facts import NodeSettings
 from .._model.gateway import GatewaySettings, Route
-from .._model.orders import Orders
+from .._model.orders import Orders, Read
 from .._model.query import Query
 from .._model.schema import REQUIRED, Choice, ListOf, keys_of
 from .._model.server import Server, Sku
@@ -50,9 +50,11 @@ def _routes_option(description: str) -> dict[str, Any]:
 
 
 def facts_options() -> Options:
-    about = "SKUs whose models' headers to read, for the memory estimate. This may reach a registry or a hub."
+    options = options_of(Read)
     keys = options_of(Sku, "engine", "models", "models_dir", "env", "secret_env")
-    return {"estimate": {"description": about, "type": "list", "elements": "dict", "suboptions": keys}}
+    options["estimate"].update(elements="dict", suboptions=keys)
+    options["skus"].update(elements="dict")
+    return options
 
 
 def gateway_options() -> Options:

@@ -10,7 +10,26 @@ from .cards import CARD_ID
 from .gateway import ROUTES, Route
 from .kinds import NAME
 from .schema import MOST_ITEMS, REQUIRED, Flag, Integer, ListOf, MapOf, Record, Text, key
-from .server import Server
+from .server import Server, Sku
+
+SKUS = ListOf(Record(Sku), MOST_ITEMS)
+
+
+@dataclass(frozen=True)
+class Read:
+    """Asks for a node's facts."""
+
+    estimate: tuple[Sku, ...] = key(
+        SKUS, "SKUs whose models' headers to read, for the memory estimate. This may reach a registry or a hub.", ()
+    )
+    skus: tuple[Sku, ...] = key(SKUS, "SKUs that may be placed here, to learn which of their models are lacking.", ())
+
+
+@dataclass(frozen=True)
+class Measure:
+    """Asks how large the downloads of these models are."""
+
+    skus: tuple[Sku, ...] = key(SKUS, "Each with the models to look up.", ())
 
 
 @dataclass(frozen=True)

@@ -44,6 +44,13 @@ def format_size(mib: int) -> str:
     return f"{mib // 1024} GiB" if mib and mib % 1024 == 0 else f"{mib} MiB"
 
 
+def format_bytes(size: int) -> str:
+    """Rounded, for a download."""
+    if size >= 1024 * MIB:
+        return f"{size / 1024 / MIB:.1f} GiB"
+    return f"{size / MIB:.0f} MiB" if size >= 10 * MIB else f"{math.ceil(size / 1024)} KiB"
+
+
 def sold_size(reported_mib: int) -> int:
     """The size on a card's box, which is what people ask for: a card that reports 24564 MiB is a 24 GB card."""
     for gib in _SOLD_SIZES:

@@ -52,6 +52,15 @@ class Images(Kind):
         return {"default": _IMAGE.read(value, path, faults)}
 
 
+class ServerState(Choice):
+    def __init__(self) -> None:
+        super().__init__("started", "present", "stopped", "absent")
+
+    def read(self, value: Any, path: str, faults: Faults) -> Any:
+        word = super().read(value, path, faults)
+        return "started" if word == "present" else word
+
+
 class GpuNeed(Kind):
     def read(self, value: Any, path: str, faults: Faults) -> Any:
         if str(value).strip().lower() == "partial":
@@ -122,7 +131,7 @@ class Sku(Overridable):
 class Settings(Overridable):
     """What an instance says about each of its servers."""
 
-    state: str = key(Choice("started", "stopped", "absent"), "A stopped server keeps its cards and port.", "started")
+    state: str = key(ServerState(), "A stopped server keeps its cards and port; present is started.", "started")
     port: PortRange | None = key(Ports(), f"A port, or a range to take one from; default {DEFAULT_PORTS}.")
     bind: str = key(Bind(), "Where it listens: loopback, an address, docker or private.", LOOPBACK)
     allow_from: tuple[str, ...] = key(ListOf(Network()), "The only networks that may connect, besides the node.", ())
@@ -186,6 +195,11 @@ class Server(Settings, Sku):
         mounts = [volume.path for volume in self.volumes] + [bound.mount or bound.path for bound in self.host_paths]
         for mount in sorted({mount for mount in mounts if mounts.count(mount) > 1}):
             yield "host_paths", f"two things are mounted at {mount}."
+
+
+def fetch_key(sku: Sku, model: Model) -> str:
+    """Equal for two models that one fetch brings to a node."""
+    return json.dumps([sku.engine, sku.models_dir, model.name, model.source, model.copy])
 
 
 _BLANK = Server()

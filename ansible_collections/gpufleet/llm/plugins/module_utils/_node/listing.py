@@ -9,16 +9,18 @@ from typing import Any
 from .._model.errors import GpufleetError
 from .._model.facts import NO_ANSWER
 from .._model.gateway import Gateway
+from .._model.orders import Read
 from .._model.query import Query
 from .._model.revision import Revision
-from .._model.schema import MOST_ITEMS, ListOf, Record, plain, read_with
-from .._model.server import Sku
+from .._model.schema import plain, read
+from .._model.server import Settings, Sku, combine
 from .descriptions import describe
 from .host import network
 from .host.files import disk_usage, read_text
 from .machine import Machine
 from .probes.cpu_power import CpuPower
 from .probes.host import read_capacity
+from .runtime_facts import read_runtime_facts
 from .survey import Survey
 
 
@@ -40,7 +42,8 @@ def _gateways(machine: Machine) -> tuple[Gateway, ...]:
 
 
 def facts(machine: Machine, args: Mapping[str, Any]) -> dict[str, Any]:
-    skus = read_with(ListOf(Record(Sku), MOST_ITEMS), args.get("estimate") or [], "estimate")
+    asked = read(Read, args)
+    servers = [combine("sku", None, sku, Settings()) for sku in asked.skus]
     cpu_power, entries = CpuPower(), machine.entries()
     node = replace(
         Survey(machine, entries, lambda revision: True).node(entries),
@@ -48,8 +51,9 @@ def facts(machine: Machine, args: Mapping[str, Any]) -> dict[str, Any]:
         disk_mib=disk_usage(machine.state.root).total >> 20,
         addresses=network.addresses(),
         network_id=network.identity(),
+        runtimes=read_runtime_facts(machine, servers),
         gateways=_gateways(machine),
-        **model_facts(machine, skus),
+        **model_facts(machine, asked.estimate),
     )
     return {"facts": {**plain(node, full=True), "state_dir": str(machine.state.root)}}
 

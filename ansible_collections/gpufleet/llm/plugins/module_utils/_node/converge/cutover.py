@@ -12,6 +12,7 @@ from typing import Any
 from ..._allocate.dependency_order import ChangeGroup
 from ..._model.errors import GpufleetError
 from ..._model.revision import Revision
+from .. import progress
 from ..host.files import write_atomic
 from ..ledger import COMMITTED, CUTOVER, Entry, InFlight
 from ..machine import Machine
@@ -42,6 +43,7 @@ class Cutover:
         groups = self.proposal.decision.groups
         for revision in self._renewed([name for group in groups for name in group.members]):
             try:
+                progress.begin("preparing", revision.name)
                 self.machine.client(revision.spec).fetch(revision, partial(fetcher, self.machine, revision))
                 self.machine.create(revision)
                 install_boot_unit(self.machine, revision)
@@ -94,12 +96,14 @@ class Cutover:
         for name, entry in began.items():
             self.at_work, new = name, revisions.get(name)
             if entry.good and not self._surges(name) and (new is None or new in renewed or new.spec.state == "stopped"):
+                progress.begin("stopping", name)
                 machine.stop(entry.good)
             if entry.step and entry.step.takeover:
                 machine.runtimes[entry.step.takeover.runtime].retire(entry.step.takeover)
         started = [revision for revision in renewed if revision.spec.state == "started"]
         for revision in started:
             self.at_work = revision.name
+            progress.begin("starting", revision.name)
             machine.start(revision)
         for revision in started:
             self.at_work = revision.name
@@ -119,6 +123,7 @@ class Cutover:
     def _roll_back(self, names: Sequence[str], began: dict[str, Entry], error: Exception) -> None:
         machine, culprit = self.machine, self.at_work
         message = explain(error)
+        progress.begin("rolling back", culprit)
         if isinstance(error, OffTheGpuError):
             self.diagnoses[culprit] = error.diagnosis
         for revision in self._renewed([culprit]):

@@ -12,6 +12,7 @@ from typing import Any
 from ..._model.errors import GpufleetError
 from ..._model.revision import Revision
 from ..._model.server import LOOPBACK
+from .. import progress
 from ..host.network import free_port
 from ..machine import Machine
 
@@ -64,6 +65,7 @@ def verified(machine: Machine, revision: Revision) -> Revision:
     """The revision of a generation that has been started, with the proof; or an error."""
     deadline = time.monotonic() + revision.spec.ready_timeout
     await_answer(machine, revision, deadline)
+    progress.begin("verifying", revision.name)
     _await_bindings(machine, revision)
     try:
         verdict = machine.client(revision.spec).verify(revision, lambda: machine.evidence(revision), deadline)
