@@ -7,7 +7,7 @@ import pytest
 from ansible_collections.gpufleet.llm.plugins.module_utils._model.errors import GpufleetError
 from ansible_collections.gpufleet.llm.plugins.module_utils._node.doctor import verify
 from ansible_collections.gpufleet.llm.plugins.module_utils._node.doctor.examine import Findings
-from ansible_collections.gpufleet.llm.plugins.module_utils._node.host.http_json import RefusedError
+from ansible_collections.gpufleet.llm.plugins.module_utils._node.host.http_client import RefusedError
 from tests.unit.doctor.logs import CPU, CUDA, read
 
 STORED = [{"name": "big", "size": 9}, {"name": "small", "size": 2}, {"name": "cloud", "size": 1, "remote_host": "x"}]

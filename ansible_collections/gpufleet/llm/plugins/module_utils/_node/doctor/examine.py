@@ -15,7 +15,7 @@ from ..._doctor.result import Diagnosis
 from ..._model.errors import GpufleetError
 from ..._model.schema import plain
 from ..converge.proposal import explain
-from ..host.http_json import Client
+from ..host.http_client import Client
 from ..probes.sysfs import list_folder
 from .target import Json, Target
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from ..._doctor import loose
 from ..._model.errors import GpufleetError
-from ..host.http_json import Client, RefusedError
+from ..host.http_client import Client, RefusedError
 from .examine import Findings, examine
 from .target import Target
 

@@ -13,7 +13,7 @@ from ..._model.quantities import MIB
 from ..._model.requests import Model
 from ..._model.revision import Revision
 from ..._model.schema import plain
-from ..host.http_json import Client
+from ..host.http_client import Client
 from .base import LogReader, Verdict
 from .ollama_models import OllamaModels, about, staged_name
 

@@ -12,7 +12,7 @@ from ..._model.requests import Model
 from ..._model.revision import Revision
 from ..._model.server import Server
 from ..host.files import make_folder, require_space
-from ..host.http_json import Client
+from ..host.http_client import Client
 from .base import EngineClient, Fetcher
 from .ollama_sources import LocalSource, add_huggingface_blobs, content_of
 from .ollama_store import Fetched, Store

@@ -9,7 +9,7 @@ from ..._engines.sglang import engine as sglang
 from ..._engines.vllm import engine as vllm
 from ..._model.errors import GpufleetError
 from ..._model.revision import Revision
-from ..host.http_json import Client, RefusedError
+from ..host.http_client import Client, RefusedError
 from .base import LogReader, Verdict
 from .huggingface_models import HuggingFaceModels
 
