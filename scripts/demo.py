@@ -15,7 +15,7 @@ from typing import Any
 
 from ansible_collections.gpufleet.llm.plugins.module_utils._model.cards import Gpu
 from ansible_collections.gpufleet.llm.plugins.module_utils._node.entry import handle
-from ansible_collections.gpufleet.llm.plugins.module_utils._node.host.http_json import Client
+from ansible_collections.gpufleet.llm.plugins.module_utils._node.host.http_client import Client
 from ansible_collections.gpufleet.llm.plugins.module_utils._node.probes.registry import read_cards
 
 BIN = Path(sys.executable).parent
@@ -113,7 +113,7 @@ class Demo:
             "stream": False,
             "options": {"temperature": 0, "num_predict": 40},
         }
-        reply = Client(server["address"], server["port"]).call("/api/generate", request, timeout=300)
+        reply = Client(server["url"]).call("/api/generate", request, timeout=300)
         say(f"Asking {server['url']}: {question}")
         print(f"Answer: {reply['response'].strip()}", flush=True)
 

@@ -5,6 +5,7 @@ import json
 import re
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import urlsplit
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -14,10 +15,12 @@ class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         host = self.server
         host.requests.append((self.path, self.headers.get("Authorization")))
-        path = self.path.partition("?")[0]
+        path = urlsplit(self.path).path  # as a proxy, it is asked for the whole URL
         status, body, headers = (200, host.pages[path], {}) if path in host.pages else (404, b"{}", {})
         if host.token and self.headers.get("Authorization") != f"Bearer {host.token}":
             status, body = 401, b"{}"
+        elif path in host.moved:
+            status, headers = 302, {"Location": host.moved[path]}
         elif status == 200 and (wanted := re.fullmatch(r"bytes=(\d+)-(\d*)", self.headers.get("Range", ""))):
             status, body = 206, body[int(wanted[1]) : int(wanted[2]) + 1 if wanted[2] else None]
         elif "/blobs/" in path:  # Ollama asks where a blob is before it downloads
@@ -29,7 +32,11 @@ class _Handler(BaseHTTPRequestHandler):
         if path in host.cut_once:
             host.cut_once.remove(path)
             body = body[: len(body) // 2]
-        if self.command == "GET":
+        if path in host.stall_once:
+            host.stall_once.remove(path)
+            self.wfile.write(body[: len(body) // 2])
+            self.rfile.read()  # until the client gives up
+        elif self.command == "GET":
             self.wfile.write(body)
 
     do_HEAD = do_GET  # noqa: N815
@@ -40,6 +47,7 @@ class ModelHost(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.address = f"127.0.0.1:{self.server_port}"
         self.pages, self.requests, self.cut_once, self.token = {}, [], set(), None
+        self.stall_once, self.moved = set(), {}
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
 
     def close(self):

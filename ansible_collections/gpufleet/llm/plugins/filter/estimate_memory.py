@@ -117,9 +117,7 @@ _value:
       type: str
 """
 
-import json
 import os
-import urllib.request
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -133,8 +131,9 @@ from ..module_utils._engines.ollama.engine import manifest_path
 from ..module_utils._model.errors import GpufleetError
 from ..module_utils._model.schema import Choice, Flag, Integer, Text, describe, key, read
 from ..module_utils._model.shape import ModelShape
+from ..module_utils._node.host.http_client import Client
 from ..module_utils._node.models.header_files import about, read_json, shape_of_data, shape_of_path
-from ..module_utils._node.models.remote_headers import TIMEOUT_S, whole_answers
+from ..module_utils._node.models.remote_headers import TIMEOUT_S
 from ..module_utils._node.models.shapes import shape_in_hub, shape_in_ollama
 
 _OLLAMA_STORES = ("~/.ollama/models", "/usr/share/ollama/.ollama/models")
@@ -154,10 +153,8 @@ class _Options:
 
 
 def _shown(url: str, name: str) -> ModelShape:
-    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    body = json.dumps({"model": name}).encode()
-    with about(f"{name} at {url}"), whole_answers():
-        return shape_of_data(read_json(lambda path: opener.open(url.rstrip("/") + path, body, TIMEOUT_S), "/api/show"))
+    with about(f"{name} at {url}"):
+        return shape_of_data(read_json(lambda path: Client(url).open(path, {"model": name}, TIMEOUT_S), "/api/show"))
 
 
 def _shape(model: Any, options: _Options) -> ModelShape:

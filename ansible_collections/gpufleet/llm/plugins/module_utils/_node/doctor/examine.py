@@ -13,6 +13,7 @@ from ..._doctor.diagnose import diagnose
 from ..._doctor.redact import safe_env, safe_log
 from ..._doctor.result import Diagnosis
 from ..._model.errors import GpufleetError
+from ..._model.revision import host_port
 from ..._model.schema import plain
 from ..converge.proposal import explain
 from ..host.http_client import Client
@@ -56,7 +57,7 @@ def _ask(target: Target, log: str, env: Mapping[str, str] | None, evidence: Json
     address = target.reach(listening) if listening else None
     if address is None:
         return None
-    api = Client(*address)
+    api = Client(f"http://{host_port(*address)}")
     try:
         evidence["version"] = loose.mapping(api.call("/api/version", timeout=_ANSWER_S)).get("version")
     except GpufleetError:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import fcntl
+import hashlib
 import os
 import shutil
 import tempfile
@@ -63,6 +64,14 @@ def read_ends(path: Path, head: int, tail: int) -> str:
             return (start + file.read(tail)).decode(errors="replace")
     except FileNotFoundError:
         return ""
+
+
+def file_digest(path: Path) -> str:
+    digest = hashlib.sha256()
+    with path.open("rb") as file:
+        while block := file.read(4 * MIB):
+            digest.update(block)
+    return digest.hexdigest()
 
 
 def remove_tree(path: Path) -> None:

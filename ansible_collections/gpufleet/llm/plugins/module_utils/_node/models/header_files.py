@@ -19,7 +19,7 @@ from ..._model.shape import ModelShape
 
 MOST_JSON_BYTES = 32 * MIB
 _INDEX = "model.safetensors.index.json"
-Opener = Callable[[str], IO[bytes]]
+Opener = Callable[[str], contextlib.AbstractContextManager[Any]]  # of anything with read(size)
 
 
 @contextlib.contextmanager

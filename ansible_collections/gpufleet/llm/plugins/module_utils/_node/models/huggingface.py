@@ -2,26 +2,19 @@
 
 from __future__ import annotations
 
-import hashlib
-import http.client
-import json
+import contextlib
 import os
 import re
-import urllib.error
-import urllib.parse
-import urllib.request
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from urllib.parse import quote, urljoin
 
 from ..._model.errors import GpufleetError
-from ..._model.quantities import MIB
 from ..._model.requests import HUB_SOURCE
-from ..host.files import make_folder
-
-ATTEMPTS = 4
-SILENCE_S = 300
+from .. import progress
+from ..host.files import file_digest, make_folder
+from ..host.http_client import SILENCE_S, NoAnswerError, RefusedError, RemoteClient
 
 
 @dataclass(frozen=True)
@@ -31,65 +24,51 @@ class RepositoryFile:
     sha256: str | None
 
 
-def file_digest(path: Path) -> str:
-    digest = hashlib.sha256()
-    with path.open("rb") as file:
-        while block := file.read(4 * MIB):
-            digest.update(block)
-    return digest.hexdigest()
-
-
-class _KeepTokenHome(urllib.request.HTTPRedirectHandler):
-    """Large files redirect to a storage host, which must not get the token."""
-
-    def redirect_request(self, req: urllib.request.Request, *rest: Any) -> urllib.request.Request | None:
-        onward = super().redirect_request(req, *rest)
-        if onward and (onward.type, onward.host) != (req.type, req.host):
-            onward.remove_header("Authorization")
-        return onward
-
-
 class Repository:
-    def __init__(self, source: str, env: Mapping[str, str]) -> None:
+    def __init__(self, source: str, env: Mapping[str, str], timeout: float = SILENCE_S) -> None:
         match = re.fullmatch(HUB_SOURCE, source)
         if match is None:
             raise GpufleetError(f"{source}: expected hf://org/repo[/file.gguf][@revision].")
-        self.source, self.name, self.file = source, match["repo"], match["file"]
-        self.revision = urllib.parse.quote(match["revision"] or "main", safe="")
-        env = {**os.environ, **env}
-        self.endpoint = (env.get("HF_ENDPOINT") or "https://huggingface.co").rstrip("/")
-        self.token = env.get("HF_TOKEN", "").strip()
-        proxies = {scheme: url for scheme in ("http", "https") if (url := env.get(f"{scheme.upper()}_PROXY"))}
-        self.opener = urllib.request.build_opener(_KeepTokenHome, urllib.request.ProxyHandler(proxies or None))
+        self.source, self.name, self.file, self.timeout = source, match["repo"], match["file"], timeout
+        self.revision = quote(match["revision"] or "main", safe="")
+        settings = {**os.environ, **env}
+        self.endpoint = (settings.get("HF_ENDPOINT") or "https://huggingface.co").rstrip("/")
+        token = settings.get("HF_TOKEN", "").strip()
+        if not (token.isascii() and token.isprintable()):  # the complaint about such a header would show it
+            raise GpufleetError("HF_TOKEN has a line break or another character that no token has. Copy it again.")
+        self.client = RemoteClient(self.endpoint, env, {"Authorization": f"Bearer {token}"} if token else {})
 
-    def _open(self, url: str, offset: int = 0) -> Any:
-        headers = {"User-Agent": "gpufleet"}
-        if self.token and url.startswith(f"{self.endpoint}/"):
-            headers["Authorization"] = f"Bearer {self.token}"
-        if offset:
-            headers["Range"] = f"bytes={offset}-"
+    def _unreachable(self, cause: object) -> GpufleetError:
+        return GpufleetError(
+            f"{self.source} cannot be fetched from {self.endpoint}: {cause}. HF_ENDPOINT in env names a mirror."
+        )
+
+    @contextlib.contextmanager
+    def asking(self) -> Iterator[None]:
+        """Gives each failure its way out."""
         try:
-            return self.opener.open(urllib.request.Request(url, headers=headers), timeout=SILENCE_S)
-        except urllib.error.HTTPError as error:
-            if error.code not in (401, 403, 404):
-                raise
+            yield
+        except RefusedError as error:
+            if error.status not in (401, 403, 404):
+                raise self._unreachable(f"it answers {error.status or 'with no JSON'}") from None
             raise GpufleetError(
-                f"{self.source}: {self.endpoint} answers {error.code}. Check the name and the revision; "
+                f"{self.source}: {self.endpoint} answers {error.status}. Check the name and the revision; "
                 "a gated or private repository needs HF_TOKEN in secret_env."
             ) from None
+        except NoAnswerError as error:
+            raise self._unreachable(error.cause) from None
+        except (KeyError, TypeError):
+            raise self._unreachable("it does not answer as Hugging Face does") from None
 
-    def _unreachable(self, error: object) -> GpufleetError:
-        return GpufleetError(
-            f"{self.source} cannot be fetched from {self.endpoint}: {error}. HF_ENDPOINT in env names a mirror."
-        )
+    def path_of(self, name: str) -> str:
+        return f"/{self.name}/resolve/{self.revision}/{quote(name)}"
 
     def pin(self) -> str:
         """The revision's commit. All that follows is of that commit, even if a branch moves meanwhile."""
-        try:
-            with self._open(f"{self.endpoint}/api/models/{self.name}/revision/{self.revision}") as response:
-                commit = str(json.load(response)["sha"])
-        except (OSError, http.client.HTTPException, ValueError, KeyError, TypeError) as error:
-            raise self._unreachable(error) from None
+        with self.asking():
+            commit = str(
+                self.client.call(f"/api/models/{self.name}/revision/{self.revision}", None, self.timeout)["sha"]
+            )
         if not re.fullmatch(r"[0-9a-f]{40}", commit):
             raise self._unreachable("it names no commit")
         self.revision = commit
@@ -98,49 +77,37 @@ class Repository:
     def files(self) -> list[RepositoryFile]:
         url: str | None = f"{self.endpoint}/api/models/{self.name}/tree/{self.revision}?recursive=true"
         files = []
-        try:
-            while url:
-                with self._open(url) as response:
-                    entries = [entry for entry in json.load(response) if entry["type"] == "file"]
-                    onward = re.search(r'<([^>]+)>;\s*rel="next"', response.headers.get("Link", ""))
-                files += [
-                    RepositoryFile(entry["path"], entry["size"], (entry.get("lfs") or {}).get("oid"))
-                    for entry in entries
-                ]
-                url = urllib.parse.urljoin(url, onward[1]) if onward else None
-        except (OSError, http.client.HTTPException, ValueError, KeyError, TypeError) as error:
-            raise self._unreachable(error) from None
+        while url:
+            with self.asking(), self.client.open(url, timeout=self.timeout) as response:
+                entries = (entry for entry in response.json() if entry["type"] == "file")
+                files += [RepositoryFile(it["path"], it["size"], (it.get("lfs") or {}).get("oid")) for it in entries]
+                onward = re.search(r'<([^>]+)>;\s*rel="next"', response.headers.get("Link", ""))
+            url = urljoin(url, onward[1]) if onward else None
         return [file for file in files if not file.path.startswith("/") and ".." not in file.path.split("/")]
 
-    def download(self, file: RepositoryFile, target: Path) -> str:
-        """Fetch a file to `target`, going on from what an earlier try left there. Returns its SHA-256."""
-        url = f"{self.endpoint}/{self.name}/resolve/{self.revision}/{urllib.parse.quote(file.path)}"
+    def download(self, files: Mapping[Path, RepositoryFile]) -> dict[str, str]:
+        """Fetch each file to its place, going on from what an earlier try left there. Returns SHA-256 by name."""
+        digests, done, total = {}, 0, sum(file.size for file in files.values())
+        for target, file in files.items():
+            digests[file.path] = self._download(file, target, done, total)
+            done += file.size
+            progress.advance(done, total)
+        return digests
+
+    def _download(self, file: RepositoryFile, target: Path, done: int, total: int) -> str:
         make_folder(target.parent)
         if not file.sha256:
             target.unlink(missing_ok=True)  # nothing would show that a leftover is of this revision
-        problem: object = "it keeps arriving incomplete"
-        for __ in range(ATTEMPTS):
-            try:
-                self._append(url, target, file.size)
-            except (urllib.error.URLError, http.client.HTTPException, ConnectionError, TimeoutError) as error:
-                problem = error
-                continue
+        for __ in range(2):  # the first may have gone on from a damaged leftover
+            target.touch()
             if target.stat().st_size < file.size:
-                continue
+                with self.asking():
+                    self.client.download(
+                        self.path_of(file.path), target, lambda it, __: progress.advance(done + it, total)
+                    )
             digest = file_digest(target)
             if target.stat().st_size == file.size and file.sha256 in (None, digest):
                 target.chmod(0o644)
                 return digest
-            problem = f"{file.path} does not match its checksum"
             target.unlink()
-        raise self._unreachable(problem)
-
-    def _append(self, url: str, target: Path, size: int) -> None:
-        with target.open("ab") as out:
-            if out.tell() >= size:
-                return
-            with self._open(url, out.tell()) as response:
-                if response.status != 206:
-                    out.truncate(0)
-                while block := response.read(MIB):
-                    out.write(block)
+        raise self._unreachable(f"{file.path} does not match its checksum")

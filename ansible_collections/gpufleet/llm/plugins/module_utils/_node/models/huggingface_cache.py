@@ -70,7 +70,7 @@ class CachedRepository:
 
     def fetch(self, revision: str | None, env: Mapping[str, str]) -> None:
         """Add a snapshot beside the others. Files that it shares with them are not fetched again."""
-        from .huggingface import Repository  # urllib is slow to import, and most runs download nothing
+        from .huggingface import Repository  # most runs download nothing
 
         repository = Repository(f"hf://{self.name}{f'@{revision}' if revision else ''}", env)
         commit = repository.pin()
@@ -85,15 +85,11 @@ class CachedRepository:
         require_space(blobs, sum(file.size for file in lacking.values()) - begun, "downloading it")
         make_folder(blobs)
         (self.folder / MARK).touch()
-        links = {}
-        for file in wanted:
-            digest = file.sha256
-            if not (digest and (blobs / digest).exists()):
-                scratch = blobs / f"{digest or 'small'}.incomplete"
-                repository.download(file, scratch)
-                digest = digest or _git_digest(scratch)
-                scratch.replace(blobs / digest)
-            links[snapshot / file.path] = blobs / digest
+        scratches = {blobs / f"{it.sha256 or f'small-{at}'}.incomplete": it for at, it in enumerate(lacking.values())}
+        repository.download(scratches)
+        links = {snapshot / file.path: blobs / file.sha256 for file in wanted if file.sha256}
+        for scratch, file in scratches.items():
+            links[snapshot / file.path] = scratch.replace(blobs / (file.sha256 or _git_digest(scratch)))
         # The configuration goes last, since it is what makes a snapshot count as there.
         for link in sorted(links, key=lambda link: link.name in _CONFIGS):
             link.unlink(missing_ok=True)

@@ -22,7 +22,7 @@ _WORST_FIRST = ("cpu", "unknown", "partial", "gpu")
 
 def _load(revision: Revision, name: str, deadline: float) -> None:
     """One token, or one embedding: loading alone does not show that a model can compute."""
-    client = Client(revision.reach, revision.port)
+    client = Client(revision.url)
     shown = client.call("/api/show", {"model": name}, deadline - time.monotonic())
     pooled = any(key.endswith(".pooling_type") for key in shown.get("model_info") or ())
     if "embedding" in shown.get("capabilities", ()) or pooled:
@@ -38,7 +38,7 @@ def _load(revision: Revision, name: str, deadline: float) -> None:
 class OllamaClient(OllamaModels):
     def answers(self, revision: Revision, timeout: float) -> bool:
         try:
-            return bool(Client(revision.reach, revision.port).call("/api/version", timeout=timeout))
+            return bool(Client(revision.url).call("/api/version", timeout=timeout))
         except GpufleetError:
             return False
 
@@ -47,7 +47,7 @@ class OllamaClient(OllamaModels):
         return stored_name(model) in {stored_name(Model(name)) for name in revision.spec.warm_models}
 
     def verify(self, revision: Revision, log: LogReader, deadline: float) -> Verdict:
-        store, client = self.store(revision.spec), Client(revision.reach, revision.port)
+        store, client = self.store(revision.spec), Client(revision.url)
         verdicts = []
         for model in revision.spec.models:
             staged = None if self.is_current(store, model) else store.record(model.name).staged
@@ -80,7 +80,7 @@ class OllamaClient(OllamaModels):
     def report(self, revision: Revision, log: LogReader) -> Verdict:
         from ..._doctor.diagnose import diagnose  # large, and a run that changes nothing has no use for it
 
-        client = Client(revision.reach, revision.port)
+        client = Client(revision.url)
         version = client.call("/api/version").get("version")
         if not revision.devices:
             return Verdict("cpu", version)

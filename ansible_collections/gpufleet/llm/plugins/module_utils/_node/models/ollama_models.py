@@ -124,7 +124,7 @@ class OllamaModels(EngineClient):
         name = staged_name(helper)
         try:
             request = {"model": name, "files": {file: f"sha256:{digest}" for file, digest in digests.items()}}
-            for __ in Client(helper.reach, helper.port).stream("/api/create", request, SILENCE_S):
+            for __ in Client(helper.url).stream("/api/create", request, SILENCE_S):
                 pass
             return Fetched(self._arrived(store, name), model.source, signature, content_of(digests))
         finally:
@@ -135,7 +135,7 @@ class OllamaModels(EngineClient):
         serving, announced = store.manifest(model.name), set()
         request = {"model": model.name, "insecure": model.insecure}
         try:
-            for event in Client(helper.reach, helper.port).stream("/api/pull", request, SILENCE_S):
+            for event in Client(helper.url).stream("/api/pull", request, SILENCE_S):
                 # A layer's size is known only as its download starts.
                 if event.get("total") and event.get("digest") not in announced:
                     announced.add(event.get("digest"))

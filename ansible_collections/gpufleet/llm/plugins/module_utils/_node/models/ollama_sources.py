@@ -12,7 +12,7 @@ from pathlib import Path
 from ..._model.errors import GpufleetError
 from ..._model.quantities import MIB
 from ..._model.requests import Model
-from ..host.files import make_folder, remove_tree, require_space
+from ..host.files import file_digest, make_folder, remove_tree, require_space
 from ..state import State
 from .ollama_store import Store
 
@@ -79,8 +79,6 @@ class LocalSource:
         return _hash({name: (path.stat().st_size, path.stat().st_mtime_ns) for name, path in self.files().items()})
 
     def content(self) -> str:
-        from .huggingface import file_digest
-
         return content_of({name: file_digest(path) for name, path in self.files().items()})
 
     def add_blobs(self, store: Store) -> dict[str, str]:
@@ -115,7 +113,7 @@ def _add_blob(store: Store, file: Path, digest: str) -> str:
 
 
 def add_huggingface_blobs(store: Store, source: str, env: Mapping[str, str]) -> dict[str, str]:
-    from .huggingface import Repository  # urllib is slow to import, and most runs download nothing
+    from .huggingface import Repository  # most runs download nothing
 
     repository = Repository(source, env)
     listed = {file.path: file for file in repository.files()}
@@ -126,7 +124,7 @@ def add_huggingface_blobs(store: Store, source: str, env: Mapping[str, str]) -> 
     scratch = store.folder / ".gpufleet-downloads" / _hash(source)[:16]
     begun = sum((scratch / name).stat().st_size for name in names if (scratch / name).exists())
     require_space(store.folder, _room_for({name: listed[name].size for name in names}) - begun, "downloading it")
-    digests = {name: repository.download(listed[name], scratch / name) for name in names}
+    digests = repository.download({scratch / name: listed[name] for name in names})
     for name, digest in digests.items():
         _add_blob(store, scratch / name, digest)
     remove_tree(scratch)

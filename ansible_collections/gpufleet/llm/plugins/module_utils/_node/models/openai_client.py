@@ -44,11 +44,11 @@ def _compute(client: Client, name: str, deadline: float) -> None:
 class OpenAiClient(HuggingFaceModels):
     def client(self, revision: Revision) -> Client:
         key = revision.spec.api_key or (self.state.with_secrets(revision) or revision).spec.api_key
-        return Client(revision.reach, revision.port, {"Authorization": f"Bearer {key}"} if key else {})
+        return Client(revision.url, {"Authorization": f"Bearer {key}"} if key else {})
 
     def answers(self, revision: Revision, timeout: float) -> bool:
         try:
-            Client(revision.reach, revision.port).call("/health", timeout=timeout)
+            Client(revision.url).call("/health", timeout=timeout)
         except GpufleetError:
             return False
         return True
@@ -58,7 +58,7 @@ class OpenAiClient(HuggingFaceModels):
         served = [model.get("id") for model in (client.call("/v1/models") or {}).get("data") or ()]
         if name not in served:
             raise GpufleetError(f"the server lists {', '.join(map(str, served)) or 'no model'}, and not {name}.")
-        if revision.spec.api_key and not _refuses(Client(revision.reach, revision.port), "/v1/models"):
+        if revision.spec.api_key and not _refuses(Client(revision.url), "/v1/models"):
             raise GpufleetError("api_key: the server answers without the key. Choose a later version.")
         if revision.spec.warm_models:
             _compute(client, name, deadline)

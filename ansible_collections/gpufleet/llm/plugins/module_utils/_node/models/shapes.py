@@ -85,7 +85,7 @@ def shape_in_hub(source: str, cache: Path, env: Mapping[str, str]) -> ModelShape
     snapshot = cached.folder / "snapshots" / str(cached.commit(match["revision"]))
     if (snapshot / match["file"]).is_file() if match["file"] else cached.has(match["revision"]):
         return shape_of_path(snapshot / (match["file"] or ""))
-    from .remote_headers import shape_on_hub  # urllib is slow to import
+    from .remote_headers import shape_on_hub  # most runs find the model on the node
 
     with about(source):
         return shape_on_hub(source, env)
@@ -101,12 +101,11 @@ def shape_in_ollama(name: str, stores: Sequence[Path], env: Mapping[str, str], *
             if manifest := Store(State(folder), folder).manifest(name):
                 blob = opener_in(folder / "blobs")
                 return _of_manifest(json_mapping(manifest.encode(), "its manifest"), blob, "sha256-")
-        from .remote_headers import registry_opener, whole_answers
+        from .remote_headers import registry_opener
 
         host, namespace, model, tag = path.split("/")
-        with whole_answers():
-            registry = registry_opener(host, f"{namespace}/{model}", env, insecure=insecure)
-            return _of_manifest(read_json(registry, f"manifests/{tag}"), registry, "blobs/sha256:")
+        registry = registry_opener(host, f"{namespace}/{model}", env, insecure=insecure)
+        return _of_manifest(read_json(registry, f"manifests/{tag}"), registry, "blobs/sha256:")
 
 
 def _of_manifest(manifest: Mapping[str, Any], open_blob: Opener, prefix: str) -> ModelShape:

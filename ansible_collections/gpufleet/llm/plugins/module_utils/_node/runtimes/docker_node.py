@@ -16,8 +16,8 @@ from ..._render.container import STORE, Daemon, Surroundings, bind_mount
 from ..._render.container_cards import CDI_PREFIX, device_mappings, merged, own_nodes
 from ..host import procs
 from ..host.docker_socket import EngineSocket, runtime_folder
+from ..host.proxies import network_environment
 from ..state import State
-from .process import network_environment
 from .storage import mounts_of
 
 _ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64", "armv7l": "arm"}
@@ -102,7 +102,10 @@ def _mounts(state: State, revision: Revision, env: dict[str, str]) -> list[dict[
 
 
 def surroundings(state: State, revision: Revision, daemon: Daemon) -> Surroundings:
-    env = {**(network_environment() if revision.fetching else {}), procs.MARKER: revision.generation}
+    env = {
+        **(network_environment(revision.spec.env, revision.spec.secret_env) if revision.fetching else {}),
+        procs.MARKER: revision.generation,
+    }
     # What a container writes must stay this user's to manage. Under a rootless engine, its root is this user.
     user = "0:0" if revision.fetching or daemon.rootless else None
     if os.geteuid() and not daemon.rootless:

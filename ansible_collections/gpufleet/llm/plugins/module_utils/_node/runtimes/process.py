@@ -23,16 +23,10 @@ from ..._model.revision import Revision
 from ..host import procs
 from ..host.commands import SYSTEM_PATH
 from ..host.files import make_folder, read_ends, read_text, write_atomic
+from ..host.proxies import network_environment
 from .base import STOP_GRACE_S, Runtime, Seen
 from .programs import find_program
 from .storage import create_storage
-
-# A server gets a clean environment, so that it is the same whoever started it; a download needs these.
-NETWORK_VARIABLES = ("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "SSL_CERT_FILE", "SSL_CERT_DIR")
-
-
-def network_environment() -> dict[str, str]:
-    return {name: value for name, value in os.environ.items() if name.upper() in NETWORK_VARIABLES}
 
 
 def refuse_container_network(revision: Revision) -> None:
@@ -112,7 +106,7 @@ class ProcessRuntime(Runtime):
         env = {
             "PATH": f"{os.path.dirname(program)}:{SYSTEM_PATH}",
             "HOME": str(home),
-            **(network_environment() if revision.fetching else {}),
+            **(network_environment(revision.spec.env, revision.spec.secret_env) if revision.fetching else {}),
             **engine.environment(revision, site),
             **engine.secret_environment(revision),
             procs.MARKER: revision.generation,

@@ -22,7 +22,7 @@ from .job import Job
 _HOME = Path(INSTALLED, "ollama")
 _LINK = Path("/usr/local/bin/ollama")
 _RECEIPT = "checksums.json"
-_ROOM_FACTOR = 4  # the archive, and about three times as much unpacked
+_SPACE_FACTOR = 4  # the archive, and about three times as much unpacked
 
 
 def _checksum(archive: Archive) -> str:
@@ -48,7 +48,7 @@ def _install(installer: Installer, wanted: Sequence[Archive], version: str) -> N
     tree, download = make_folder(scratch / "tree"), scratch / "archive"
     try:
         for archive in wanted:
-            if (found := save(archive.place, download, _ROOM_FACTOR)) != checksums[archive.part]:
+            if (found := save(archive.place, download, _SPACE_FACTOR)) != checksums[archive.part]:
                 raise GpufleetError(
                     f"{archive.place} has the SHA-256 {found}, not {checksums[archive.part]}. It was not installed."
                 )

@@ -51,7 +51,7 @@ def set_up(role: str, variables: Mapping[str, Any], check: bool) -> dict[str, An
     answer: dict[str, Any] = {"errors": []}
     try:
         options = read_options(variables)
-        # For urllib, apt, dnf and pip alike.
+        # For downloads, apt, dnf and pip alike.
         os.environ.update(proxy_environment(options.gpufleet))
         os.umask(0o022)
         with nullcontext() if check or role == "node" or os.geteuid() else locked(LOCK):
