@@ -81,7 +81,7 @@ def kill_a_repair_midway(node, name):
     guest.run(f"rm {HOME}/stall")
 
 
-def test_a_container_differs_only_by_its_repair_even_after_a_killed_run(node):
+def test_a_container_differs_only_by_its_repair_even_after_a_killed_run_and_without_the_sdk(node):
     guest = node.guest
     guest.run(
         "docker network create doc-front && docker network create --subnet 172.29.0.0/24 doc-back && "
@@ -101,7 +101,8 @@ def test_a_container_differs_only_by_its_repair_even_after_a_killed_run(node):
     assert guest.run(f"test -e {HOME}/state", check=False).returncode == 1
 
     kill_a_repair_midway(node, "doc-hand")
-    done = ask(node, "remediate", "doc-hand")
+    guest.run(f"mkdir {HOME}/no-sdk; echo 'raise ImportError' >{HOME}/no-sdk/docker.py")
+    done = ask(DockerNode(guest, f"{HOME}/state", f"PYTHONPATH={HOME}/no-sdk"), "remediate", "doc-hand")
     assert "An interrupted repair was undone." in done["warnings"]
     assert (done["outcome"], done["diagnosis"]["backend"], done["diff"]) == ("repaired", "gpu", shown["diff"])
 

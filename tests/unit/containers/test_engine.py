@@ -8,12 +8,14 @@ import sys
 import tempfile
 import threading
 from http.server import BaseHTTPRequestHandler
+from pathlib import Path
 from urllib.parse import unquote
 
 import pytest
 
 from ansible_collections.gpufleet.llm.plugins.module_utils._model.errors import GpufleetError
-from ansible_collections.gpufleet.llm.plugins.module_utils._node.host.docker_sdk import Sdk
+from ansible_collections.gpufleet.llm.plugins.module_utils._node import progress
+from ansible_collections.gpufleet.llm.plugins.module_utils._node.host.docker_sdk import Sdk, _follow
 from ansible_collections.gpufleet.llm.plugins.module_utils._node.host.docker_socket import EngineSocket
 from ansible_collections.gpufleet.llm.plugins.module_utils._node.runtimes import docker, docker_images
 from ansible_collections.gpufleet.llm.plugins.module_utils._node.runtimes.docker_node import read_daemon
@@ -28,8 +30,14 @@ class Handler(BaseHTTPRequestHandler):
     def log_message(self, *_):
         pass
 
+    def setup(self):
+        super().setup()
+        self.server.connections += 1
+
     def do_GET(self):
         self.server.asked.append(unquote(self.path))
+        self.server.headers = self.headers
+        self.rfile.read(int(self.headers.get("Content-Length", 0)))
         page = self.server.pages.get(unquote(self.path).partition("?")[0].removeprefix("/v1.44"))
         body = page if isinstance(page, bytes) else json.dumps(page or {"message": "no such thing"}).encode()
         self.send_response(404 if page is None else 200)
@@ -45,7 +53,7 @@ class Handler(BaseHTTPRequestHandler):
 def engine(monkeypatch):
     # A socket's path must be short.
     with tempfile.TemporaryDirectory() as folder, socketserver.ThreadingUnixStreamServer(f"{folder}/s", Handler) as it:
-        it.daemon_threads, it.hangs_up, it.asked = True, False, []
+        it.daemon_threads, it.hangs_up, it.asked, it.connections = True, False, [], 0
         it.pages = {"/_ping": b"OK", "/version": {"ApiVersion": "1.44"}}
         monkeypatch.setenv("DOCKER_HOST", f"unix://{folder}/s")
         monkeypatch.setenv("DOCKER_CONFIG", folder)
@@ -153,3 +161,77 @@ def test_the_sdks_errors_become_messages_and_removing_what_is_gone_succeeds(engi
         Sdk(engine.server_address).start("gone")
     with pytest.raises(GpufleetError, match="Docker cannot start the container"):
         Sdk(str(tmp_path / "none")).start("gone")
+
+
+def test_a_reading_lists_once_on_one_connection_and_no_listing_outlives_it_or_a_change(engine, tmp_path):
+    def listings():
+        return sum(path.startswith("/containers/json") for path in engine.asked)
+
+    engine.pages["/containers/json"] = [{"Id": it, "State": it, "Labels": None} for it in ("paused", "exited")]
+    reader = runtime(tmp_path)
+    reader.kept(), reader.foreign([])
+    assert (listings(), engine.connections, engine.asked[2:]) == (1, 1, ["/containers/paused/json"])
+    reader.foreign([]), reader.kept(), reader.kept()
+    assert listings() == 4
+    reader.stop(revision_of())
+    before = listings()
+    reader.foreign([])
+    assert listings() == before + 1
+
+
+@pytest.fixture(params=["with the SDK", "without"])
+def doctors_sdk(request, engine, monkeypatch):
+    if request.param == "without":
+        monkeypatch.setitem(sys.modules, "docker", None)
+    return Sdk(engine.server_address, optional=True)
+
+
+@pytest.mark.parametrize("kept_by", ["the file", "a helper"])
+def test_the_doctor_pulls_with_what_docker_login_has_stored(engine, doctors_sdk, monkeypatch, kept_by):
+    folder = Path(engine.server_address).parent
+    config = {"auths": {"lab.example:5000": {"auth": base64.b64encode(b"ada:pw").decode()}}}
+    if kept_by == "a helper":
+        config = {"credHelpers": {"lab.example:5000": "lab"}}
+        account = json.dumps({"Username": "ada", "Secret": "pw"})
+        (folder / "docker-credential-lab").write_text(
+            f"#!/bin/sh\nread -r it; [ $it = lab.example:5000 ] && echo '{account}'"
+        )
+        (folder / "docker-credential-lab").chmod(0o755)
+        monkeypatch.setenv("PATH", str(folder))
+    (folder / "config.json").write_text(json.dumps(config))
+    engine.pages["/images/create"] = {"status": "done"}
+
+    def sent_with(image):
+        doctors_sdk.pull(image)
+        assert "latest" in engine.asked[-1]
+        account = json.loads(base64.urlsafe_b64decode(engine.headers.get("X-Registry-Auth", "e30=")))
+        return {name.lower(): it for name, it in account.items()}.get("password")
+
+    assert (sent_with("lab.example:5000/ollama"), sent_with("other.example/ollama")) == ("pw", None)
+
+
+def test_a_repair_makes_the_same_requests_with_the_sdk_or_without(engine, doctors_sdk):
+    container = {"Id": "c", "State": {}, "Config": {"StopTimeout": 7}}
+    engine.pages.update({f"/containers/c/{verb}": {"Id": "c"} for verb in ("stop", "restart", "rename", "update")})
+    doctors_sdk.set_policy("c", "on-failure:3")
+    doctors_sdk.stop(container)
+    doctors_sdk.restart(container)
+    doctors_sdk.rename("c", "d")
+    doctors_sdk.remove("gone", volumes=False)
+    verbs = [path.rpartition("/")[2] for path in engine.asked[-5:]]
+    assert verbs[:4] == ["update", "stop?t=7", "restart?t=7", "rename?name=d"]
+    assert verbs[4].startswith(("gone?v=0", "gone?v=False"))
+    assert engine.headers["User-Agent"].startswith("gpufleet" if sys.modules["docker"] is None else "docker-sdk")
+    with pytest.raises(GpufleetError, match="Docker cannot start the container: no such thing"):
+        doctors_sdk.start("gone")
+
+
+def test_a_pull_tells_the_bytes_of_all_its_layers(monkeypatch):
+    def event(layer, status, *numbers):
+        return {"id": layer, "status": status, "progressDetail": dict(zip(("current", "total"), numbers))}
+
+    told = []
+    monkeypatch.setattr(progress, "advance", lambda *it: told.append(it))
+    downloads = [event("a", "Downloading", 1, 10), event("b", "Downloading", 2, 20), event("a", "Download complete")]
+    _follow([*downloads, event("a", "Extracting", 3, 10), event("c", "Already exists")])
+    assert told == [(1, 10), (3, 30), (12, 30)]

@@ -17,9 +17,10 @@ from ..._doctor.repairs import Repair, alters_server, env_changes
 from ..._model.errors import GpufleetError
 from ..._render.container import GENERATION
 from ..host import procs
+from ..host.docker_sdk import Sdk
+from ..host.docker_socket import EngineSocket, labels_of, name_of
 from . import logs
 from .container_swap import swap
-from .engine import Engine
 from .host import has_toolkit
 from .target import Address, Alterable, Json
 
@@ -34,9 +35,9 @@ def _shown(body: Json, repair: Repair) -> str:
 class ContainerTarget(Alterable):
     runs_in = "docker"
 
-    def __init__(self, engine: Engine, inspected: Json, pid: int | None) -> None:
-        super().__init__(inspected["Name"][1:], pid, managed=GENERATION in (inspected["Config"].get("Labels") or {}))
-        self.engine, self.inspected = engine, inspected
+    def __init__(self, engine: EngineSocket, inspected: Json, pid: int | None) -> None:
+        super().__init__(name_of(inspected), pid, managed=GENERATION in labels_of(inspected))
+        self.engine, self.sdk, self.inspected = engine, Sdk(engine.path, optional=True), inspected
 
     def is_called(self, name: str) -> bool:
         return super().is_called(name) or (len(name) >= 12 and self.inspected["Id"].startswith(name))
@@ -48,7 +49,7 @@ class ContainerTarget(Alterable):
         return logs.read_stream(lambda lines: self.engine.log(self.inspected, lines), unread)
 
     def surroundings(self, host: Mapping[str, Any]) -> tuple[Json, Json]:
-        runtimes = sorted((self.engine.get("/info") or {}).get("Runtimes") or ())
+        runtimes = self.engine.runtimes()
         asks = Container(self.inspected).asks_for_nvidia
         # Snap and Docker Desktop bring a toolkit of their own, which only shows in what it makes possible.
         facts: Json = {
@@ -57,7 +58,7 @@ class ContainerTarget(Alterable):
         }
         if asks and any(card.get("vendor") == "nvidia" for card in host["gpus"]):
             with contextlib.suppress(GpufleetError):  # many images have no nvidia-smi
-                said = self.engine.output_of(self.inspected["Id"], "nvidia-smi", "-L")
+                said = self.engine.output_of(self.inspected["Id"], "nvidia-smi", "-L", timeout=logs.LIMIT_S)
                 if error := re.search(r"Failed to initialize NVML: (.*\S)", said):
                     facts["container_nvml_error"] = error[1]
         return {"container": safe_container(self.inspected)}, facts
@@ -120,10 +121,10 @@ class ContainerTarget(Alterable):
         for image in filter(None, (action.image for action in repair)):
             if not self.engine.get(f"/images/{image}/json"):
                 try:
-                    self.engine.pull(image)
+                    self.sdk.pull(image)
                 except GpufleetError as error:
                     raise GpufleetError(
-                        f"{image} cannot be pulled. {error} Pull it yourself, then run again."
+                        f"{error} Log in with `docker login`, or pull it yourself; then run again."
                     ) from None
 
     def alter(self, repair: Repair, note: Callable[[Json], None]) -> None:
@@ -131,11 +132,11 @@ class ContainerTarget(Alterable):
         tagged = self.engine.get(f"/images/{body['Image']}/json") or {}
         if not any(action.image for action in repair) and tagged.get("Id") != self.inspected["Image"]:
             body["Image"] = self.inspected["Image"]  # the tag has moved on, and a repair is no upgrade
-        swap(self.engine, self.inspected, body, note)
+        swap(self.engine, self.sdk, self.inspected, body, note)
 
     def stop(self, note: Callable[[Json], None]) -> None:
         note({"kind": "stop", "socket": self.engine.path, "name": self.name})
-        self.engine.post(f"/containers/{self.inspected['Id']}/stop")
+        self.sdk.stop(self.inspected)
 
     def restart(self) -> None:
-        self.engine.post(f"/containers/{self.inspected['Id']}/restart")
+        self.sdk.restart(self.inspected)

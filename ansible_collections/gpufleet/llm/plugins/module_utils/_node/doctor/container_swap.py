@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from ..._doctor.recreate import endpoints, unmounted_data
-from .engine import Engine
+from ..._render.container_reading import policy_of
+from ..host.docker_sdk import Sdk
+from ..host.docker_socket import EngineSocket, name_of
 from .target import Change, Json
 
 
@@ -13,45 +15,44 @@ def _spare_name(step: Json, age: str) -> str:
     return f"{step['name']}-gpufleet-{age}-{step['old'][:12]}"
 
 
-def _set_policy(engine: Engine, container: str, policy: Json) -> None:
-    engine.post(f"/containers/{container}/update", {"RestartPolicy": policy})
-
-
-def swap(engine: Engine, old: Json, body: Json, note: Callable[[Json], None]) -> None:
-    step = {"kind": "container", "socket": engine.path, "old": old["Id"], "name": old["Name"][1:]}
+def swap(engine: EngineSocket, sdk: Sdk, old: Json, body: Json, note: Callable[[Json], None]) -> None:
+    step = {"kind": "container", "socket": engine.path, "old": old["Id"], "name": name_of(old)}
     step["policy"] = old["HostConfig"].get("RestartPolicy") or {}
     note(step)
     # Whatever Docker objects to, it does so while the old one still serves.
-    new = engine.post("/containers/create", body, name=_spare_name(step, "new"))["Id"]
+    new = sdk.create(body, _spare_name(step, "new"))
     note({**step, "new": new})
     for network, asked in list(endpoints(old).items())[1:]:
-        engine.post(f"/networks/{network}/connect", {"Container": new, "EndpointConfig": asked})
-    if step["policy"].get("Name") not in (None, "", "no"):
-        _set_policy(engine, old["Id"], {"Name": "no"})  # or a reboot would start both
-    engine.post(f"/containers/{old['Id']}/stop")
+        sdk.connect(new, network, asked)
+    if policy_of(old) != "no":
+        sdk.set_policy(old["Id"], "no")  # or a reboot would start both
+    sdk.stop(old)
     for path in unmounted_data(old, engine.get(f"/containers/{old['Id']}/changes") or ()):
-        engine.copy(old["Id"], new, path)
-    engine.post(f"/containers/{old['Id']}/rename", name=_spare_name(step, "old"))
-    engine.post(f"/containers/{new}/rename", name=step["name"])
-    engine.post(f"/containers/{new}/start")
+        sdk.unpack(new, path.rpartition("/")[0] or "/", engine.archive(old["Id"], path))
+    sdk.rename(old["Id"], _spare_name(step, "old"))
+    sdk.rename(new, step["name"])
+    sdk.start(new)
 
 
 class ContainerChange(Change):
     def keep(self) -> None:
-        Engine(self.step["socket"]).remove(self.step["old"])
+        Sdk(self.step["socket"], optional=True).remove(self.step["old"], volumes=False)
 
     def undo(self) -> None:
-        engine, step = Engine(self.step["socket"]), self.step
+        step = self.step
+        engine, sdk = EngineSocket(step["socket"]), Sdk(step["socket"], optional=True)
         old = engine.inspect(step["old"])
         if old is None:  # the user has removed it, so the new one is all that there is
             return
-        engine.remove(step.get("new") or _spare_name(step, "new"))
-        if old["Name"][1:] == _spare_name(step, "old"):
+        sdk.remove(step.get("new") or _spare_name(step, "new"), volumes=False)
+        if name_of(old) == _spare_name(step, "old"):
             if engine.inspect(step["name"]):  # the user has made another in the meantime
                 return
-            engine.post(f"/containers/{step['old']}/rename", name=step["name"])
-        if (old["HostConfig"].get("RestartPolicy") or {}) != step["policy"]:
-            _set_policy(engine, step["old"], step["policy"])
-        if "new" in step:
+            sdk.rename(step["old"], step["name"])
+        if policy_of(old) != (policy := policy_of({"HostConfig": {"RestartPolicy": step["policy"]}})):
+            sdk.set_policy(step["old"], policy)
+        if "new" in step and step.get("interrupted"):
             # The engine finishes a stop that a killed run has asked for, so a start alone could come too early.
-            engine.post(f"/containers/{step['old']}/{'restart' if step.get('interrupted') else 'start'}")
+            sdk.restart(old)
+        elif "new" in step:
+            sdk.start(step["old"])

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 import re
 from collections.abc import Iterator, Sequence
@@ -10,15 +9,12 @@ from collections.abc import Iterator, Sequence
 from ..._model.errors import GpufleetError
 from ..._model.facts import NodeSettings
 from ..host import procs
-from ..host.docker_socket import find_socket
+from ..host.docker_socket import EngineSocket, all_sockets
 from ..host.units import has_systemd
 from .container import ContainerTarget
-from .engine import Engine
 from .process import HiddenContainerTarget, ProcessTarget
 from .target import Target
 from .unit import UnitTarget, describe
-
-_PODMAN_SOCKET = "/run/podman/podman.sock"
 
 
 def serves(argv: Sequence[str]) -> bool:
@@ -49,15 +45,8 @@ def _unit_of(pid: int) -> UnitTarget | None:
     return UnitTarget(found[1], pid, shown) if own else None
 
 
-def _sockets() -> list[str]:
-    paths = [_PODMAN_SOCKET] if os.access(_PODMAN_SOCKET, os.W_OK) and "DOCKER_HOST" not in os.environ else []
-    with contextlib.suppress(GpufleetError):  # a node need not have an engine
-        paths.insert(0, find_socket())
-    return list({os.path.realpath(path): path for path in paths}.values())
-
-
 def _containers(socket: str, pids: dict[str | None, int]) -> Iterator[ContainerTarget]:
-    engine = Engine(socket)
+    engine = EngineSocket(socket)
     for summary in engine.containers(stopped_too=False):
         # By its command too, since /proc may hide other users' processes.
         ours = summary["Id"] in pids or serves((summary.get("Command") or "").split())
@@ -68,7 +57,7 @@ def _containers(socket: str, pids: dict[str | None, int]) -> Iterator[ContainerT
 def find(settings: NodeSettings, warnings: list[str]) -> list[Target]:
     inside = {pid: _container_of(pid) for pid in _servers()}
     containers: list[ContainerTarget] = []
-    for socket in _sockets():
+    for socket in all_sockets():
         try:
             containers += _containers(socket, {container: pid for pid, container in inside.items()})
         except GpufleetError as error:

@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 
 from ..._doctor.repairs import Repair
-from ..._model.errors import GpufleetError
+from ..host import units
 from ..host.commands import run, which
+from ..host.docker_sdk import Sdk, restart_docker
+from ..host.docker_socket import EngineSocket
 from ..host.files import read_text, write_atomic
-from ..host.units import has_systemd
 from ..probes.sysfs import sys_path
-from .engine import Engine
 from .target import Alterable, Change, Json
 
 _DAEMON_FILE = Path("/etc/docker/daemon.json")
@@ -23,26 +22,17 @@ def why_not(repair: Repair) -> str | None:
     kinds = {action.kind for action in repair if action.host_wide}
     if kinds and os.geteuid():
         return "Only root can change the host. Use become."
-    if "register_runtime" in kinds and not (which("nvidia-ctk") and has_systemd()):
+    if "register_runtime" in kinds and not (which("nvidia-ctk") and units.has_systemd()):
         return "Registering the runtime needs nvidia-ctk and systemd."
     return None
 
 
-def _restart_docker(socket: str, running: Sequence[str]) -> None:
-    run("systemctl", "reset-failed", "docker", check=False)
-    run("systemctl", "restart", "docker", timeout=600)
-    engine = Engine(socket)
-    for container in running:  # Docker itself brings back only those with a restart policy
-        with contextlib.suppress(GpufleetError):  # one with --rm is gone
-            engine.post(f"/containers/{container}/start")
-
-
 def register_runtime(note: Callable[[Json], None]) -> None:
-    engine = Engine()
-    running = [container["Id"] for container in engine.containers(stopped_too=False)]
+    engine = EngineSocket()
+    running = engine.running()
     note({"kind": "runtime", "socket": engine.path, "before": read_text(_DAEMON_FILE), "running": running})
     run("nvidia-ctk", "runtime", "configure", "--runtime=docker")
-    _restart_docker(engine.path, running)
+    restart_docker(engine.path, running)
 
 
 class RuntimeChange(Change):
@@ -57,7 +47,7 @@ class RuntimeChange(Change):
             _DAEMON_FILE.unlink(missing_ok=True)
         else:
             write_atomic(_DAEMON_FILE, before, _DAEMON_FILE.stat().st_mode & 0o777 if _DAEMON_FILE.exists() else 0o644)
-        _restart_docker(self.step["socket"], self.step["running"])
+        restart_docker(self.step["socket"], self.step["running"])
 
 
 class StopChange(Change):
@@ -66,9 +56,9 @@ class StopChange(Change):
 
     def undo(self) -> None:
         if "socket" not in self.step:
-            run("systemctl", "start", "--", self.step["name"], timeout=600)
-        elif (engine := Engine(self.step["socket"])).inspect(self.step["name"]):
-            engine.post(f"/containers/{self.step['name']}/start")
+            units.start(self.step["name"])
+        elif EngineSocket(self.step["socket"]).inspect(self.step["name"]):
+            Sdk(self.step["socket"], optional=True).start(self.step["name"])
 
 
 def reload_uvm(target: Alterable, note: Callable[[Json], None]) -> None:

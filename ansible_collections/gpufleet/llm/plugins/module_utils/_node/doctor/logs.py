@@ -1,20 +1,15 @@
 """Reading a log of any size in bounded time and memory."""
 
-# The core also runs without Ansible.
-# pylint: disable=ansible-bad-function
 from __future__ import annotations
 
 import os
-import select
 import stat
-import subprocess
 import time
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
-from typing import IO, cast
 
 from ..._doctor.condense import BLOCK, condense
-from ..host.commands import which
+from ..host import units
 
 LIMIT_S = 20
 TAIL_LINES = 5000
@@ -71,19 +66,7 @@ def read_file(path: str, unread: list[str]) -> str:
 
 def read_journal(invocation: str, unread: list[str]) -> str:
     """One start of one unit."""
-
-    def source(lines: int | None) -> Chunks:
-        argv = [which("journalctl") or "journalctl", f"_SYSTEMD_INVOCATION_ID={invocation}", "--output=cat", "--all"]
-        argv += ["--quiet", "--no-pager", *([f"--lines={lines}"] if lines else [])]
-        with subprocess.Popen(argv, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as it:
-            out = cast(IO[bytes], it.stdout)
-            try:
-                while select.select([out], [], [], LIMIT_S)[0] and (chunk := os.read(out.fileno(), BLOCK)):
-                    yield chunk
-            finally:
-                it.kill()
-
-    log = read_stream(source, unread)
+    log = read_stream(lambda lines: units.journal(f"_SYSTEMD_INVOCATION_ID={invocation}", lines, LIMIT_S), unread)
     if not log and os.geteuid():
         unread.append("Its journal, which may be closed to this user. Use become.")
     return log

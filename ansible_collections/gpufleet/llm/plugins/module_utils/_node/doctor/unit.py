@@ -2,37 +2,25 @@
 
 from __future__ import annotations
 
-import contextlib
 import grp
 import os
 from collections.abc import Callable, Collection, Mapping
-from pathlib import Path
 from typing import Any
 
 from ..._doctor.repairs import Repair, env_changes
 from ..._render.unit import quote
-from ..host import procs
-from ..host.commands import run
-from ..host.files import make_folder, read_text, write_atomic
-from ..host.units import UNIT_FOLDER, show
+from ..host import procs, units
+from ..host.files import read_text
 from . import logs
 from .process import service_groups
 from .target import Alterable, Change, Json
 
 _HEADER = ("# Written by gpufleet's doctor. To undo it, delete this file and run: systemctl daemon-reload", "[Service]")
+_DROP_IN = "zz-gpufleet-doctor.conf"  # after the override.conf of systemctl edit
 
 
 def describe(unit: str) -> dict[str, str]:
-    return show([unit], "MainPID", "InvocationID", "LoadState", "ActiveState", "LogExtraFields")[0]
-
-
-def _drop_in(unit: str) -> Path:
-    return UNIT_FOLDER / f"{unit}.d" / "zz-gpufleet-doctor.conf"  # after the override.conf of systemctl edit
-
-
-def _restart(unit: str) -> None:
-    run("systemctl", "reset-failed", "--", unit, check=False)  # or a few tries in a row would hit its start limit
-    run("systemctl", "restart", "--", unit, timeout=600)
+    return units.show([unit], "MainPID", "InvocationID", "LoadState", "ActiveState", "LogExtraFields")[0]
 
 
 def amended(text: str, repair: Repair, groups: Collection[str]) -> str:
@@ -76,23 +64,21 @@ class UnitTarget(Alterable):
         return "Only root can change or restart a unit. Use become." if os.geteuid() else None
 
     def preview(self, repair: Repair) -> tuple[str, str]:
-        text = read_text(_drop_in(self.name)) or ""
+        text = read_text(units.path_of(self.name, _DROP_IN)) or ""
         return text, amended(text, repair, [group.gr_name for group in grp.getgrall()])
 
     def alter(self, repair: Repair, note: Callable[[Json], None]) -> None:
-        path, (before, after) = _drop_in(self.name), self.preview(repair)
+        before, after = self.preview(repair)
         note({"kind": "unit", "name": self.name, "before": before})
-        make_folder(path.parent)
-        write_atomic(path, after, 0o644)
-        run("systemctl", "daemon-reload")
+        units.write(self.name, after, _DROP_IN)
         self.restart()
 
     def stop(self, note: Callable[[Json], None]) -> None:
         note({"kind": "stop", "name": self.name})
-        run("systemctl", "stop", "--", self.name, timeout=600)
+        units.stop(self.name)
 
     def restart(self) -> None:
-        _restart(self.name)
+        units.restart(self.name)
 
 
 class UnitChange(Change):
@@ -100,13 +86,7 @@ class UnitChange(Change):
         """The drop-in is the repair, so there is nothing to clear away."""
 
     def undo(self) -> None:
-        name, path = self.step["name"], _drop_in(self.step["name"])
-        if self.step["before"]:
-            write_atomic(path, self.step["before"], 0o644)
-        else:
-            path.unlink(missing_ok=True)
-            with contextlib.suppress(OSError):  # it holds the user's drop-ins too
-                path.parent.rmdir()
-        run("systemctl", "daemon-reload")
+        name = self.step["name"]
+        units.write(name, self.step["before"], _DROP_IN)
         if describe(name)["LoadState"] == "loaded":
-            _restart(name)
+            units.restart(name)

@@ -19,9 +19,8 @@ from ..._model.schema import keys_of, plain
 from ..._render.unit import command_line
 from ..bundle import install_bundle
 from ..converge.proposal import explain
-from ..host.commands import run
+from ..host import units
 from ..host.files import make_folder, read_text, remove_tree, write_atomic
-from ..host.units import UNIT_FOLDER, has_systemd, show
 from .records import Records
 from .run import Run
 from .target import Json
@@ -80,8 +79,8 @@ def _files(settings: NodeSettings, watchdog: Watchdog) -> dict[Path, str]:
     command = command_line([sys.executable, "-I", str(_CORE)])
     return {
         _REQUEST: json.dumps({"op": "watch", "settings": plain(own), "args": args}) + "\n",
-        UNIT_FOLDER / _SERVICE: _SERVICE_TEXT.format(command=command, request=_REQUEST),
-        UNIT_FOLDER / _TIMER: _TIMER_TEXT.format(interval=watchdog.interval),
+        units.path_of(_SERVICE): _SERVICE_TEXT.format(command=command, request=_REQUEST),
+        units.path_of(_TIMER): _TIMER_TEXT.format(interval=watchdog.interval),
     }
 
 
@@ -92,7 +91,7 @@ def _installed_metrics() -> Path | None:
 
 
 def _timer_runs() -> bool:
-    return show([_TIMER], "ActiveState", "UnitFileState") == [{"ActiveState": "active", "UnitFileState": "enabled"}]
+    return units.is_wanted(_TIMER) and units.is_active(_TIMER)
 
 
 def _install(files: dict[Path, str], stale: Path | None, *, restart: bool) -> None:
@@ -102,28 +101,27 @@ def _install(files: dict[Path, str], stale: Path | None, *, restart: bool) -> No
     if stale:
         stale.unlink(missing_ok=True)
     if restart:  # only then: a reload can cost containers their cards
-        run("systemctl", "enable", _TIMER)
-        run("systemctl", "restart", _TIMER)
+        units.enable(_TIMER)
+        units.restart(_TIMER)
 
 
 def _remove(settings: NodeSettings) -> None:
-    run("systemctl", "disable", "--now", "--no-reload", _TIMER, check=False)
+    units.uninstall(_TIMER)
     records = Records(settings.state_dir)
     # A repair in flight is let finish.
     with records.held() if records.folder.exists() else contextlib.nullcontext():
-        run("systemctl", "stop", _SERVICE, check=False)
-    for path in filter(None, (_installed_metrics(), UNIT_FOLDER / _SERVICE, UNIT_FOLDER / _TIMER)):
-        path.unlink(missing_ok=True)
+        units.uninstall(_SERVICE)
+    if metrics_file := _installed_metrics():
+        metrics_file.unlink(missing_ok=True)
     remove_tree(_HOME)
-    run("systemctl", "daemon-reload")
 
 
 def set_up(settings: NodeSettings, watchdog: Watchdog, *, check: bool) -> Json:
     present, files = watchdog.state == "present", _files(settings, watchdog)
-    if present and not has_systemd():
+    if present and not units.has_systemd():
         raise GpufleetError("the watchdog is a systemd timer, and this node does not run systemd.")
     differing = {path: text * present for path, text in files.items() if (read_text(path) or "") != text * present}
-    restart = present and (any(path.parent == UNIT_FOLDER for path in differing) or not _timer_runs())
+    restart = present and (bool(differing.keys() - {_REQUEST}) or not _timer_runs())
     changed = bool(differing) or restart or (install_bundle(_CORE, dry_run=True) if present else _HOME.exists())
     diff = [
         {"before_header": str(path), "after_header": str(path), "before": read_text(path) or "", "after": text}

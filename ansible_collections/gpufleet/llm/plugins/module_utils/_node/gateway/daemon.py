@@ -1,7 +1,5 @@
 """One gateway's HAProxy: under systemd, or else as a detached process."""
 
-# The core also runs without Ansible.
-# pylint: disable=ansible-bad-function
 from __future__ import annotations
 
 import contextlib
@@ -9,7 +7,6 @@ import os
 import re
 import signal
 import socket
-import subprocess
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -19,8 +16,7 @@ from ..._model.errors import GpufleetError
 from ..._render.haproxy import OLDEST_VERSION, ServerSlot, parse_slots
 from ..._render.unit import command_line, quote
 from ..host import procs, units
-from ..host.commands import run, which
-from ..host.files import read_text
+from ..host.commands import CommandError, run, which
 
 CONFIGURATION = "haproxy.cfg"
 _MASTER = "master.sock"
@@ -88,13 +84,11 @@ class HaproxyProcess:
         return _wait(ended, seconds)
 
     def _haproxy(self, program: str, *arguments: str) -> None:
-        # Its own messages go to a file: a daemon keeps a pipe open.
-        with open(self.folder / "haproxy.log", "w+b") as log:
-            argv = [program, *arguments]
-            done = subprocess.run(argv, cwd=self.folder, stdin=subprocess.DEVNULL, stdout=log, stderr=log, check=False)
-        if done.returncode:
-            alerts = re.findall(r"(?m)^\[ALERT\][^:]*: *(.*)", read_text(self.folder / "haproxy.log") or "")
-            raise GpufleetError(f"HAProxy refuses: {' '.join(alerts)[:1000]}")
+        try:
+            run(program, *arguments, log=self.folder / "haproxy.log")
+        except CommandError as error:
+            alerts = re.findall(r"(?m)^\[ALERT\][^:]*: *(.*)", error.said)
+            raise GpufleetError(f"HAProxy refuses: {' '.join(alerts)[:1000] or error.problem}") from None
 
     def check(self, program: str, configuration: str) -> None:
         self._haproxy(program, "-c", "-f", configuration)
@@ -117,7 +111,7 @@ class HaproxyProcess:
         if masters := self._processes("master"):
             os.kill(masters[0], signal.SIGUSR2)
         elif self.under_systemd:
-            run("systemctl", "restart", self.unit)
+            units.restart(self.unit)
         else:
             self._haproxy(program, "-W", "-D", *arguments)
         if not _wait(lambda: self.outline() == outline, _PATIENCE_S):
@@ -125,10 +119,8 @@ class HaproxyProcess:
             raise GpufleetError(f"HAProxy did not take its new configuration. See {where}.")
 
     def stop(self) -> None:
-        if self.under_systemd and (units.UNIT_FOLDER / self.unit).exists():
-            run("systemctl", "disable", "--now", self.unit)
-            (units.UNIT_FOLDER / self.unit).unlink()
-            run("systemctl", "daemon-reload")
+        if self.under_systemd:
+            units.uninstall(self.unit)
         masters = self._processes("master")
         for pid in masters:
             os.kill(pid, signal.SIGTERM)

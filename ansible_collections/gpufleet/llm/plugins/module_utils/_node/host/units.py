@@ -1,14 +1,17 @@
-"""Installing systemd units, and asking about them."""
+"""All that gpufleet asks of systemd: unit files, starting and stopping, and the journal."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Generator, Sequence
 from pathlib import Path
 
-from .commands import run
-from .files import read_text, write_atomic
+from ..._model.errors import GpufleetError
+from .commands import run, stream
+from .files import make_folder, read_text, write_atomic
 
 UNIT_FOLDER = Path("/etc/systemd/system")
+_PATIENCE_S = 600
 
 
 def has_systemd() -> bool:
@@ -19,6 +22,36 @@ def show(names: Sequence[str], *properties: str) -> list[dict[str, str]]:
     """For each unit, in order."""
     text = run("systemctl", "show", f"--property={','.join(properties)}", "--", *names) if names else ""
     return [dict(line.split("=", 1) for line in block.splitlines()) for block in text.strip().split("\n\n") if block]
+
+
+def is_active(name: str) -> bool:
+    return show([name], "ActiveState")[0]["ActiveState"] == "active"
+
+
+def path_of(name: str, drop_in: str | None = None) -> Path:
+    return UNIT_FOLDER / f"{name}.d" / drop_in if drop_in else UNIT_FOLDER / name
+
+
+def installed(pattern: str) -> dict[str, str]:
+    """Text by name."""
+    return {path.name: read_text(path) or "" for path in UNIT_FOLDER.glob(pattern)}
+
+
+def reload() -> None:
+    run("systemctl", "daemon-reload")
+
+
+def write(name: str, text: str, drop_in: str | None = None) -> None:
+    """The unit's file or a drop-in, which systemd then reads. No text removes it."""
+    path = path_of(name, drop_in)
+    if text:
+        write_atomic(make_folder(path.parent) / path.name, text, 0o644)
+    else:
+        path.unlink(missing_ok=True)
+    if drop_in:
+        with contextlib.suppress(OSError):  # unless it is empty
+            path.parent.rmdir()
+    reload()
 
 
 def _link(name: str) -> Path:
@@ -37,9 +70,69 @@ def set_enabled(name: str, enabled: bool) -> None:
         _link(name).symlink_to(UNIT_FOLDER / name)
 
 
+def is_wanted(name: str) -> bool:
+    """By any target."""
+    return any(link.name == name for link in UNIT_FOLDER.glob("*.wants/*"))
+
+
+def enable(name: str) -> None:
+    run("systemctl", "enable", "--", name)
+
+
+def ensure_wanted(name: str) -> None:
+    enable(name)
+    if not is_wanted(name):  # it has no [Install] section
+        run("systemctl", "add-wants", "multi-user.target", name)
+
+
+def disable(name: str) -> None:
+    run("systemctl", "disable", "--", name)
+
+
 def install(name: str, text: str) -> None:
     """Write and enable a unit, unless it is there already."""
-    path = UNIT_FOLDER / name
-    if read_text(path) != text or not any(UNIT_FOLDER.glob(f"*.wants/{name}")):
-        write_atomic(path, text, 0o644)
-        run("systemctl", "enable", name)
+    if read_text(path_of(name)) != text or not is_wanted(name):
+        write_atomic(path_of(name), text, 0o644)
+        enable(name)
+
+
+def uninstall(name: str) -> None:
+    if path_of(name).exists():
+        run("systemctl", "disable", "--now", "--no-reload", "--", name, timeout=_PATIENCE_S)
+        write(name, "")
+
+
+def start(name: str, *, wait: bool = True, check: bool = True) -> None:
+    run("systemctl", "start", *(() if wait else ("--no-block",)), "--", name, timeout=_PATIENCE_S, check=check)
+
+
+def stop(name: str) -> None:
+    run("systemctl", "stop", "--", name, timeout=_PATIENCE_S)
+
+
+def reset_failed(name: str) -> None:
+    run("systemctl", "reset-failed", "--", name, name.replace(".service", ".socket"), check=False)
+
+
+def restart(name: str, *, show_log: bool = False) -> None:
+    """A failure can show what the unit logged, unless that may hold a secret, as an engine's log does."""
+    reset_failed(name)  # or a few tries in a row would hit its start limit
+    try:
+        run("systemctl", "restart", "--", name, timeout=_PATIENCE_S)
+    except GpufleetError:
+        if not show_log:
+            raise
+        lines = last_lines(f"--unit={name}", 40).splitlines()
+        own = [line[:400] for line in lines if name not in line and not line.startswith(("Start", "Stop"))]
+        raise GpufleetError(f"{name} does not start. Its log ends with: {' | '.join(own[-4:]) or 'nothing'}") from None
+
+
+def journal(match: str, lines: int | None, silence: float = 180) -> Generator[bytes, None, None]:
+    """All that matches, or the last lines."""
+    tail = [f"--lines={lines}"] if lines else []
+    return stream("journalctl", "--quiet", "--all", "--no-pager", "--output=cat", *tail, match, silence=silence)
+
+
+def last_lines(match: str, lines: int) -> str:
+    run("journalctl", "--sync", check=False)
+    return b"".join(journal(match, lines)).decode(errors="replace").rstrip("\n")

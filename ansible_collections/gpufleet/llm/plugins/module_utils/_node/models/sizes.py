@@ -17,7 +17,8 @@ from ..._model.server import Sku, fetch_key
 from ..machine import Machine
 from . import huggingface_cache, ollama_sources
 from .header_files import read_json
-from .remote_headers import _Headers, registry_opener, whole_answers
+from .huggingface import Repository
+from .remote_headers import TIMEOUT_S, registry_opener
 
 _AT_ONCE = 8
 
@@ -29,14 +30,14 @@ def _size(sku: Sku, model: Model) -> int:
         registry = registry_opener(host, f"{namespace}/{name}", env, insecure=model.insecure)
         layers = Values(read_json(registry, f"manifests/{tag}")).items("layers")
         return sum(Values(layer).number("size") for layer in layers)
-    repository = _Headers(model.source or f"hf://{model.name}", env)
+    repository = Repository(model.source or f"hf://{model.name}", env, TIMEOUT_S)
     sizes = {file.path: file.size for file in repository.files()}
     pick = ollama_sources.pick_files if sku.engine == "ollama" else huggingface_cache.pick_files
     return sum(sizes.get(name, 0) for name in ([repository.file] if repository.file else pick(list(sizes), "")))
 
 
 def _size_if_known(sku: Sku, model: Model) -> int:
-    with contextlib.suppress(GpufleetError, OSError), whole_answers():  # the download itself says what is wrong
+    with contextlib.suppress(GpufleetError, OSError):  # the download itself says what is wrong
         return _size(sku, model)
     return 0
 

@@ -9,31 +9,40 @@ from typing import TYPE_CHECKING, Any
 from ..._model.cards import Gpu
 from ..._model.errors import GpufleetError
 from ..._model.revision import Revision
-from ..._render.container import GENERATION, REVISION, STATE_DIR, serving_name, waiting_name
+from ..._render.container import GENERATION, REVISION
 from ..._render.container_cards import own_nodes
 from ..._render.container_reading import drift_of
-from ..host.docker_socket import EngineSocket
+from ..host.docker_socket import EngineSocket, labels_of
 from ..ledger import Takeover
 from . import docker_foreign
 from .base import Foreign, Runtime, Seen
-from .docker_foreign import name_of
+from .docker_containers import find_container, is_ours
 
 if TYPE_CHECKING:
     from .docker_changes import Changes
 
+_HOLDING = ("running", "paused", "restarting")  # the states in which a container holds its cards and ports
+
 
 class DockerRuntime(Runtime):
     name = "docker"
+    # Every reading starts with kept(), which always asks, and leaves its listing for the foreign() that follows.
+    _listing: list[dict[str, Any]] | None = None
 
     @cached_property
     def engine(self) -> EngineSocket:
         return EngineSocket()
 
-    @cached_property
+    @property
     def changes(self) -> Changes:
+        self._listing = None
+        return self._changes
+
+    @cached_property
+    def _changes(self) -> Changes:
         from .docker_changes import Changes  # a node compiles whatever it imports, on every run
 
-        return Changes(self)
+        return Changes(self.engine, self.state)
 
     def unreadable(self) -> str | None:
         try:
@@ -45,26 +54,14 @@ class DockerRuntime(Runtime):
     def unusable(self) -> str | None:
         return self.unreadable() or self.changes.sdk.missing()
 
-    def is_ours(self, labels: dict[str, str] | None) -> bool:
-        return (labels or {}).get(STATE_DIR) == str(self.state.root)
-
-    def ours(self, label: str) -> list[dict[str, Any]]:
-        return [it for it in self.engine.containers([label]) if self.is_ours(it["Labels"])]
-
-    def find(self, revision: Revision) -> dict[str, Any] | None:
-        for name in (serving_name(revision), waiting_name(revision)):
-            found = self.engine.inspect(name)
-            labels = (found["Config"].get("Labels") or {}) if found else {}
-            if self.is_ours(labels) and labels.get(GENERATION) == revision.generation:
-                return found
-        renamed = [it for it in self.ours(f"{GENERATION}={revision.generation}") if REVISION in it["Labels"]]
-        return self.engine.inspect(renamed[0]["Id"]) if renamed else None
-
     def kept(self) -> dict[str, str]:
-        return {it["Labels"].get(GENERATION, ""): it["Labels"][REVISION] for it in self.ours(REVISION)}
+        self._listing = self.engine.containers()
+        ours = (labels_of(it) for it in self._listing if is_ours(self.state, it))
+        return {labels.get(GENERATION, ""): labels[REVISION] for labels in ours if REVISION in labels}
 
     def _see(self, revision: Revision) -> Seen:
-        container = self.find(revision)
+        # A listing tells neither limits nor devices nor the restart policy, which `docker update` can change.
+        container = find_container(self.engine, self.state, revision)
         if container is None:
             return Seen(drift=("its container is gone",))
         state = container["State"]
@@ -76,7 +73,9 @@ class DockerRuntime(Runtime):
         return {revision.generation: self._see(revision) for revision in revisions}
 
     def foreign(self, gpus: Sequence[Gpu]) -> list[Foreign]:
-        others = (it["Id"] for it in self.engine.containers(stopped_too=False) if not self.is_ours(it["Labels"]))
+        listing, self._listing = self._listing, None
+        listing = self.engine.containers() if listing is None else listing
+        others = (it["Id"] for it in listing if it["State"] in _HOLDING and not is_ours(self.state, it))
         return [docker_foreign.as_foreign(it, gpus) for it in filter(None, map(self.engine.inspect, others))]
 
     def check(self, revision: Revision) -> str:
@@ -95,17 +94,13 @@ class DockerRuntime(Runtime):
         self.changes.discard(revision)
 
     def log(self, revision: Revision, lines: int | None = None) -> str:
-        container = self.find(revision)
+        container = find_container(self.engine, self.state, revision)
         if container is None:
             return ""
         return self.engine.log_ends(container) if lines is None else self.engine.last_lines(container, lines)
 
     def find_foreign(self, name: str) -> Takeover | None:
-        container = self.engine.inspect(name)
-        # The engine also answers to the start of an id.
-        if container is None or name_of(container) != name or self.is_ours(container["Config"].get("Labels")):
-            return None
-        return docker_foreign.as_takeover(container)
+        return docker_foreign.find(self.engine, self.state, name)
 
     def retire(self, foreign: Takeover) -> None:
         docker_foreign.retire(self.engine, self.changes.sdk, foreign)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ..._model.errors import GpufleetError
 from ..._model.revision import Revision
@@ -22,16 +22,15 @@ from ..._render.container import (
 )
 from ..._render.container_reading import policy_of
 from ..host.docker_sdk import EngineError, Sdk
+from ..host.docker_socket import EngineSocket, labels_of, name_of
 from ..host.files import make_folder, remove_tree
-from ..state import read_revision
-from . import docker_checks
-from .docker_foreign import name_of
+from ..state import State, read_revision
+from . import docker_checks, docker_foreign
+from .base import STOP_GRACE_S
+from .docker_containers import find_container, is_ours, of_generation
 from .docker_images import check_image, provide_image
 from .docker_node import boot_pass, read_daemon, surroundings
 from .storage import create_storage
-
-if TYPE_CHECKING:
-    from .docker import DockerRuntime
 
 
 def _places(revision: Revision) -> list[tuple[int | None, tuple[str, ...]]]:
@@ -39,9 +38,11 @@ def _places(revision: Revision) -> list[tuple[int | None, tuple[str, ...]]]:
 
 
 class Changes:
-    def __init__(self, runtime: DockerRuntime) -> None:
-        self.runtime, self.state, self.engine = runtime, runtime.state, runtime.engine
-        self.sdk = Sdk(self.engine.path)
+    def __init__(self, engine: EngineSocket, state: State) -> None:
+        self.engine, self.state, self.sdk = engine, state, Sdk(engine.path)
+
+    def _find(self, revision: Revision) -> dict[str, Any] | None:
+        return find_container(self.engine, self.state, revision)
 
     @cached_property
     def daemon(self) -> Daemon:
@@ -58,7 +59,7 @@ class Changes:
         docker_checks.check_config(self.daemon, revision, self._config(revision))
         check_image(self.engine, self.daemon, revision.spec, image)
         if revision.spec.replaces:
-            self.runtime.find_foreign(revision.spec.replaces)
+            docker_foreign.find(self.engine, self.state, revision.spec.replaces)
         return image
 
     def _try_out(self, revision: Revision, config: dict[str, Any]) -> None:
@@ -72,7 +73,7 @@ class Changes:
             self.sdk.remove(trial)
 
     def create(self, revision: Revision) -> None:
-        if self.runtime.find(revision):
+        if self._find(revision):
             return
         provide_image(self.engine, self.sdk, self.daemon, revision.spec, str(revision.program))
         create_storage(self.state, revision)
@@ -87,10 +88,9 @@ class Changes:
         name = serving_name(revision)
         if revision.fetching or name_of(container) == name:
             return
-        workload = self.engine.inspect(name)
-        labels = (workload["Config"].get("Labels") or {}) if workload else {}
-        if workload and self.runtime.is_ours(labels) and labels.get(INSTANCE) == revision.instance:
-            self.sdk.rename(workload["Id"], waiting_name(replace(revision, generation=labels[GENERATION])))
+        other = self.engine.inspect(name)
+        if other and is_ours(self.state, other) and labels_of(other).get(INSTANCE) == revision.instance:
+            self.sdk.rename(other["Id"], waiting_name(replace(revision, generation=labels_of(other)[GENERATION])))
         self.sdk.rename(container["Id"], name)
 
     def _set_policy(self, container: dict[str, Any], policy: str) -> None:
@@ -98,7 +98,7 @@ class Changes:
             self.sdk.set_policy(container["Id"], policy)
 
     def start(self, revision: Revision) -> None:
-        container, folder = self.runtime.find(revision), boot_pass(revision)
+        container, folder = self._find(revision), boot_pass(revision)
         if container is None:
             raise GpufleetError("its container has been removed. Deploy again.")
         if folder and not folder.exists() and not container["State"]["Running"]:
@@ -109,28 +109,28 @@ class Changes:
             self.sdk.start(container["Id"])
 
     def stop(self, revision: Revision) -> None:
-        if container := self.runtime.find(revision):
+        if container := self._find(revision):
             self._set_policy(container, "no")
             if container["State"]["Running"] or container["State"].get("Paused"):
-                self.sdk.stop(container)
+                self.sdk.stop(container, STOP_GRACE_S)
 
     def discard(self, revision: Revision) -> None:
         if not revision.fetching:
             self.stop(revision)
-        for container in self.runtime.ours(f"{GENERATION}={revision.generation}"):
+        for container in of_generation(self.engine, self.state, revision):
             self.sdk.remove(container["Id"])
         if folder := boot_pass(revision):
             remove_tree(folder)
 
     def after_boot(self, revision: Revision) -> None:
-        container = self.runtime.find(revision)
-        made_from = read_revision(container["Config"]["Labels"][REVISION]) if container else None
+        container = self._find(revision)
+        made_from = read_revision(labels_of(container)[REVISION]) if container else None
         if container and (made_from is None or _places(made_from) != _places(revision)):
             self.stop(revision)
             self.sdk.remove(container["Id"])
         if folder := boot_pass(revision):
             make_folder(folder)
-        if not self.runtime.find(revision):
+        if not self._find(revision):
             # By id: its tag may have moved on since it was verified.
             image = container["Image"] if container else revision.program
             self.sdk.create({**self._config(revision), "Image": image}, waiting_name(revision))

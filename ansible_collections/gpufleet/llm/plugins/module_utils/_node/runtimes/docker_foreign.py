@@ -11,17 +11,15 @@ from ..._model.cards import Gpu
 from ..._model.errors import GpufleetError
 from ..._model.facts import Workload
 from ..._render.container_reading import named_cards, policy_of, published_ports
-from ..host.docker_socket import EngineSocket
+from ..host.docker_socket import EngineSocket, name_of
 from ..host.network import ports_of
 from ..ledger import Takeover
-from .base import Foreign
+from ..state import State
+from .base import STOP_GRACE_S, Foreign
+from .docker_containers import is_ours
 
 if TYPE_CHECKING:
     from ..host.docker_sdk import Sdk
-
-
-def name_of(container: Mapping[str, Any]) -> str:
-    return str(container["Name"]).removeprefix("/")
 
 
 def as_foreign(container: Mapping[str, Any], gpus: Sequence[Gpu]) -> Foreign:
@@ -36,13 +34,15 @@ def as_foreign(container: Mapping[str, Any], gpus: Sequence[Gpu]) -> Foreign:
     return Foreign(workload, container["Id"], tuple(ports[1:]))
 
 
-def as_takeover(container: Mapping[str, Any]) -> Takeover:
+def find(engine: EngineSocket, state: State, name: str) -> Takeover | None:
+    container = engine.inspect(name)
+    # The engine also answers to the start of an id.
+    if container is None or name_of(container) != name or is_ours(state, container):
+        return None
     if container["HostConfig"].get("AutoRemove"):
-        raise GpufleetError(
-            f"replaces: {name_of(container)} was started with --rm, so stopping would delete it. Stop it yourself."
-        )
+        raise GpufleetError(f"replaces: {name} was started with --rm, so stopping would delete it. Stop it yourself.")
     policy = policy_of(container)
-    return Takeover("docker", name_of(container), container["State"]["Running"], None if policy == "no" else policy)
+    return Takeover("docker", name, container["State"]["Running"], None if policy == "no" else policy)
 
 
 def retire(engine: EngineSocket, sdk: Sdk, foreign: Takeover) -> None:
@@ -50,7 +50,7 @@ def retire(engine: EngineSocket, sdk: Sdk, foreign: Takeover) -> None:
         # Podman revives only `always`, and before 5.1 cannot change a policy.
         if policy_of(container) != "no" and (not engine.podman or policy_of(container) == "always"):
             sdk.set_policy(container["Id"], "no")
-        sdk.stop(container)
+        sdk.stop(container, STOP_GRACE_S)
 
 
 def reinstate(engine: EngineSocket, sdk: Sdk, foreign: Takeover) -> None:

@@ -2,45 +2,27 @@
 
 from __future__ import annotations
 
-import base64
 import os
 import re
-from collections.abc import Iterable, Mapping
-from typing import Any
 
 from ..._model.errors import GpufleetError
 from ..._model.server import Server
 from ..._render.container import Daemon
+from ..host.docker_credentials import decoded, entry_for, registry_of
 from ..host.docker_sdk import EngineError, Sdk, advised
 from ..host.docker_socket import EngineSocket
 
-_HUB = "docker.io"
-_HUB_NAMES = ("index.docker.io", "registry-1.docker.io", "registry.hub.docker.com")
-
-
-def _host(address: str) -> str:
-    host = address.rpartition("://")[2].partition("/")[0].lower()
-    return _HUB if host in _HUB_NAMES else host
-
-
-def registry_of(image: str) -> str:
-    first, slash, __ = image.partition("/")
-    return _host(first) if slash and (first == "localhost" or re.search("[.:]", first)) else _HUB
-
 
 def credentials_for(server: Server, image: str) -> dict[str, str] | None:
-    """Only those of the image's own registry."""
-    registry = registry_of(image)
-    given = next((it for address, it in server.registries.items() if _host(address) == registry), None)
+    given = entry_for(image, server.registries)
     if given is None:
         return None
     if not given.auth:
         return {"username": str(given.username), "password": str(given.password)}
     try:
-        username, password = base64.b64decode(given.auth.strip(), validate=True).decode().split(":", 1)
+        return decoded(given.auth)
     except ValueError:
-        raise GpufleetError(f"registries.{registry}.auth: expected the base64 of user:password.") from None
-    return {"username": username, "password": password}
+        raise GpufleetError(f"registries.{registry_of(image)}.auth: expected the base64 of user:password.") from None
 
 
 def pull_advice(said: str, registry: str, *, with_credentials: bool) -> str:
@@ -78,18 +60,10 @@ def check_image(engine: EngineSocket, daemon: Daemon, server: Server, image: str
         )
 
 
-def _follow(events: Iterable[Mapping[str, Any]] | None, doing: str) -> None:
-    """A failure that comes midway is only an event in an answer that began well."""
-    for event in events or ():
-        if said := event.get("error") or (event.get("errorDetail") or {}).get("message"):
-            raise EngineError(doing, str(said))
-
-
 def _pull(sdk: Sdk, server: Server, image: str) -> None:
     credentials = credentials_for(server, image)
     try:
-        with sdk.asking("pull") as client:
-            _follow(client.pull(image, stream=True, decode=True, auth_config=credentials), "pull")
+        sdk.pull(image, credentials)
     except EngineError as error:
         advice = pull_advice(error.said, registry_of(image), with_credentials=bool(credentials))
         said = advised(error.said) if "no space left" in error.said else f"{error.said.rstrip('. ')}. {advice}"
@@ -100,9 +74,7 @@ def provide_image(engine: EngineSocket, sdk: Sdk, daemon: Daemon, server: Server
     if is_present(engine, daemon, image):
         return
     if server.image_archive:
-        doing = f"load image_archive {server.image_archive}"
-        with open(server.image_archive, "rb") as archive, sdk.asking(doing) as client:
-            _follow(client.load_image(archive), doing)
+        sdk.load(image, server.image_archive)
     else:
         _pull(sdk, server, image)
     if not is_present(engine, daemon, image):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -46,15 +46,13 @@ class SystemdRuntime(Runtime):
     def unusable(self) -> str | None:
         return self.unreadable() or (None if os.geteuid() == 0 else "systemd units need root: use become.")
 
-    def _installed(self) -> Iterator[tuple[str, str]]:
-        """This state folder's units: name and text."""
-        for path in units.UNIT_FOLDER.glob("gpufleet-*.service"):
-            text = read_text(path) or ""
-            if _setting(text, unit.STATE_KEY) == json.dumps(str(self.state.root)):
-                yield path.name, text
+    def _installed(self) -> dict[str, str]:
+        """This state folder's units: text by name."""
+        ours, found = json.dumps(str(self.state.root)), units.installed("gpufleet-*.service")
+        return {name: text for name, text in found.items() if _setting(text, unit.STATE_KEY) == ours}
 
     def _text_if_current(self, revision: Revision) -> str | None:
-        text = read_text(units.UNIT_FOLDER / unit.unit_name(revision))
+        text = read_text(units.path_of(unit.unit_name(revision)))
         return text if text and revision.generation in text else None
 
     def _own_text(self, revision: Revision) -> Path:
@@ -62,7 +60,9 @@ class SystemdRuntime(Runtime):
 
     def kept(self) -> dict[str, str]:
         marker = f"LogExtraFields={procs.MARKER}="
-        return {_setting(text, marker) or "": _setting(text, unit.REVISION_KEY) or "" for __, text in self._installed()}
+        return {
+            _setting(text, marker) or "": _setting(text, unit.REVISION_KEY) or "" for text in self._installed().values()
+        }
 
     def _see(self, revision: Revision, shown: dict[str, str]) -> Seen:
         name, text, pid = unit.unit_name(revision), self._text_if_current(revision), int(shown["MainPID"])
@@ -81,13 +81,13 @@ class SystemdRuntime(Runtime):
         return {revision.generation: self._see(revision, it) for revision, it in zip(revisions, shown)}
 
     def foreign(self, gpus: Sequence[Gpu]) -> list[Foreign]:
-        return systemd_foreign.running_services(gpus, {name for name, __ in self._installed()})
+        return systemd_foreign.running_services(gpus, self._installed())
 
     def check(self, revision: Revision) -> str:
         refuse_container_network(revision)
         name = unit.unit_name(revision)
-        ours = _setting(dict(self._installed()).get(name, ""), "Description=") == f"gpufleet server {revision.instance}"
-        if os.path.lexists(units.UNIT_FOLDER / name) and not ours:
+        ours = _setting(self._installed().get(name, ""), "Description=") == f"gpufleet server {revision.instance}"
+        if os.path.lexists(units.path_of(name)) and not ours:
             raise GpufleetError(f"the unit {name} exists, and is not this instance's. Rename one of them.")
         program = find_program(revision.spec, self.settings.engine_path)
         for refusal in unit.refusals(replace(revision, program=program), str(self.state.root)):
@@ -125,45 +125,46 @@ class SystemdRuntime(Runtime):
         if any(card.maker == "nvidia" for card in revision.cards):
             load_nvidia_uvm()
         (make_folder(Path(unit.PASSES)) / revision.generation).touch()
-        write_atomic(units.UNIT_FOLDER / unit.unit_name(revision), text, 0o644)
         units.set_enabled(unit.unit_name(revision), True)
-        run("systemctl", "daemon-reload")
+        units.write(unit.unit_name(revision), text)
 
     def start(self, revision: Revision) -> None:
         self._install(revision)
         # A failure shows in the wait that follows, with the unit's log.
-        run("systemctl", "start", unit.unit_name(revision), check=False)
+        units.start(unit.unit_name(revision), check=False)
 
     def stop(self, revision: Revision) -> None:
         name = unit.unit_name(revision)
         # With its file deleted by hand, a unit still runs.
-        if self._text_if_current(revision) or not (units.UNIT_FOLDER / name).exists():
+        if self._text_if_current(revision) or not units.path_of(name).exists():
             units.set_enabled(name, False)
             if units.show([name], "ActiveState")[0]["ActiveState"] != "inactive":
-                run("systemctl", "stop", name)
+                units.stop(name)
 
     def discard(self, revision: Revision) -> None:
         Path(unit.PASSES, revision.generation).unlink(missing_ok=True)
         if self._text_if_current(revision):
             self.stop(revision)
-            run("systemctl", "reset-failed", unit.unit_name(revision), check=False)
-            (units.UNIT_FOLDER / unit.unit_name(revision)).unlink()
-            run("systemctl", "daemon-reload")
+            units.reset_failed(unit.unit_name(revision))
+            units.write(unit.unit_name(revision), "")
 
     def log(self, revision: Revision, lines: int | None = None) -> str:
-        run("journalctl", "--sync", check=False)
-        wanted = ("--lines", str(lines or LINES_FOR_DIAGNOSIS), f"{procs.MARKER}={revision.generation}")
-        return run("journalctl", "--quiet", "--all", "--output", "cat", *wanted, check=False).rstrip("\n")
+        return units.last_lines(f"{procs.MARKER}={revision.generation}", lines or LINES_FOR_DIAGNOSIS)
 
     def find_foreign(self, name: str) -> Takeover | None:
         found = systemd_foreign.find(name)
-        return None if found and found.name in dict(self._installed()) else found
+        return None if found and found.name in self._installed() else found
 
     def retire(self, foreign: Takeover) -> None:
-        systemd_foreign.retire(foreign)
+        if foreign.revival:
+            units.disable(foreign.name)
+        units.stop(foreign.name)
 
     def reinstate(self, foreign: Takeover) -> None:
-        systemd_foreign.reinstate(foreign)
+        if foreign.revival:
+            units.enable(foreign.name)
+        if foreign.running:
+            units.start(foreign.name)
 
     def names_device_nodes(self, revision: Revision) -> bool:
         return unit.names_device_nodes(revision)
@@ -173,4 +174,4 @@ class SystemdRuntime(Runtime):
         if revision.spec.state == "started":
             self._install(revision)
             # Its start is queued behind the caller, so waiting for it would never end.
-            run("systemctl", "start", "--no-block", unit.unit_name(revision))
+            units.start(unit.unit_name(revision), wait=False)

@@ -10,7 +10,6 @@ from ..._model.cards import Gpu
 from ..._model.facts import Workload
 from ..._render.container_reading import cards_in_environment
 from ..host import procs, units
-from ..host.commands import run
 from ..host.files import read_text
 from ..host.network import ports_of
 from ..ledger import Takeover
@@ -47,16 +46,3 @@ def find(name: str) -> Takeover | None:
         return None
     running = found["ActiveState"] in ("active", "activating", "reloading")
     return Takeover("systemd", unit, running, "enabled" if found["UnitFileState"] == "enabled" else None)
-
-
-def retire(foreign: Takeover) -> None:
-    if foreign.revival:
-        run("systemctl", "disable", foreign.name)
-    run("systemctl", "stop", foreign.name)
-
-
-def reinstate(foreign: Takeover) -> None:
-    if foreign.revival:
-        run("systemctl", "enable", foreign.name)
-    if foreign.running:
-        run("systemctl", "start", foreign.name)

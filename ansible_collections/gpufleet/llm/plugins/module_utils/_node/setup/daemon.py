@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+import contextlib
 import json
 import os
 import tempfile
@@ -12,19 +13,23 @@ from pathlib import Path
 from ..._model.errors import GpufleetError
 from ..._setup.docker import DAEMON_PATH, Settings, changed_keys, parse_daemon
 from ..._setup.options import Common
-from ..host.commands import run, which
+from ..host import units
+from ..host.commands import run
+from ..host.docker_sdk import UNIT, restart_docker
+from ..host.docker_socket import DOCKER_SOCKET, EngineSocket
 from ..host.files import make_folder, read_text, write_atomic
-from .job import Job, is_active, restart
+from .job import Job
 
-UNIT = "docker.service"
 # The files as they were, until the engine runs on the new ones: a run that is killed leaves it for the next.
 _JOURNAL = Path("/etc/docker/.gpufleet-before.json")
 Files = Mapping[str, "bytes | None"]
 
 
-def docker(*argv: str, check: bool = True) -> str:
-    """The node's own engine, whatever context or DOCKER_HOST root has."""
-    return run("docker", "--host", "unix:///var/run/docker.sock", *argv, check=check)
+def _running() -> list[str]:
+    """In the node's own engine, whatever context or DOCKER_HOST root has."""
+    with contextlib.suppress(GpufleetError):  # one that hangs has nothing to lose by a restart
+        return EngineSocket(DOCKER_SOCKET).running() if units.is_active(UNIT) else []
+    return []
 
 
 def _read(path: str) -> bytes | None:
@@ -44,7 +49,7 @@ def _put(files: Files) -> None:
             make_folder(path.parent)
             write_atomic(path, content, 0o600)  # either file may hold a proxy's password
     if set(files) != {DAEMON_PATH}:
-        run("systemctl", "daemon-reload")
+        units.reload()
 
 
 def _validate(content: bytes) -> None:
@@ -58,12 +63,6 @@ def _validate(content: bytes) -> None:
                 raise GpufleetError(
                     f"Docker refuses the new settings, and {DAEMON_PATH} is as it was. {error}"
                 ) from None
-
-
-def _restart(containers: list[str]) -> None:
-    restart(UNIT)
-    if containers:  # Docker itself brings back only those with a restart policy
-        docker("start", *containers, check=False)
 
 
 class DaemonChange:
@@ -89,9 +88,7 @@ class DaemonChange:
         self.before.update(
             {path: None if old is None else base64.b64decode(old) for path, old in journal.get("files", {}).items()}
         )
-        running = (
-            docker("ps", "--quiet", check=False).split() if self.before and which("docker") and is_active(UNIT) else []
-        )
+        running = _running() if self.before else []
         self.containers = list(dict.fromkeys([*journal.get("containers", ()), *running]))
         if running and not (now.get("live-restore") and wanted.get("live-restore")):
             job.disruptive = True
@@ -121,11 +118,11 @@ class DaemonChange:
         write_atomic(_JOURNAL, json.dumps({"files": kept, "containers": self.containers}))
         try:
             _put(self.files)
-            _restart(self.containers)
+            restart_docker(DOCKER_SOCKET, self.containers)
         except (GpufleetError, OSError) as error:
             _put(self.before)
             try:
-                _restart(self.containers)
+                restart_docker(DOCKER_SOCKET, self.containers)
             except GpufleetError as again:
                 raise GpufleetError(f"The old settings are back, but with them too {again}") from None
             finally:

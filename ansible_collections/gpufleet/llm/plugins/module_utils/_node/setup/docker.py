@@ -20,20 +20,21 @@ from ..._setup.docker import (
 from ..._setup.options import Options
 from ..._setup.packages import Packages
 from ..._setup.system import Host
-from ..host.commands import run, which
-from ..host.docker_sdk import Sdk
-from .daemon import UNIT, DaemonChange
+from ..host.commands import CommandError, run, which
+from ..host.docker_sdk import UNIT, Sdk
+from ..host.docker_socket import DOCKER_SOCKET
+from .daemon import DaemonChange
 from .install import Installer
 from .job import Job, require_users
 
 # In a process of its own: this one has looked for the SDK before it was there.
 # Not under -I, with which RHEL's Python passes over /usr/local, where pip installs.
-_PING = """\
+_PING = f"""\
 import sys
 sys.path = [folder for folder in sys.path if folder]
 try:
     import docker
-    docker.APIClient(base_url="unix:///var/run/docker.sock", version="auto", timeout=120).ping()
+    docker.APIClient(base_url="unix://{DOCKER_SOCKET}", version="auto", timeout=120).ping()
 except Exception as error:
     sys.exit(str(error))
 """
@@ -51,9 +52,10 @@ def _sdk(host: Host) -> SdkSource:
 def _ping() -> None:
     try:
         run(sys.executable, "-c", _PING)
-    except GpufleetError as error:
-        said = str(error).rpartition("failed: ")[2]
-        raise GpufleetError(f"Docker does not answer the SDK of {sys.executable}: {said}") from None
+    except CommandError as error:
+        raise GpufleetError(
+            f"Docker does not answer the SDK of {sys.executable}: {error.said or error.problem}"
+        ) from None
 
 
 def set_up_docker(job: Job, host: Host, options: Options) -> None:

@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from ..._model.errors import GpufleetError
+from ..host import units
 from ..host.commands import run
 from ..host.files import make_folder, read_text, write_atomic
-from ..host.units import UNIT_FOLDER
 
 LOCK = Path("/run/gpufleet-setup.lock")
 
@@ -43,12 +43,10 @@ class Job:
         return differs
 
     def keep_running(self, unit: str) -> None:
-        if not _is_wanted(unit) and self.will(f"enable {unit}"):
-            run("systemctl", "enable", unit)
-            if not _is_wanted(unit):  # it has no [Install] section
-                run("systemctl", "add-wants", "multi-user.target", unit)
-        if not self.reboot and not is_active(unit) and self.will(f"start {unit}"):
-            restart(unit)
+        if not units.is_wanted(unit) and self.will(f"enable {unit}"):
+            units.ensure_wanted(unit)
+        if not self.reboot and not units.is_active(unit) and self.will(f"start {unit}"):
+            units.restart(unit, show_log=True)
 
     def join(self, users: Sequence[str], group: str) -> None:
         try:
@@ -68,22 +66,3 @@ def require_users(users: Sequence[str], variable: str) -> None:
             pwd.getpwnam(user)
         except KeyError:
             raise GpufleetError(f"{variable}: this node has no user {user}. Create it first.") from None
-
-
-def _is_wanted(unit: str) -> bool:
-    return any(link.name == unit for link in UNIT_FOLDER.glob("*.wants/*"))
-
-
-def is_active(unit: str) -> bool:
-    return run("systemctl", "is-active", unit, check=False).strip() == "active"
-
-
-def restart(unit: str) -> None:
-    """A failure carries what the unit logged in this attempt."""
-    run("systemctl", "reset-failed", unit, unit.replace(".service", ".socket"), check=False)
-    try:
-        run("systemctl", "restart", unit, timeout=600)
-    except GpufleetError:
-        log = run("journalctl", "--unit", unit, "--lines", "40", "--output", "cat", "--no-pager", check=False)
-        own = [line[:400] for line in log.splitlines() if unit not in line and not line.startswith(("Start", "Stop"))]
-        raise GpufleetError(f"{unit} does not start. Its log ends with: {' | '.join(own[-4:]) or 'nothing'}") from None

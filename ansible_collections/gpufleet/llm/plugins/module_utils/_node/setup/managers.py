@@ -8,7 +8,7 @@ from collections.abc import Collection, Sequence
 
 from ..._model.errors import GpufleetError
 from ..._setup.system import System
-from ..host.commands import run
+from ..host.commands import CommandError, run
 
 _INSTALL_S = 3600  # DKMS builds for every kernel
 _LOCK_WAIT_S = 600
@@ -23,8 +23,8 @@ def _in_turn(*argv: str, timeout: float = 180) -> None:
         try:
             run(*argv, env=_APT_ENV, timeout=timeout)
             return
-        except GpufleetError as error:
-            if not _LOCKED.search(str(error)) or time.monotonic() > deadline:
+        except CommandError as error:
+            if not _LOCKED.search(error.said[-1000:]) or time.monotonic() > deadline:
                 raise
         time.sleep(2)
 
@@ -73,8 +73,8 @@ class Apt:
         # apt explains unmet dependencies, and DKMS a failed build, on standard output.
         try:
             _in_turn("sh", "-c", 'exec apt-get --quiet "$@" 2>&1', "sh", *argv, timeout=timeout)
-        except GpufleetError as error:
-            raise GpufleetError(f"`apt-get {argv[0]}` {str(error).partition('` ')[2]}") from None
+        except CommandError as error:
+            raise CommandError(f"apt-get {argv[0]}", error.problem) from None
 
 
 class Dnf:

@@ -24,16 +24,18 @@ from ..._setup.nvidia import (
 from ..._setup.nvidia_packages import Choice, driver_parts, toolkit_packages
 from ..._setup.options import Nvidia, Options
 from ..._setup.system import Host
+from ..host import units
 from ..host.commands import run, which
+from ..host.docker_sdk import UNIT
+from ..host.docker_socket import DOCKER_SOCKET, EngineSocket
 from ..host.files import make_folder, read_text, write_atomic
-from ..host.units import UNIT_FOLDER
 from ..probes.commands import run_together
 from ..probes.pci import normal_address
 from ..probes.sysfs import proc_path
-from .daemon import UNIT, DaemonChange, docker
+from .daemon import DaemonChange
 from .host import module_files, refresh_initramfs
 from .install import Installer
-from .job import Job, is_active
+from .job import Job
 
 _FABRIC = "nvidia-fabricmanager.service"
 _PERSISTENCE = "nvidia-persistenced.service"
@@ -118,10 +120,10 @@ def _keep_nouveau_out(job: Job, host: Host, ours: bool) -> None:
 
 def _services(job: Job, host: Host, plan: DriverPlan, options: Nvidia) -> None:
     if options.persistence:
-        drop_in = UNIT_FOLDER / f"{_PERSISTENCE}.d/gpufleet.conf"
+        drop_in = units.path_of(_PERSISTENCE, "gpufleet.conf")
         if host.system.family == "ubuntu" and job.write(drop_in, UBUNTU_PERSISTENCE) and not job.check:
-            run("systemctl", "daemon-reload")
-            run("systemctl", "stop", _PERSISTENCE)
+            units.reload()
+            units.stop(_PERSISTENCE)
         job.keep_running(_PERSISTENCE)
     if plan.fabric:
         job.keep_running(_FABRIC)
@@ -140,19 +142,15 @@ def _write_cdi(job: Job, driver: Driver | None) -> None:
 def _verify(host: Host, plan: DriverPlan, toolkit: bool) -> None:
     if trouble := _trouble(host):
         raise GpufleetError(f"NVIDIA's driver is installed, but {trouble}. See `dmesg | grep NVRM`.")
-    if plan.fabric and not is_active(_FABRIC):
+    if plan.fabric and not units.is_active(_FABRIC):
         raise GpufleetError(
             f"CUDA cannot start on an NVSwitch machine without {_FABRIC}, which does not run. Install the one of "
             "the driver's exact version, or set nvidia_fabric_manager: false."
         )
     if toolkit and "nvidia.com/gpu=" not in run("nvidia-ctk", "cdi", "list"):
         raise GpufleetError(f"`nvidia-ctk cdi list` shows no card. Remove {CDI_SPECS[0]}, and run setup again.")
-    if (
-        toolkit
-        and which("dockerd")
-        and is_active(UNIT)
-        and '"nvidia"' not in docker("info", "--format", "{{json .Runtimes}}")
-    ):
+    has_docker = which("dockerd") and units.is_active(UNIT)
+    if toolkit and has_docker and "nvidia" not in EngineSocket(DOCKER_SOCKET).runtimes():
         raise GpufleetError("Docker has no runtime nvidia, though daemon.json names it. Restart Docker.")
 
 
