@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import cast
 
 from .cards import Binding, Gpu
-from .facts import BINDINGS
-from .schema import REQUIRED, Flag, Integer, ListOf, Number, Record, Text, key
+from .facts import BINDINGS, NodeSettings
+from .schema import REQUIRED, Choice, Flag, Integer, ListOf, Number, Record, Text, key, keys_of
 from .server import Server
+
+RUNTIME = Choice(*(it for it in cast(Choice, keys_of(NodeSettings)["runtime"].kind).choices if it != "auto"))
 
 
 @dataclass(frozen=True)
@@ -16,7 +19,7 @@ class Revision:
 
     owner: str = key(Text(), "The fleet that made it.", REQUIRED)
     generation: str = key(Text(r"[0-9a-z]+"), "Sorts by age.", REQUIRED)
-    runtime: str = key(Text(), "What runs it.", REQUIRED)
+    runtime: str = key(RUNTIME, "What runs it.", REQUIRED)
     spec: Server = key(Record(Server, lenient=True), "What was asked for.", REQUIRED)
     spec_hash: str = key(Text(), "The hash of spec, with its secrets.", REQUIRED)
     address: str = key(Text(), "The address that spec.bind resolved to.", REQUIRED)

@@ -23,6 +23,7 @@ Faults = list[tuple[str, str]]
 REQUIRED: Any = object()
 MOST_ITEMS = 200_000
 LONGEST_TEXT = 65_536
+_UNKNOWN = "_unknown_keys"  # the attribute in which a record that was read leniently keeps them
 
 
 class InvalidError(Exception):
@@ -224,8 +225,8 @@ def _outline(cls: Any) -> tuple[Any, dict[str, str]]:
 class Record(Kind):
     """A mapping read into a dataclass, whose optional `faults()` yields (key, problem) for rules across keys.
 
-    `lenient` ignores those rules and unknown keys, for data that another release may have written. `shorthand` is
-    the key that a bare value stands for.
+    `lenient` ignores those rules and sets unknown keys aside, for data that another release may have written.
+    `shorthand` is the key that a bare value stands for.
     """
 
     ansible_type = "dict"
@@ -241,13 +242,16 @@ class Record(Kind):
             # Never echo what may be a credential in the wrong shape.
             got = "" if any(declared.secret for declared in keys.values()) else f", got {describe(value)}"
             raise InvalidError(f"expected a mapping{got}.")
-        found, start = {}, len(faults)
+        found: dict[str, Any] = {}
+        start = len(faults)
         for name, item in value.items():
             if name in keys:
                 read = None if item is None else attempt(keys[name].kind, item, child(path, name), faults)
                 if read is not None:
                     found[keys[name].attribute] = read
-            elif not self.lenient:
+            elif self.lenient:
+                found.setdefault(_UNKNOWN, {})[name] = item
+            else:
                 faults.append((child(path, name), f"unknown key. {suggest(name, keys)}"))
         blank, required = _outline(self.cls)
         if missing := [name for name, attribute in required.items() if attribute not in found]:
@@ -283,19 +287,28 @@ def evolve(record: T, **changes: Any) -> T:
     return copy
 
 
-def plain(value: Any, *, full: bool = False, secrets: bool = False) -> Any:
-    """JSON data that reads back equal. Keys at their default are left out unless `full`, and secrets unless asked."""
-    if value is None or isinstance(value, (str, int, float)):
-        return value
-    if isinstance(value, (list, tuple)):
-        return [plain(item, full=full, secrets=secrets) for item in value]
-    if isinstance(value, Mapping):
-        return {name: plain(item, full=full, secrets=secrets) for name, item in value.items()}
-    keys = keys_of(value.__class__)
-    if not keys:
-        return str(value)
-    return {
-        name: plain(getattr(value, it.attribute), full=full, secrets=secrets)
-        for name, it in keys.items()
-        if (secrets or not it.secret) and (full or getattr(value, it.attribute) != it.default)
-    }
+def plain(value: Any, *, full: bool = False, secrets: bool = False, unknown: bool = False) -> Any:
+    """JSON data that reads back equal. Keys at their default are left out unless `full`, and secrets unless asked.
+
+    `unknown` puts back the keys that a lenient reading set aside, which `evolve` keeps and `replace` drops. They may
+    be another release's secrets.
+    """
+
+    def write(value: Any) -> Any:
+        if value is None or isinstance(value, (str, int, float)):
+            return value
+        if isinstance(value, (list, tuple)):
+            return [write(item) for item in value]
+        if isinstance(value, Mapping):
+            return {name: write(item) for name, item in value.items()}
+        keys = keys_of(value.__class__)
+        if not keys:
+            return str(value)
+        known = {
+            name: write(getattr(value, it.attribute))
+            for name, it in keys.items()
+            if (secrets or not it.secret) and (full or getattr(value, it.attribute) != it.default)
+        }
+        return {**known, **getattr(value, _UNKNOWN, {})} if unknown else known
+
+    return write(value)

@@ -13,20 +13,15 @@ import json
 import os
 import sys
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 from typing import Any
 
-from .._allocate.decision import read_orders
 from .._model.errors import GpufleetError, SpecError
 from .._model.facts import NodeSettings
-from .._model.orders import Orders
 from .._model.query import Query
-from .._model.requests import Devices
-from .._model.schema import read, read_with, suggest
+from .._model.schema import read
+from .converge.admission import converge, sync_devices
 from .converge.boot import after_boot
-from .converge.operation import Converge
 from .converge.proposal import explain
-from .ledger import Entry
 from .listing import facts, list_servers, overview
 from .machine import Machine
 from .models.uploads import has_upload, receive_upload
@@ -35,13 +30,18 @@ from .models.volume import mount_volume
 Answer = dict[str, Any]
 
 
-def _converge(machine: Machine, args: Mapping[str, Any]) -> Answer:
-    orders = read_orders(args)
-    if orders.routes is None:
-        return Converge(machine, orders).run()
-    from .gateway.operations import route  # few nodes have a use for it
+def _with_unreadable(machine: Machine, query: Query, answer: Answer) -> Answer:
+    for __, record in sorted(machine.unreadable_records.items()):
+        server = record.description(machine.name)
+        cards = tuple(card for card in machine.cards.gpus if card.id in server["cards"])
+        if query.names(record.owner, record.name) and query.admits(server, cards):
+            answer["instances"].append(server)
+    return answer
 
-    return route(machine, orders.owner, orders.routes)
+
+def _list(machine: Machine, args: Mapping[str, Any]) -> Answer:
+    query = read(Query, args)
+    return _with_unreadable(machine, query, {"instances": list_servers(machine, query)})
 
 
 def _gateway(machine: Machine, args: Mapping[str, Any]) -> Answer:
@@ -50,25 +50,13 @@ def _gateway(machine: Machine, args: Mapping[str, Any]) -> Answer:
     return configure(machine, args)
 
 
-def _sync_devices(machine: Machine, args: Mapping[str, Any]) -> Answer:
-    devices = read_with(Devices(), args["devices"], "devices") or ()
-    entries, instance = machine.entries(), f"{args['owner']}/{args['name']}"
-    good = entries.get(instance, Entry()).good
-    if good is None:
-        raise GpufleetError(f"there is no server {instance} on {machine.name}. {suggest(instance, entries, 'servers')}")
-    whole = machine.state.with_secrets(good)
-    if whole is None:
-        raise GpufleetError(f"the files of {instance} are gone from {machine.state.root}. Deploy it again.")
-    return Converge(machine, Orders(owner=good.owner, instances=(replace(whole.spec, devices=devices),))).run()
-
-
 # By name: whether it can change the node, and what it does.
 OPERATIONS: dict[str, tuple[bool, Callable[[Machine, Mapping[str, Any]], Answer]]] = {
     "facts": (False, facts),
-    "list": (False, lambda machine, args: {"instances": list_servers(machine, read(Query, args))}),
-    "overview": (False, overview),
-    "converge": (True, _converge),
-    "sync_devices": (True, _sync_devices),
+    "list": (False, _list),
+    "overview": (False, lambda machine, args: _with_unreadable(machine, Query(), overview(machine, args))),
+    "converge": (True, converge),
+    "sync_devices": (True, sync_devices),
     "gateway": (True, _gateway),
     "boot": (True, after_boot),
     "has_upload": (False, has_upload),

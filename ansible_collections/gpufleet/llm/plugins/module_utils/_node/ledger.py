@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, NamedTuple
 
 from .._model.errors import GpufleetError, SpecError
-from .._model.revision import Revision
-from .._model.schema import REQUIRED, Choice, Flag, MapOf, Record, Text, key, plain, read_with
+from .._model.revision import RUNTIME, Revision
+from .._model.schema import REQUIRED, Choice, Flag, Record, Text, key, plain, read
 from .host.files import read_text, write_atomic
 from .state import State
+from .unreadable import UnreadableRecord, part
 
 FORMAT = 1
 CLAIMED, CUTOVER, COMMITTED = "claimed", "cutover", "committed"
@@ -20,7 +24,7 @@ CLAIMED, CUTOVER, COMMITTED = "claimed", "cutover", "committed"
 class Takeover:
     """A foreign server as it was found, so that a rollback can bring it back."""
 
-    runtime: str = key(Text(), "What runs it.", REQUIRED)
+    runtime: str = key(RUNTIME, "What runs it.", REQUIRED)
     name: str = key(Text(), "Its unit or container.", REQUIRED)
     running: bool = key(Flag(), "Whether it was running.", False)
     revival: str | None = key(Text(), "Its unit's enablement or its container's restart policy; null when it has none.")
@@ -64,21 +68,53 @@ class Entry:
         return frozenset(revision.generation for revision in (self.good, self.retiring) if revision)
 
 
-def load(state: State) -> dict[str, Entry] | None:
-    """By owner/name; None for a ledger that is missing or damaged."""
-    path = state.root / "ledger.json"
+class Ledger(NamedTuple):
+    """Its entries are by owner/name."""
+
+    data: Mapping[str, Any]
+    entries: Mapping[str, Entry]
+    unreadable: Mapping[str, UnreadableRecord]
+
+
+@lru_cache(maxsize=1)  # an operation asks several times
+def _parse(path: Path, text: str) -> Ledger | None:
     try:
-        data = json.loads(read_text(path) or "")
+        data = json.loads(text)
         if data["format"] > FORMAT:
             raise GpufleetError(f"{path} has format {data['format']}, from a newer gpufleet. Upgrade this one.")
-        entries: dict[str, Entry] = read_with(MapOf(Record(Entry, lenient=True)), data["instances"])
-    except (ValueError, KeyError, TypeError, SpecError):
+        stored = data["instances"].items()
+    except (ValueError, KeyError, TypeError, AttributeError):
         return None
-    return entries
+    entries, unreadable = {}, {}
+    for instance, entry in stored:
+        try:
+            entries[instance] = read(Entry, entry, lenient=True)
+        except SpecError as error:
+            revisions = (part(entry, "good"), part(entry, "step", "new"), part(entry, "retiring"))
+            by_generation = {str(part(it, "generation")): it for it in revisions if isinstance(it, dict)}
+            unreadable[instance] = UnreadableRecord(instance, error.lines[0], by_generation)
+    return Ledger(data, entries, unreadable)
 
 
-def save(state: State, entries: Mapping[str, Entry]) -> None:
-    data = {"format": FORMAT, "instances": plain(dict(sorted(entries.items())))}
+def read_ledger(state: State) -> Ledger:
+    """Empty for one that is missing or damaged."""
+    path = state.root / "ledger.json"
+    return _parse(path, read_text(path) or "") or Ledger({"instances": {}}, {}, {})
+
+
+def load(state: State) -> dict[str, Entry]:
+    """The entries that can be read."""
+    return dict(read_ledger(state).entries)
+
+
+def save(state: State, entries: Mapping[str, Entry], untouched: Collection[str] = ()) -> None:
+    """What is `untouched` or unchanged is written back as it was found."""
+    old = read_ledger(state)
+    stored = {instance: it for instance, it in old.data["instances"].items() if instance in untouched}
+    for instance, entry in entries.items():
+        unchanged = old.entries.get(instance) == entry
+        stored[instance] = old.data["instances"][instance] if unchanged else plain(entry, unknown=True)
+    data = {**old.data, "format": FORMAT, "instances": dict(sorted(stored.items()))}
     write_atomic(state.root / "ledger.json", json.dumps(data))
 
 

@@ -1,15 +1,18 @@
-"""One node: its state folder, runtimes and drivers, and the operations on a single generation."""
+"""One node: its state folder, runtimes and engine clients, and the operations on a single generation."""
 
 from __future__ import annotations
 
 import contextlib
+import json
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cached_property
 
-from .._model.errors import GpufleetError
+from .._model.errors import GpufleetError, SpecError
 from .._model.facts import NodeSettings
 from .._model.revision import Revision
+from .._model.schema import plain, read
 from .._model.server import Server
 from . import ledger
 from .host import firewall
@@ -20,7 +23,8 @@ from .models.registry import CLIENTS
 from .probes.registry import CardReading, read_cards
 from .runtimes.base import Runtime, Seen
 from .runtimes.registry import RUNTIMES
-from .state import State, read_revision
+from .state import State
+from .unreadable import UnreadableRecord, part
 
 HIDDEN = "********"
 
@@ -32,6 +36,7 @@ class Machine:
         self.runtimes = {cls.name: cls(self.state, settings) for cls in RUNTIMES}
         self.clients = {engine: cls(self.state, read_only=read_only) for engine, cls in CLIENTS.items()}
         self.notes: list[str] = []
+        self.unreadable_records: dict[str, UnreadableRecord] = {}  # by owner/name, as `entries` last found them
 
     @cached_property
     def cards(self) -> CardReading:
@@ -69,28 +74,47 @@ class Machine:
             raise GpufleetError(f"the {name} runtime cannot be used. {problem}")
         return name, f"auto kept {name}." if self.settings.runtime == "auto" else f"{name} was asked for."
 
+    def _stored(self, skip: frozenset[str]) -> tuple[list[Revision], list[UnreadableRecord]]:
+        """The revisions kept with the servers: in the state folder, or else in the runtime."""
+        saved = [(path.parent.name, read_text(path)) for path in self.state.saved() if path.parent.name not in skip]
+        kept = [it for runtime in self.readable for it in runtime.kept().items() if it[0] not in skip]
+        revisions: dict[str, Revision] = {}
+        unreadable = []
+        for generation, text in (*saved, *kept):
+            with contextlib.suppress(ValueError):  # what is no JSON says nothing
+                data = json.loads(text or "")
+                try:
+                    revisions.setdefault(generation, read(Revision, data, lenient=True))
+                except SpecError as error:
+                    owner, name = part(data, "owner"), part(data, "spec", "name")
+                    instance = f"{owner or 'unknown'}/{name or generation}"
+                    unreadable.append(UnreadableRecord(instance, error.lines[0], {generation: data}))
+        return list(revisions.values()), [it for it in unreadable if revisions.keys().isdisjoint(it.revisions)]
+
     def generations(self, skip: frozenset[str] = frozenset()) -> list[Revision]:
-        """Every generation that exists, from the revisions kept with the servers."""
-        texts: dict[str, str | None] = {}
-        for runtime in self.readable:
-            texts.update(runtime.kept())
-        revisions = {generation: read_revision(text) for generation, text in texts.items() if generation not in skip}
-        for path in self.state.saved():
-            if path.parent.name not in skip:
-                revisions[path.parent.name] = read_revision(read_text(path)) or revisions.get(path.parent.name)
-        return list(filter(None, revisions.values()))
+        """Every generation that exists and can be read."""
+        return self._stored(skip)[0]
 
     def entries(self) -> dict[str, Entry]:
-        """The ledger, with whatever it has lost rebuilt."""
-        entries = ledger.load(self.state) or {}
-        known = frozenset(generation for entry in entries.values() for generation in entry.lasting)
+        """The ledger, with whatever it has lost rebuilt. An instance with any unreadable record is left out."""
+        __, known, in_ledger = ledger.read_ledger(self.state)
+        entries = dict(known)
+        revisions, beside = self._stored(frozenset(it for entry in entries.values() for it in entry.lasting))
         lost = defaultdict(list)
-        for revision in self.generations(skip=known):
+        for revision in revisions:
             entry = entries.get(revision.instance)
             if entry is None or entry.step is None:
                 lost[revision.instance].append(revision)
         for instance, revisions in lost.items():
             entries[instance] = ledger.rebuild([*revisions, *entries.get(instance, Entry()).generations])
+        self.unreadable_records = {}
+        for record in (*in_ledger.values(), *beside):
+            first = self.unreadable_records.get(record.instance, record)
+            readable = [*entries.pop(record.instance, Entry()).generations, *lost.pop(record.instance, ())]
+            claims = dict(first.revisions)
+            for generation, data in (*((it.generation, plain(it)) for it in readable), *record.revisions.items()):
+                claims.setdefault(generation, data)
+            self.unreadable_records[record.instance] = replace(first, revisions=claims)
         return entries
 
     @contextlib.contextmanager
@@ -99,8 +123,11 @@ class Machine:
         self.state.create()
         with locked(self.state.root / "ledger.lock"):
             entries = self.entries()
+            unreadable = self.unreadable_records
             yield entries
-            ledger.save(self.state, entries)
+            for instance in entries.keys() & unreadable.keys():  # written since the orders were admitted
+                raise GpufleetError(f"{instance} on {self.name}: {unreadable[instance].refusal}")
+            ledger.save(self.state, entries, unreadable)
 
     def see(self, revision: Revision) -> Seen:
         return self.runtimes[revision.runtime].observe([revision])[revision.generation]

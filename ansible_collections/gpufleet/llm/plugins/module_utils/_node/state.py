@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import json
 import os
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from .._engines.registry import engine_for
 from .._model.errors import GpufleetError, SpecError
 from .._model.revision import Revision
-from .._model.schema import keys_of, plain, read
+from .._model.schema import evolve, keys_of, plain, read
 from .._model.server import Server
 from .host.files import make_folder, read_text, write_atomic
 
@@ -73,17 +73,17 @@ class State:
 
     def save(self, revision: Revision) -> None:
         """Keep the revision, with its secrets, beside the server: a rollback starts from it."""
-        write_atomic(
-            make_folder(self.generation(revision), 0o700) / "stamp.json", json.dumps(plain(revision, secrets=True))
-        )
+        text = json.dumps(plain(revision, secrets=True, unknown=True))
+        write_atomic(make_folder(self.generation(revision), 0o700) / "stamp.json", text)
 
     def with_secrets(self, revision: Revision) -> Revision | None:
         """The revision with the secrets that were saved for its generation; None if they are lost."""
         saved = read_revision(read_text(self.generation(revision) / "stamp.json"))
         if saved is None:
             return None
-        secrets = {it.attribute: getattr(saved.spec, it.attribute) for it in keys_of(Server).values() if it.secret}
-        return replace(revision, spec=replace(revision.spec, **secrets))
+        known = {it.attribute: getattr(revision.spec, it.attribute) for it in keys_of(Server).values() if not it.secret}
+        # Laid over what was saved, where another release's secrets may be too.
+        return evolve(revision, spec=evolve(saved.spec, **known))
 
     def saved(self) -> list[Path]:
         return list(self.root.glob("servers/*/*/*/stamp.json"))

@@ -88,10 +88,11 @@ class Survey:
         scopes: dict[str, str | None] = {it.scope: it.workload.name for it in foreign}
         scopes.update({seen.scope: None for seen in self.seen.values() if seen.scope})
         revisions = [revision for it in entries.values() for revision in it.generations]
-        ours, bound = (
-            {revision.generation for revision in revisions},
-            {it.id for revision in revisions for it in revision.devices},
-        )
+        records = self.machine.unreadable_records.values()
+        ours = {*(it.generation for it in revisions), *(generation for it in records for generation in it.revisions)}
+        unreadable = [record.workload() for record in records]
+        bound = {binding.id for it in revisions for binding in it.devices}
+        bound.update(binding.id for it in unreadable for binding in (*it.devices, *it.pending))
 
         used: dict[tuple[str, str], int] = defaultdict(int)
         slots: list[tuple[str, tuple[GpuProcess, ...] | None]] = [
@@ -160,6 +161,7 @@ class Survey:
         """The facts, with the claims of these entries, which may be newer than the survey."""
         capacity = read_capacity()
         workloads = filter(None, (self.workload(entry) for __, entry in sorted(entries.items())))
+        unreadable = (record.workload() for __, record in sorted(self.machine.unreadable_records.items()))
         return Node(
             name=self.machine.name,
             labels=self.machine.settings.labels,
@@ -167,6 +169,6 @@ class Survey:
             memory_mib=capacity.memory_mib,
             read_at=int(time.time()),
             gpus=self.machine.cards.gpus,
-            instances=(*workloads, *self.foreign),
+            instances=(*workloads, *unreadable, *self.foreign),
             listening=self.listening,
         )

@@ -7,12 +7,12 @@ import os
 import sys
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 from ..._model.cards import Gpu
 from ..._model.errors import GpufleetError
 from ..._model.revision import Revision
+from ..._model.schema import evolve
 from ..._render.unit import boot_unit_name, command_line, quote
 from ..host import units
 from ..machine import Machine
@@ -52,10 +52,8 @@ def with_todays_cards(revision: Revision, gpus: Sequence[Gpu]) -> Revision | Non
         today = found.get(card.id)
         if today is None and not card.declared:
             return None
-        cards.append(
-            replace(card, index=today.index, device_nodes=today.device_nodes, mig=today.mig) if today else card
-        )
-    return replace(revision, cards=tuple(cards))
+        cards.append(evolve(card, index=today.index, device_nodes=today.device_nodes, mig=today.mig) if today else card)
+    return evolve(revision, cards=tuple(cards))
 
 
 def _bring_back(machine: Machine, revision: Revision) -> None:
@@ -67,7 +65,7 @@ def _bring_back(machine: Machine, revision: Revision) -> None:
         if entry is None or entry.good is None or entry.good.generation != revision.generation:
             return
         machine.state.save(whole)
-        entries[revision.instance] = replace(entry, good=revision)
+        entries[revision.instance] = evolve(entry, good=revision)
     machine.runtimes[revision.runtime].after_boot(whole)
 
 

@@ -1,0 +1,66 @@
+"""The operations that change servers. Orders are first kept away from records that cannot be read."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from ..._allocate.decision import read_orders
+from ..._model.errors import GpufleetError
+from ..._model.orders import Orders
+from ..._model.requests import Devices
+from ..._model.schema import read_with, suggest
+from ..ledger import Entry
+from ..machine import Machine
+from .operation import Converge
+
+
+def _without_deletions(machine: Machine, orders: Orders) -> Orders:
+    """What an unreadable record's engine keeps, and where, is not known."""
+    if orders.clean or any(server.purge for server in orders.instances):
+        names = ", ".join(machine.unreadable_records)
+        machine.notes.append(f"No data is deleted on {machine.name} while the record of {names} cannot be read.")
+    return replace(orders, clean=False, instances=tuple(replace(it, purge=False) for it in orders.instances))
+
+
+def _carry_out(machine: Machine, orders: Orders) -> dict[str, Any]:
+    machine.entries()
+    if not machine.unreadable_records:
+        return Converge(machine, orders).run()
+    named = {server.name for server in orders.instances}
+    refused = {
+        record.name: record
+        for record in machine.unreadable_records.values()
+        if record.owner == orders.owner and (orders.prune or record.name in named)
+    }
+    others = replace(orders, instances=tuple(server for server in orders.instances if server.name not in refused))
+    answer = Converge(machine, _without_deletions(machine, others)).run()
+    for name, record in refused.items():
+        outcome = {"changed": False, "steps": [], "error": record.refusal, "diagnosis": None, "runtime_reason": None}
+        answer["instances"].append({**record.description(machine.name), **outcome})
+        answer["errors"].append(f"{name} on {machine.name}: {record.refusal}")
+    return answer
+
+
+def converge(machine: Machine, args: Mapping[str, Any]) -> dict[str, Any]:
+    orders = read_orders(args)
+    if orders.routes is None:
+        return _carry_out(machine, orders)
+    from ..gateway.operations import route  # few nodes have a use for it
+
+    return route(machine, orders.owner, orders.routes)
+
+
+def sync_devices(machine: Machine, args: Mapping[str, Any]) -> dict[str, Any]:
+    devices = read_with(Devices(), args["devices"], "devices") or ()
+    entries, instance = machine.entries(), f"{args['owner']}/{args['name']}"
+    if record := machine.unreadable_records.get(instance):
+        raise GpufleetError(f"{record.name} on {machine.name}: {record.refusal}")
+    good = entries.get(instance, Entry()).good
+    if good is None:
+        raise GpufleetError(f"there is no server {instance} on {machine.name}. {suggest(instance, entries, 'servers')}")
+    whole = machine.state.with_secrets(good)
+    if whole is None:
+        raise GpufleetError(f"the files of {instance} are gone from {machine.state.root}. Deploy it again.")
+    return Converge(machine, Orders(owner=good.owner, instances=(replace(whole.spec, devices=devices),))).run()
