@@ -1,6 +1,7 @@
 """The node's one entry: a request in, an answer out, both JSON.
 
-    {"op": ..., "node": the node's name, "settings": host variables, "check": bool, "args": {...}}
+    {"op": ..., "node": the node's name, "settings": host variables, "check": bool, "args": {...},
+     "progress": where to tell what is happening, if anywhere}
 
 An answer with `errors` has failed, and one with `faults` was refused before anything was read.
 """
@@ -19,6 +20,7 @@ from .._model.errors import GpufleetError, SpecError
 from .._model.facts import NodeSettings
 from .._model.query import Query
 from .._model.schema import read
+from . import progress
 from .converge.admission import converge, sync_devices
 from .converge.boot import after_boot
 from .converge.proposal import explain
@@ -44,6 +46,12 @@ def _list(machine: Machine, args: Mapping[str, Any]) -> Answer:
     return _with_unreadable(machine, query, {"instances": list_servers(machine, query)})
 
 
+def _sizes(machine: Machine, args: Mapping[str, Any]) -> Answer:
+    from .models.sizes import download_sizes
+
+    return download_sizes(machine, args)
+
+
 def _gateway(machine: Machine, args: Mapping[str, Any]) -> Answer:
     from .gateway.operations import configure
 
@@ -55,6 +63,7 @@ OPERATIONS: dict[str, tuple[bool, Callable[[Machine, Mapping[str, Any]], Answer]
     "facts": (False, facts),
     "list": (False, _list),
     "overview": (False, lambda machine, args: _with_unreadable(machine, Query(), overview(machine, args))),
+    "sizes": (False, _sizes),
     "converge": (True, converge),
     "sync_devices": (True, sync_devices),
     "gateway": (True, _gateway),
@@ -80,7 +89,8 @@ def handle(request: Mapping[str, Any]) -> Answer:
         changes, operation = OPERATIONS[request["op"]]
         read_only = not changes or bool(request.get("check"))
         machine = Machine(request.get("node") or os.uname().nodename, settings, read_only=read_only)
-        return {"errors": [], **operation(machine, request.get("args") or {}), "warnings": machine.warnings}
+        with progress.reporting(request.get("progress"), machine.state):
+            return {"errors": [], **operation(machine, request.get("args") or {}), "warnings": machine.warnings}
     except SpecError as error:
         return {"errors": error.lines, "faults": list(error.faults)}
     except (GpufleetError, OSError) as error:
