@@ -19,7 +19,7 @@ class Scripted(Target):
     runs_in = "systemd"
 
     def __init__(self, now, after_restart):
-        super().__init__("ollama.service", None, managed=False)
+        super().__init__("ollama.service", None)
         self.now, self.after_restart, self.restarts = now, after_restart, 0
 
     def log(self, unread):

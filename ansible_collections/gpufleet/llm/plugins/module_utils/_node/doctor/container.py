@@ -15,7 +15,7 @@ from ..._doctor.container import Container
 from ..._doctor.redact import safe_container, safe_env
 from ..._doctor.repairs import Repair, alters_server, env_changes
 from ..._model.errors import GpufleetError
-from ..._render.container import GENERATION
+from ..._render.container import GENERATION, STATE_DIR
 from ..host import procs
 from ..host.docker_sdk import Sdk
 from ..host.docker_socket import EngineSocket, labels_of, name_of
@@ -36,7 +36,8 @@ class ContainerTarget(Alterable):
     runs_in = "docker"
 
     def __init__(self, engine: EngineSocket, inspected: Json, pid: int | None) -> None:
-        super().__init__(name_of(inspected), pid, managed=GENERATION in labels_of(inspected))
+        labels = labels_of(inspected)
+        super().__init__(name_of(inspected), pid, labels.get(GENERATION), labels.get(STATE_DIR))
         self.engine, self.sdk, self.inspected = engine, Sdk(engine.path, optional=True), inspected
 
     def is_called(self, name: str) -> bool:

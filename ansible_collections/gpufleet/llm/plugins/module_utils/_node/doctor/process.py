@@ -30,8 +30,8 @@ class ProcessTarget(Target):
     runs_in = "process"
 
     def __init__(self, pid: int, settings: NodeSettings) -> None:
-        self.generation, self.settings = procs.environment(pid).get(procs.MARKER), settings
-        super().__init__(str(pid), pid, managed=bool(self.generation))
+        super().__init__(str(pid), pid, procs.environment(pid).get(procs.MARKER))
+        self.settings = settings
 
     @property
     def key(self) -> str:

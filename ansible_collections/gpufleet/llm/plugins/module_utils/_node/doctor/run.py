@@ -1,4 +1,4 @@
-"""One visit to a node: examine its servers, and repair them if asked."""
+"""One run on a node: examine its servers, and repair them if asked."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ import json
 import re
 import time
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from ..._doctor import watch as patience
@@ -15,9 +16,8 @@ from ..._doctor.report import report
 from ..._doctor.requests import Exam, Selection, Treatment, Watch
 from ..._model.errors import GpufleetError
 from ..._model.facts import NodeSettings
-from .. import ledger
 from ..host.files import is_locked, make_folder, read_text, write_atomic
-from ..state import State
+from .claims import BusyError, claimed
 from .examine import Findings, examine
 from .find import find
 from .host import read_host
@@ -78,34 +78,46 @@ class Run:
                         write_atomic(make_folder(path.parent) / path.name, text)
         return self._answer(servers, changed=changed)
 
-    def _deploying(self) -> bool:
-        with contextlib.suppress(GpufleetError, OSError):
-            return any(entry.step for entry in (ledger.load(State.locate(self.settings.state_dir)) or {}).values())
-        return False
-
     def _plan(self, target: Target, found: Findings, treatment: Treatment, watch: Watch | None) -> RepairPlan:
         plan = prescribe(target, found, treatment, self.records)
-        if plan.repairs and target.managed and self._deploying():
-            return RepairPlan([], "waiting", ["A deploy is in flight on this node, or was interrupted."])
         if plan.repairs and watch:
             held = patience.hold(self.records.attempts.get(target.key, ()), watch, time.time())
             return RepairPlan([], held[0], [held[1]]) if held else plan
         return plan
 
-    def _round(self, treatment: Treatment, watch: Watch | None, *, dry: bool, strict: bool) -> list[Json]:
-        servers, records = [], self.records
-        for target, found in self._examined(treatment, strict=strict):
-            plan = self._plan(target, found, treatment, watch)
-            server = {**found.about(target), "outcome": plan.outcome, "changed": False, "notes": plan.notes}
-            if plan.repairs and dry:
-                first, *later = map(in_words, plan.repairs)
-                notes = [f"Would {first}.", *(f"If that does not help, would {it}." for it in later), *plan.notes]
-                server.update(outcome="would_repair", changed=True, notes=notes, diff=diff(target, plan.repairs[0]))
-            elif plan.repairs and not records.steps:  # a failed undoing must not be overwritten
+    def _claim(self, target: Target, plan: RepairPlan, *, dry: bool) -> contextlib.AbstractContextManager[None]:
+        """Of the deployed servers that the repairs would restart."""
+        if target.managed or any(action.kind == "register_runtime" for action in plan.repairs[-1]):
+            settings = replace(self.settings, state_dir=target.state_dir or self.settings.state_dir)
+            return claimed(settings, target.generation, dry=dry)
+        return contextlib.nullcontext()
+
+    def _repair(self, target: Target, found: Findings, treatment: Treatment, watch: Watch | None, *, dry: bool) -> Json:
+        plan, records = self._plan(target, found, treatment, watch), self.records
+        server = {**found.about(target), "outcome": plan.outcome, "changed": False, "notes": plan.notes}
+        if not plan.repairs or (records.steps and not dry):  # a failed undoing must not be overwritten
+            return server
+        try:
+            with self._claim(target, plan, dry=dry):
+                if dry:
+                    first, *later = map(in_words, plan.repairs)
+                    notes = [f"Would {first}.", *(f"If that does not help, would {it}." for it in later), *plan.notes]
+                    server.update(outcome="would_repair", changed=True, notes=notes, diff=diff(target, plan.repairs[0]))
+                    return server
                 if watch:
                     records.attempts.setdefault(target.key, []).append(time.time())
                     records.save()
                 server = treat(target, found, plan, treatment, records, self._host)
+        except BusyError as error:
+            server.update(outcome="waiting", notes=[str(error)])
+        except GpufleetError as error:  # as for a ledger that is closed to this user
+            server.update(outcome="failed", notes=[f"Failed: {error}"], error=f"{target.name}: {error}")
+        return server
+
+    def _round(self, treatment: Treatment, watch: Watch | None, *, dry: bool, strict: bool) -> list[Json]:
+        servers, records = [], self.records
+        for target, found in self._examined(treatment, strict=strict):
+            server = self._repair(target, found, treatment, watch, dry=dry)
             if server["outcome"] in ("healthy", "repaired"):
                 records.recovered(target.key)
             if watch:

@@ -31,8 +31,13 @@ class Change(ABC):
 class Target(ABC):
     runs_in: str
 
-    def __init__(self, name: str, pid: int | None, *, managed: bool) -> None:
-        self.name, self.pid, self.managed = name, pid, managed
+    def __init__(self, name: str, pid: int | None, generation: str | None = None, state_dir: str | None = None) -> None:
+        """One that gpufleet has deployed has a generation, and may tell its state folder."""
+        self.name, self.pid, self.generation, self.state_dir = name, pid, generation, state_dir
+
+    @property
+    def managed(self) -> bool:
+        return bool(self.generation)
 
     @property
     def key(self) -> str:

@@ -11,6 +11,7 @@ from ..._doctor.repairs import Repair, env_changes
 from ..._render.unit import quote
 from ..host import procs, units
 from ..host.files import read_text
+from ..runtimes.systemd import identity_of
 from . import logs
 from .process import service_groups
 from .target import Alterable, Change, Json
@@ -20,7 +21,7 @@ _DROP_IN = "zz-gpufleet-doctor.conf"  # after the override.conf of systemctl edi
 
 
 def describe(unit: str) -> dict[str, str]:
-    return units.show([unit], "MainPID", "InvocationID", "LoadState", "ActiveState", "LogExtraFields")[0]
+    return units.show([unit], "MainPID", "InvocationID", "LoadState", "ActiveState")[0]
 
 
 def amended(text: str, repair: Repair, groups: Collection[str]) -> str:
@@ -40,8 +41,8 @@ class UnitTarget(Alterable):
     runs_in = "systemd"
 
     def __init__(self, name: str, pid: int, shown: Mapping[str, str]) -> None:
-        marked = procs.MARKER in procs.environment(pid) or f"{procs.MARKER}=" in shown.get("LogExtraFields", "")
-        super().__init__(name, pid, managed=marked)
+        generation, state_dir = identity_of(read_text(units.path_of(name)) or "")
+        super().__init__(name, pid, generation or procs.environment(pid).get(procs.MARKER), state_dir)
         self.shown = shown
 
     def is_called(self, name: str) -> bool:

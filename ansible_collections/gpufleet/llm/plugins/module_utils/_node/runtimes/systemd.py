@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
 from collections.abc import Sequence
@@ -30,6 +31,14 @@ def _setting(text: str, key: str) -> str | None:
     return next((line.removeprefix(key) for line in text.split("\n") if line.startswith(key)), None)
 
 
+def identity_of(text: str) -> tuple[str | None, str | None]:
+    """The generation and the state folder that a unit's text names."""
+    state_dir = None
+    with contextlib.suppress(ValueError):
+        state_dir = json.loads(_setting(text, unit.STATE_KEY) or "")
+    return _setting(text, f"LogExtraFields={procs.MARKER}="), state_dir
+
+
 def load_nvidia_uvm() -> None:
     """CUDA loads it through a setuid helper, which a hardened unit cannot run."""
     if which("nvidia-modprobe") and not os.path.exists("/dev/nvidia-uvm"):
@@ -48,8 +57,8 @@ class SystemdRuntime(Runtime):
 
     def _installed(self) -> dict[str, str]:
         """This state folder's units: text by name."""
-        ours, found = json.dumps(str(self.state.root)), units.installed("gpufleet-*.service")
-        return {name: text for name, text in found.items() if _setting(text, unit.STATE_KEY) == ours}
+        found = units.installed("gpufleet-*.service")
+        return {name: text for name, text in found.items() if identity_of(text)[1] == str(self.state.root)}
 
     def _text_if_current(self, revision: Revision) -> str | None:
         text = read_text(units.path_of(unit.unit_name(revision)))
@@ -59,10 +68,7 @@ class SystemdRuntime(Runtime):
         return self.state.generation(revision) / "unit"
 
     def kept(self) -> dict[str, str]:
-        marker = f"LogExtraFields={procs.MARKER}="
-        return {
-            _setting(text, marker) or "": _setting(text, unit.REVISION_KEY) or "" for text in self._installed().values()
-        }
+        return {identity_of(it)[0] or "": _setting(it, unit.REVISION_KEY) or "" for it in self._installed().values()}
 
     def _see(self, revision: Revision, shown: dict[str, str]) -> Seen:
         name, text, pid = unit.unit_name(revision), self._text_if_current(revision), int(shown["MainPID"])
