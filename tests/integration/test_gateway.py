@@ -217,3 +217,34 @@ def test_a_gateway_whose_settings_are_lost_is_set_up_again_on_its_port(node, gat
     assert "Run the gateway role again" in node.ask("facts")["warnings"][0]
     assert gateway()["changed"]
     assert request(connect(gateway.port), "/v1/models")[0] == 200
+
+
+def test_what_a_later_release_has_written_voids_nothing_and_is_written_back(node, gateway):
+    def route(name, **more):
+        return {"name": name, "node": "gpu1", "address": "127.0.0.1", "port": 9, "models": [name], **more}
+
+    def reroute(*routes):
+        return node.ask("converge", {"owner": "prod", "routes": routes})
+
+    gateway()
+    path = node.place.state / "gateways/prod/gateway.json"
+    record = {**json.loads(path.read_text()), "usage": True}
+    record["settings"]["cors"] = ["https://app.example"]
+    record["routes"] = [route("a", weight=9), route("b", engine="later"), route("c", address="c.example")]
+    path.write_text(json.dumps(record))
+    facts = node.ask("facts")
+    (shown,) = facts["facts"]["gateways"]
+    assert ([it["name"] for it in shown["routes"]], shown["drift"]) == (["a"], None)
+    assert "settings.cors" in facts["warnings"][0]
+    assert [gateway()["changed"], reroute(route("a"))["changed"]] == [False, False]
+
+    assert reroute(route("a"), route("d"))["errors"] == []
+    after = json.loads(path.read_text())
+    assert {**after, "routes": [it for it in after["routes"] if it != route("d")]} == record
+    assert [it["id"] for it in json.loads(request(connect(gateway.port), "/v1/models")[1])["data"]] == ["a", "b", "d"]
+
+    # Without its tokens, a new configuration would let anyone in.
+    path.write_text(json.dumps({**after, "token_hashes": ["scrypt:00"]}))
+    assert "cannot read token_hashes" in reroute(route("a"))["errors"][0]
+    assert gateway()["changed"]
+    assert json.loads(path.read_text()) == after

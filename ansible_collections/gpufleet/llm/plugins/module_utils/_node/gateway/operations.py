@@ -5,58 +5,23 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import ipaddress
-import json
 import os
 import pwd
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ..._model.errors import GpufleetError, SpecError
+from ..._model.errors import GpufleetError
 from ..._model.gateway import ROUTES, Gateway, GatewaySettings, Route
 from ..._model.revision import host_port
-from ..._model.schema import REQUIRED, Flag, Integer, ListOf, Record, Text, key, plain, read, read_with
+from ..._model.schema import plain, read, read_with
 from ..._render import haproxy
 from ..host import network, units
 from ..host.files import locked, make_folder, read_text, remove_tree, write_atomic
 from ..machine import Machine
 from .daemon import CONFIGURATION, HaproxyProcess, find_haproxy
-
-FORMAT = 1
-
-
-@dataclass(frozen=True)
-class _Kept:
-    """What gateway.json holds. Tokens are kept only as hashes."""
-
-    settings: GatewaySettings = key(Record(GatewaySettings, lenient=True), "", REQUIRED)
-    address: str = key(Text(), "", REQUIRED)
-    token_hashes: tuple[str, ...] = key(ListOf(Text(r"[0-9A-F]{64}")), "", ())
-    routes: tuple[Route, ...] = key(ROUTES, "", ())
-    slots: int = key(Integer(), "", 0)
-    certificate_hash: str | None = key(Text())
-    under_systemd: bool = key(Flag(), "", False)
-
-    @property
-    def url(self) -> str:
-        return f"{'https' if self.settings.certificate else 'http'}://{host_port(self.address, self.settings.port)}"
-
-    @property
-    def proxy(self) -> haproxy.Proxy:
-        return haproxy.Proxy(
-            self.settings,
-            self.address,
-            self.token_hashes,
-            self.routes,
-            self.slots,
-            self.certificate_hash,
-            _user(),
-            self.under_systemd,
-        )
-
-    def routed(self, routes: Sequence[Route]) -> _Kept:
-        return replace(self, routes=tuple(routes), slots=haproxy.slots_for(routes, self.slots))
+from .record import FILE, GatewayRecord, load
 
 
 def _user() -> str | None:
@@ -67,43 +32,52 @@ def _user() -> str | None:
     return None
 
 
-def _load(folder: Path) -> _Kept | None:
-    path = folder / "gateway.json"
-    try:
-        data = json.loads(read_text(path) or "")
-        if data["format"] > FORMAT:
-            raise GpufleetError(f"{path} has format {data['format']}, from a newer gpufleet. Upgrade this one.")
-        return read(_Kept, data, lenient=True)
-    except (ValueError, KeyError, TypeError, SpecError):
-        return None
+def _proxy(kept: GatewayRecord) -> haproxy.Proxy:
+    return haproxy.Proxy(
+        kept.settings,
+        kept.address,
+        kept.token_hashes,
+        kept.served,
+        kept.slots,
+        kept.certificate_hash,
+        _user(),
+        kept.under_systemd,
+    )
 
 
-def _drift(folder: Path, kept: _Kept) -> str | None:
-    daemon = HaproxyProcess(folder, under_systemd=kept.under_systemd)
+def _drift(folder: Path, kept: GatewayRecord, *, just_written: bool = False) -> str | None:
+    daemon, proxy = HaproxyProcess(folder, under_systemd=kept.under_systemd), _proxy(kept)
     outline = daemon.outline()
     if outline is None:
         return "HAProxy is not running"
-    if outline != haproxy.outline(kept.proxy) or read_text(folder / CONFIGURATION) != haproxy.configuration(kept.proxy):
+    if kept.unread and not just_written:
+        return None  # only the later release knows what its configuration should be
+    if outline != haproxy.outline(proxy) or read_text(folder / CONFIGURATION) != haproxy.configuration(proxy):
         return "HAProxy has another configuration"
-    return None if haproxy.commands(kept.proxy, daemon.slots()) == [] else "HAProxy has other servers"
+    return None if haproxy.commands(proxy, daemon.slots()) == [] else "HAProxy has other servers"
 
 
 def read_gateways(machine: Machine) -> list[Gateway]:
     found = []
     for folder in sorted(machine.state.gateways.iterdir()):
-        if kept := _load(folder):
+        if kept := load(folder):
             found.append(Gateway(folder.name, kept.url, kept.routes, _drift(folder, kept)))
+            if kept.unread:
+                machine.notes.append(
+                    f"A later gpufleet has set {', '.join(kept.unread)} of gateway {folder.name}. This one keeps "
+                    "that on record, but applies only what it knows when it changes the gateway. Upgrade it."
+                )
         elif (folder / CONFIGURATION).exists():
             machine.notes.append(f"The settings of gateway {folder.name} are lost. Run the gateway role again.")
     return found
 
 
-def _apply(folder: Path, kept: _Kept, certificate: str | None = None) -> None:
+def _apply(folder: Path, kept: GatewayRecord, certificate: str | None = None) -> None:
     """Nothing that runs changes unless HAProxy accepts the configuration."""
-    daemon, proxy, program = HaproxyProcess(folder, under_systemd=kept.under_systemd), kept.proxy, find_haproxy()
+    daemon, proxy, program = HaproxyProcess(folder, under_systemd=kept.under_systemd), _proxy(kept), find_haproxy()
     text, outline = haproxy.configuration(proxy), haproxy.outline(proxy)
     changes = haproxy.commands(proxy, daemon.slots()) if daemon.outline() == outline else None
-    files = {CONFIGURATION: text, "gateway.json": json.dumps({"format": FORMAT, **plain(kept, secrets=True)})}
+    files = {CONFIGURATION: text, FILE: kept.text()}
     files.update({haproxy.CERTIFICATE: certificate} if certificate else {})
     before = {name: read_text(folder / name) for name in files}
     try:
@@ -123,11 +97,11 @@ def _apply(folder: Path, kept: _Kept, certificate: str | None = None) -> None:
         (folder / haproxy.CERTIFICATE).unlink(missing_ok=True)
     for command in changes or ():
         daemon.tell(command)
-    if drift := _drift(folder, kept):
+    if drift := _drift(folder, kept, just_written=True):
         raise GpufleetError(f"the gateway is not as planned: {drift}. Run again.")
 
 
-def _shown(kept: _Kept | None) -> dict[str, Any]:
+def _shown(kept: GatewayRecord | None) -> dict[str, Any]:
     if kept is None:
         return {}
     routes = [f"{it.name} at {host_port(it.address, it.port)}{' (draining)' * it.draining}" for it in kept.routes]
@@ -136,7 +110,9 @@ def _shown(kept: _Kept | None) -> dict[str, Any]:
     return {**plain(kept.settings, full=True), **more, "routes": routes}
 
 
-def _answer(machine: Machine, old: _Kept | None, new: _Kept | None, drift: str | None) -> dict[str, Any]:
+def _answer(
+    machine: Machine, old: GatewayRecord | None, new: GatewayRecord | None, drift: str | None
+) -> dict[str, Any]:
     changed = old != new or bool(drift)
     about = new or old
     what = f"gateway {about.settings.owner} on {machine.name}" if about else ""
@@ -160,10 +136,15 @@ def route(machine: Machine, owner: str, routes: Sequence[Route]) -> dict[str, An
     """Set a gateway's routes, and wait for the requests to those that are closed."""
     folder = machine.state.gateways / owner
     with _exclusively(machine, folder):
-        old = _load(folder)
+        old = load(folder)
         if old is None:
             raise GpufleetError(f"{machine.name} has no gateway for {owner}. Run the gateway role there.")
         new, drift = old.routed(routes), _drift(folder, old)
+        if old.unreadable and (new != old or drift):
+            raise GpufleetError(
+                f"this gpufleet cannot read {', '.join(old.unreadable)} in {folder / FILE}, so it leaves the gateway "
+                "as it is. Upgrade it, or run the gateway role again."
+            )
         if not machine.read_only:
             if new != old or drift:
                 _apply(folder, new)
@@ -190,7 +171,7 @@ def _certificate(settings: GatewaySettings) -> str | None:
     return f"{joined}\n" if joined else None
 
 
-def _warn(machine: Machine, kept: _Kept) -> None:
+def _warn(machine: Machine, kept: GatewayRecord) -> None:
     if ipaddress.ip_address(kept.address).is_loopback:
         return
     if not kept.token_hashes:
@@ -201,7 +182,9 @@ def _warn(machine: Machine, kept: _Kept) -> None:
         machine.notes.append(f"The gateway listens on {kept.url} without TLS, so its tokens travel in the clear.")
 
 
-def _wanted(machine: Machine, settings: GatewaySettings, old: _Kept | None, certificate: str | None) -> _Kept:
+def _wanted(
+    machine: Machine, settings: GatewaySettings, old: GatewayRecord | None, certificate: str | None
+) -> GatewayRecord:
     address = network.resolve_bind(settings.bind)
     network.free_port(address)
     # With its settings lost, the port is likely its own HAProxy's.
@@ -213,14 +196,14 @@ def _wanted(machine: Machine, settings: GatewaySettings, old: _Kept | None, cert
     if not own and settings.port in network.listeners().values():
         raise GpufleetError(f"port: {settings.port} is in use on {machine.name}. Give another.")
     can_use_systemd = machine.settings.runtime != "process" and os.geteuid() == 0 and units.has_systemd()
-    return _Kept(
+    new = GatewayRecord(
         settings=replace(settings, tokens=()),
         address=address,
         token_hashes=tuple(sorted(set(map(haproxy.token_hash, settings.tokens)))),
-        slots=old.slots if old else 0,
         certificate_hash=hashlib.sha256(certificate.encode()).hexdigest()[:16] if certificate else None,
-        under_systemd=old.under_systemd if old else can_use_systemd,
+        under_systemd=can_use_systemd,
     )
+    return new.succeeding(old) if old else new
 
 
 def configure(machine: Machine, args: Mapping[str, Any]) -> dict[str, Any]:
@@ -232,7 +215,7 @@ def configure(machine: Machine, args: Mapping[str, Any]) -> dict[str, Any]:
 
 def _configure(machine: Machine, settings: GatewaySettings, given: Sequence[Route] | None) -> dict[str, Any]:
     folder = machine.state.gateways / settings.owner
-    old = _load(folder)
+    old = load(folder)
     if settings.state == "absent":
         answer = {**_answer(machine, old, None, None), "changed": folder.exists()}
         if folder.exists() and not machine.read_only:
@@ -240,7 +223,8 @@ def _configure(machine: Machine, settings: GatewaySettings, given: Sequence[Rout
             remove_tree(folder)
         return answer
     certificate = _certificate(settings)
-    new = _wanted(machine, settings, old, certificate).routed(old.routes if old and given is None else given or ())
+    new = _wanted(machine, settings, old, certificate)
+    new = new.routed(new.routes if given is None else given)
     _warn(machine, new)
     drift = _drift(folder, old) if old else None
     if not machine.read_only and (new != old or drift):

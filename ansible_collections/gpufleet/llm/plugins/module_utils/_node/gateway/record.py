@@ -1,0 +1,138 @@
+"""gateway.json. What a later release has put there is set aside, and written back whole."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ..._model.errors import GpufleetError, SpecError
+from ..._model.gateway import ROUTES, GatewaySettings, Route
+from ..._model.revision import host_port
+from ..._model.schema import REQUIRED, Faults, Flag, Integer, ListOf, Record, Text, attempt, key, keys_of, plain, read
+from ..._render import haproxy
+from ..host.files import read_text
+
+FILE, FORMAT = "gateway.json", 1
+Data = Mapping[str, Any]
+
+
+class _StoredRoute(NamedTuple):
+    """One that could not be read whole."""
+
+    data: Data
+    rest: Data
+    route: Route | None  # None if not even its address can be read
+
+    @property
+    def is_hidden(self) -> bool:
+        """No plan of this release can name it, so none removes it."""
+        return self.route is None or any(name in keys_of(Route) for name in self.rest)
+
+    def is_for(self, route: Route) -> bool:
+        return (self.data.get("name"), self.data.get("node")) == (route.name, route.node)
+
+
+@dataclass(frozen=True)
+class GatewayRecord:
+    """Tokens are kept only as hashes."""
+
+    settings: GatewaySettings = key(Record(GatewaySettings, lenient=True), "", REQUIRED)
+    address: str = key(Text(), "", REQUIRED)
+    token_hashes: tuple[str, ...] = key(ListOf(Text(r"[0-9A-F]{64}")), "", ())
+    routes: tuple[Route, ...] = key(ROUTES, "", ())
+    slots: int = key(Integer(), "", 0)
+    certificate_hash: str | None = key(Text())
+    under_systemd: bool = key(Flag(), "", False)
+    later: Data = field(default_factory=dict)
+    later_settings: Data = field(default_factory=dict)
+    later_routes: tuple[_StoredRoute, ...] = ()
+
+    @property
+    def url(self) -> str:
+        return f"{'https' if self.settings.certificate else 'http'}://{host_port(self.address, self.settings.port)}"
+
+    @property
+    def unread(self) -> list[str]:
+        routes = (f"the route to {it.data.get('name')}" for it in self.later_routes)
+        return [*self.later, *(f"settings.{name}" for name in self.later_settings), *routes]
+
+    @property
+    def unreadable(self) -> list[str]:
+        """Keys that this release knows, with values that it does not. Their defaults might open the gateway."""
+        return sorted(
+            (self.later.keys() & keys_of(GatewayRecord)) | (self.later_settings.keys() & keys_of(GatewaySettings))
+        )
+
+    @property
+    def served(self) -> tuple[Route, ...]:
+        return (*self.routes, *(it.route for it in self.later_routes if it.route and it.is_hidden))
+
+    def routed(self, routes: Sequence[Route]) -> GatewayRecord:
+        later = tuple(it for it in self.later_routes if it.is_hidden != any(map(it.is_for, routes)))
+        new = replace(self, routes=tuple(routes), later_routes=later)
+        return new if new == self and self.slots else replace(new, slots=haproxy.slots_for(new.served, self.slots))
+
+    def succeeding(self, old: GatewayRecord) -> GatewayRecord:
+        """With all of the old record that new settings do not replace."""
+        return replace(
+            self,
+            routes=old.routes,
+            slots=old.slots,
+            under_systemd=old.under_systemd,
+            later={name: it for name, it in old.later.items() if name not in old.unreadable},
+            later_settings={name: it for name, it in old.later_settings.items() if name not in old.unreadable},
+            later_routes=old.later_routes,
+        )
+
+    def text(self) -> str:
+        data = {"format": FORMAT, **plain(self, secrets=True), **self.later}
+        data["settings"].update(self.later_settings)
+        for route, written in zip(self.routes, data.get("routes", ())):
+            written.update(next((it.rest for it in self.later_routes if it.is_for(route)), {}))
+        if hidden := [it.data for it in self.later_routes if it.is_hidden]:
+            data["routes"] = [*data.get("routes", ()), *hidden]
+        return json.dumps(data)
+
+
+def _split(cls: type, data: Data) -> tuple[Data, Data]:
+    """The keys that can be read, and the rest."""
+    readable, keys = {}, keys_of(cls)
+    for name in data.keys() & keys:
+        faults: Faults = []
+        attempt(keys[name].kind, data[name], name, faults)
+        if data[name] is None or not faults:
+            readable[name] = data[name]
+    return readable, {name: value for name, value in data.items() if name not in readable}
+
+
+def _stored_route(data: Data) -> _StoredRoute:
+    readable, rest = _split(Route, data)
+    try:
+        route = read(Route, readable)
+    except SpecError:
+        return _StoredRoute(data, rest or data, None)
+    return _StoredRoute(data, rest, replace(route, engine=str(rest.get("engine", route.engine))))
+
+
+def load(folder: Path) -> GatewayRecord | None:
+    """None for one that is missing or damaged."""
+    try:
+        data = dict(json.loads(read_text(folder / FILE) or ""))
+        if (version := data.pop("format")) > FORMAT:
+            raise GpufleetError(f"{folder / FILE} has format {version}, from a newer gpufleet. Upgrade this one.")
+        routes = [_stored_route(it) for it in data.pop("routes", ())]
+        settings, later_settings = _split(GatewaySettings, data.pop("settings"))
+        readable, later = _split(GatewayRecord, data)
+        record = read(GatewayRecord, {**readable, "settings": settings})
+    except (ValueError, KeyError, TypeError, AttributeError, SpecError):
+        return None
+    return replace(
+        record,
+        routes=tuple(it.route for it in routes if it.route and not it.is_hidden),
+        later=later,
+        later_settings=later_settings,
+        later_routes=tuple(it for it in routes if it.rest),
+    )
