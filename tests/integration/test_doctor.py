@@ -85,13 +85,13 @@ def test_a_managed_server_is_restarted_and_stays_gpufleet_s(site, node, sku):
     # As if it had found a card, and lost it in a suspend.
     with open(f"/proc/{server['pid']}/fd/2", "a") as log:
         log.write(f"{CUDA}\nggml_cuda_init: failed to initialize CUDA: unknown error\n")
-    before, wish = snapshot(site.state), {"name": [server["pid"]], "allow_host_wide": True}
+    before, request = snapshot(site.state), {"name": [server["pid"]], "allow_host_wide": True}
 
-    (shown,) = node.ask("remediate", wish, check=True)["servers"]
+    (shown,) = node.ask("remediate", request, check=True)["servers"]
     assert (shown["managed"], shown["notes"]) == (True, ["Would restart."])
     assert snapshot(site.state) == before
 
-    (tried,) = node.ask("remediate", wish)["servers"]
+    (tried,) = node.ask("remediate", request)["servers"]
     now = node.servers()["chat"]
     assert (tried["outcome"], tried["pid"]) == ("not_helped", now["pid"])
     assert now["pid"] != server["pid"]

@@ -7,7 +7,12 @@ import pytest
 
 from ansible_collections.gpufleet.llm.plugins.module_utils._setup.docker import engine_packages, sdk_source
 from ansible_collections.gpufleet.llm.plugins.module_utils._setup.nvidia import DriverState, plan_driver
-from ansible_collections.gpufleet.llm.plugins.module_utils._setup.options import Common, Docker, Nvidia, Rocm
+from ansible_collections.gpufleet.llm.plugins.module_utils._setup.options import (
+    CommonOptions,
+    DockerOptions,
+    NvidiaOptions,
+    RocmOptions,
+)
 from ansible_collections.gpufleet.llm.plugins.module_utils._setup.rocm import AmdState, plan_rocm
 from tests.lab.guest_disk import debian_mirror
 from tests.unit.setup.machines import amd, host, nvidia
@@ -60,7 +65,9 @@ def archive(request, tmp_path_factory):
 
 @pytest.mark.parametrize("generation", ["Pascal", "Ada"])
 def test_debians_nvidia_packages_install_together_and_are_of_the_chosen_branch(archive, generation):
-    plan = plan_driver(archive.host(nvidia(generation)), DriverState(), Nvidia(source="distribution"), Common())
+    plan = plan_driver(
+        archive.host(nvidia(generation)), DriverState(), NvidiaOptions(source="distribution"), CommonOptions()
+    )
     chosen = archive.resolve(plan.packages)
     branches = {chosen[name].partition(".")[0] for name in plan.packages.names if "nvidia" in name}
     assert branches == {str(plan.choice.branch)}
@@ -69,12 +76,12 @@ def test_debians_nvidia_packages_install_together_and_are_of_the_chosen_branch(a
 
 
 def test_debians_firmware_and_rocm_packages_install(archive):
-    plan = plan_rocm(archive.host(amd("RDNA 2")), AmdState(), Rocm(user_space=True), Common())
+    plan = plan_rocm(archive.host(amd("RDNA 2")), AmdState(), RocmOptions(user_space=True), CommonOptions())
     assert "firmware-amd-graphics" in archive.resolve(plan.driver)
     assert any(name.startswith("libhsa-runtime") for name in archive.resolve(plan.user_space))
 
 
 def test_debians_docker_packages_install(archive):
     system = archive.host().system
-    assert "containerd" in archive.resolve(engine_packages(system, Docker()))
+    assert "containerd" in archive.resolve(engine_packages(system, DockerOptions()))
     assert "python3-requests" in archive.resolve(sdk_source(system, "/usr/bin/python3", True, True).packages)

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from ansible_collections.gpufleet.llm.plugins.module_utils._doctor.requests import Treatment, Watch
+from ansible_collections.gpufleet.llm.plugins.module_utils._doctor.requests import RepairRequest, Watch
 from ansible_collections.gpufleet.llm.plugins.module_utils._model.facts import NodeSettings
 from ansible_collections.gpufleet.llm.plugins.module_utils._node import ledger
 from ansible_collections.gpufleet.llm.plugins.module_utils._node.doctor import run
@@ -40,7 +40,7 @@ def target(state, monkeypatch):
 
 def repair(state, check=False):
     doctor = run.Run(NodeSettings(state_dir=str(state.root.parent / "own")), check=check)
-    return doctor.remediate(Treatment(), Watch())["servers"][0]
+    return doctor.remediate(RepairRequest(), Watch())["servers"][0]
 
 
 def test_a_restart_is_a_step_in_the_ledger_that_holds_only_its_own_lock(state, target):

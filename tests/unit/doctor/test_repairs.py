@@ -1,11 +1,11 @@
-"""The course of a repair, on a server whose log a test scripts."""
+"""A repair from start to end, on a server whose log a test scripts."""
 
 from types import SimpleNamespace
 
 import pytest
 
 from ansible_collections.gpufleet.llm.plugins.module_utils._doctor import repairs
-from ansible_collections.gpufleet.llm.plugins.module_utils._doctor.requests import Treatment, Watch
+from ansible_collections.gpufleet.llm.plugins.module_utils._doctor.requests import RepairRequest, Watch
 from ansible_collections.gpufleet.llm.plugins.module_utils._doctor.watch import DAY_S, hold, metrics
 from ansible_collections.gpufleet.llm.plugins.module_utils._model.facts import NodeSettings
 from ansible_collections.gpufleet.llm.plugins.module_utils._node.doctor import host_repairs, run
@@ -47,7 +47,7 @@ def outcome(monkeypatch, tmp_path):
         monkeypatch.setattr(run, "find", lambda settings, warnings: [target])
         monkeypatch.setattr(run, "read_host", lambda declared: ({"gpus": [L4]}, ()))
         doctor = run.Run(NodeSettings(state_dir=str(tmp_path)), check=False)
-        return doctor.remediate(Treatment(**treatment), watch)["servers"][0]["outcome"]
+        return doctor.remediate(RepairRequest(**treatment), watch)["servers"][0]["outcome"]
 
     return repair
 
@@ -79,7 +79,7 @@ def test_the_pause_doubles_and_attempts_are_forgotten_after_a_day():
 
 
 def kinds(diagnosis, managed=False, **treatment):
-    found, held_back = repairs.repairs_for(diagnosis, Treatment(**treatment), managed=managed)
+    found, held_back = repairs.repairs_for(diagnosis, RepairRequest(**treatment), managed=managed)
     return [[action.kind for action in repair] for repair in found], held_back
 
 

@@ -17,6 +17,8 @@ def loads(monkeypatch, line, loaded=(), refusal=None):
     made = []
 
     def call(path, body=None, timeout=None):
+        if path == "/api/show":
+            return {"capabilities": ["embedding" if body["model"] == "e" else "completion"]}
         if body:
             made.append((path, body["model"]))
         if refusal and path == "/api/generate":
@@ -40,7 +42,7 @@ def test_the_model_that_was_loaded_is_run_or_else_the_smallest_if_the_fault_came
 
 
 def test_an_embedding_model_embeds(monkeypatch):
-    assert loads(monkeypatch, CPU, ["e"], '"e" does not support generate')[-1] == ("/api/embed", "e")
+    assert loads(monkeypatch, CPU, ["e"]) == [("/api/embed", "e")]
 
 
 def test_a_model_that_no_longer_runs_fails_the_repair(monkeypatch):

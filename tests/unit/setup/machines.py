@@ -1,4 +1,4 @@
-from ansible_collections.gpufleet.llm.plugins.module_utils._setup.system import Card, Host, identify
+from ansible_collections.gpufleet.llm.plugins.module_utils._setup.system import Host, PciCard, identify
 
 SYSTEMS = {
     "jammy": ('ID=ubuntu\nVERSION_ID="22.04"', "5.15.0-130-generic"),
@@ -34,11 +34,11 @@ AMD = {
 
 
 def nvidia(generation, address="0000:01:00.0", driver=None):
-    return Card(address, "nvidia", *NVIDIA[generation], driver)
+    return PciCard(address, "nvidia", *NVIDIA[generation], driver)
 
 
 def amd(generation):
-    return Card("0000:03:00.0", "amd", *AMD[generation])
+    return PciCard("0000:03:00.0", "amd", *AMD[generation])
 
 
 def host(codename, *cards, arch="x86_64", **facts):

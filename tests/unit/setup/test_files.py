@@ -14,7 +14,12 @@ from ansible_collections.gpufleet.llm.plugins.module_utils._setup.apt_sources im
     parse_sources,
     with_components,
 )
-from ansible_collections.gpufleet.llm.plugins.module_utils._setup.options import Common, Docker, Ollama, read_options
+from ansible_collections.gpufleet.llm.plugins.module_utils._setup.options import (
+    CommonOptions,
+    DockerOptions,
+    OllamaOptions,
+    read_options,
+)
 from ansible_collections.gpufleet.llm.plugins.module_utils._setup.signing_keys import keys_in, trusted_part
 from ansible_collections.gpufleet.llm.plugins.module_utils._setup.system import identify
 from tests.lab.apt_repository import signer
@@ -70,7 +75,7 @@ def test_a_broken_daemon_json_is_refused(content):
 
 
 def test_a_proxys_percent_signs_are_not_taken_for_systemds_specifiers():
-    assert '"HTTPS_PROXY=http://a:p%%40@proxy:1"' in docker.proxy_drop_in(Common(proxy="http://a:p%40@proxy:1"))
+    assert '"HTTPS_PROXY=http://a:p%%40@proxy:1"' in docker.proxy_drop_in(CommonOptions(proxy="http://a:p%40@proxy:1"))
 
 
 @pytest.mark.parametrize(
@@ -83,7 +88,11 @@ def test_a_proxys_percent_signs_are_not_taken_for_systemds_specifiers():
 def test_pip_never_changes_what_the_systems_packages_have_installed(system, engine, sdk, pip):
     system = host(system).system
     source = docker.sdk_source(system, "/usr/bin/python3", True, not pip)
-    assert (docker.engine_packages(system, Docker()).names[0], source.packages.names, source.pip) == (engine, sdk, pip)
+    assert (docker.engine_packages(system, DockerOptions()).names[0], source.packages.names, source.pip) == (
+        engine,
+        sdk,
+        pip,
+    )
     with pytest.raises(GpufleetError, match="ansible_python_interpreter"):
         docker.sdk_source(system, "/opt/python", False, True)
 
@@ -149,7 +158,9 @@ def test_no_bytes_pass_for_a_trusted_key(data):
     ],
 )
 def test_a_release_is_the_archives_of_its_time_and_machine(machine, version, names):
-    assert [it.place.partition("download/")[2] for it in ollama.archives(machine, Ollama(version=version))] == names
+    assert [
+        it.place.partition("download/")[2] for it in ollama.archives(machine, OllamaOptions(version=version))
+    ] == names
 
 
 def test_a_checksum_is_that_of_the_very_file():

@@ -14,7 +14,7 @@ from ansible_collections.gpufleet.llm.plugins.module_utils._node.setup import in
 from ansible_collections.gpufleet.llm.plugins.module_utils._node.setup.docker import _ping
 from ansible_collections.gpufleet.llm.plugins.module_utils._node.setup.job import Job
 from ansible_collections.gpufleet.llm.plugins.module_utils._node.setup.managers import Apt
-from ansible_collections.gpufleet.llm.plugins.module_utils._setup.options import Common
+from ansible_collections.gpufleet.llm.plugins.module_utils._setup.options import CommonOptions
 from ansible_collections.gpufleet.llm.plugins.module_utils._setup.packages import Packages
 
 from .machines import host
@@ -39,7 +39,7 @@ def programs(tmp_path, monkeypatch):
 
 
 def installer(system, **packages):
-    return install.Installer(Job(check=False), host(system, packages=packages), Common())
+    return install.Installer(Job(check=False), host(system, packages=packages), CommonOptions())
 
 
 def test_a_new_driver_upgrades_neither_the_headers_nor_the_kernel(programs, tmp_path):

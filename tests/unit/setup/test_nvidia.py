@@ -2,20 +2,20 @@ import pytest
 
 from ansible_collections.gpufleet.llm.plugins.module_utils._model.errors import GpufleetError
 from ansible_collections.gpufleet.llm.plugins.module_utils._setup.nvidia import (
-    Driver,
     DriverState,
+    NvidiaDriver,
     age_warning,
     plan_driver,
     reboot_reason,
 )
-from ansible_collections.gpufleet.llm.plugins.module_utils._setup.nvidia_packages import Choice, driver_parts
-from ansible_collections.gpufleet.llm.plugins.module_utils._setup.options import Common, Nvidia
+from ansible_collections.gpufleet.llm.plugins.module_utils._setup.nvidia_packages import DriverChoice, driver_parts
+from ansible_collections.gpufleet.llm.plugins.module_utils._setup.options import CommonOptions, NvidiaOptions
 from ansible_collections.gpufleet.llm.plugins.module_utils._setup.packages import source_file
 
 from .machines import SYSTEMS, host, nvidia
 
 NONE = DriverState()
-OPEN_570, OPEN_580 = Driver("570.195.03", "open"), Driver("580.95.05", "open")
+OPEN_570, OPEN_580 = NvidiaDriver("570.195.03", "open"), NvidiaDriver("580.95.05", "open")
 WORKING = DriverState(OPEN_570, OPEN_570, has_tools=True, works=True)
 # (branch, the module's package) for cards from Turing on, and for those before.
 EXPECTED = {
@@ -28,7 +28,7 @@ EXPECTED = {
 
 
 def plan(machine, state=NONE, **options):
-    return plan_driver(machine, state, Nvidia(**options), Common())
+    return plan_driver(machine, state, NvidiaOptions(**options), CommonOptions())
 
 
 @pytest.mark.parametrize("generation", ["Maxwell", "Pascal", "Volta", "Turing", "Ampere", "Ada", "Hopper", "Blackwell"])
@@ -108,7 +108,7 @@ def test_a_new_default_does_not_move_a_driver_that_setup_installed():
 
 
 def test_a_driver_that_cannot_run_the_card_is_replaced():
-    old = Driver("535.247.01", "proprietary")
+    old = NvidiaDriver("535.247.01", "proprietary")
     assert plan(host("noble", nvidia("Blackwell")), DriverState(old, old, has_tools=True)).choice[1:] == (580, "open")
 
 
@@ -122,7 +122,7 @@ def test_secure_boot_stops_only_a_build_whose_key_is_not_enrolled():
     with pytest.raises(GpufleetError, match=r"Secure Boot is on.*--new-key.*MOK\.der"):
         plan(machine)
     assert plan(machine, WORKING).choice is None
-    assert plan_driver(machine, NONE, Nvidia(), Common(module_key_enrolled=True)).choice
+    assert plan_driver(machine, NONE, NvidiaOptions(), CommonOptions(module_key_enrolled=True)).choice
 
 
 def test_later_kernels_get_their_headers():
@@ -166,11 +166,11 @@ def test_a_mirror_serves_the_repository_and_its_key_for_the_nodes_architecture()
         ("nvidia", DriverState(OPEN_580, OPEN_580, works=True), False),
         ("nouveau", DriverState(on_disk=OPEN_580), True),
         ("nvidia", DriverState(OPEN_570, OPEN_580), True),
-        ("nvidia", DriverState(Driver("580.65.06", "open"), OPEN_580), True),
+        ("nvidia", DriverState(NvidiaDriver("580.65.06", "open"), OPEN_580), True),
     ],
 )
 def test_a_reboot_is_needed_only_when_another_module_has_the_card(bound, state, needed):
-    reason = reboot_reason(host("noble", nvidia("Ada", driver=bound)), state, Choice("distribution", 580, "open"))
+    reason = reboot_reason(host("noble", nvidia("Ada", driver=bound)), state, DriverChoice("distribution", 580, "open"))
     assert bool(reason) == needed
 
 

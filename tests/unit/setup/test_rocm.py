@@ -1,7 +1,7 @@
 import pytest
 
 from ansible_collections.gpufleet.llm.plugins.module_utils._model.errors import GpufleetError
-from ansible_collections.gpufleet.llm.plugins.module_utils._setup.options import Common, Node, Rocm
+from ansible_collections.gpufleet.llm.plugins.module_utils._setup.options import CommonOptions, NodeOptions, RocmOptions
 from ansible_collections.gpufleet.llm.plugins.module_utils._setup.rocm import AmdState, plan_rocm, reboot_reason
 from ansible_collections.gpufleet.llm.plugins.module_utils._setup.roles import roles_for
 
@@ -19,7 +19,7 @@ KERNEL_IS_ENOUGH = {
 
 
 def plan(machine, state=NOT_WORKING, **options):
-    return plan_rocm(machine, state, Rocm(**options), Common())
+    return plan_rocm(machine, state, RocmOptions(**options), CommonOptions())
 
 
 @pytest.mark.parametrize("generation", KERNEL_IS_ENOUGH)
@@ -92,4 +92,4 @@ def test_a_reboot_is_asked_for_only_where_it_can_help():
     ],
 )
 def test_a_node_gets_only_the_roles_that_it_needs(cards, runtime, roles):
-    assert roles_for(host("noble", *cards), Node(), runtime) == roles
+    assert roles_for(host("noble", *cards), NodeOptions(), runtime) == roles

@@ -5,16 +5,18 @@ import pytest
 from ansible_collections.gpufleet.llm.plugins.module_utils._model.errors import GpufleetError
 from ansible_collections.gpufleet.llm.plugins.module_utils._model.schema import read
 from ansible_collections.gpufleet.llm.plugins.module_utils._setup import settings
-from ansible_collections.gpufleet.llm.plugins.module_utils._setup.settings import CardState, Request, Settings
+from ansible_collections.gpufleet.llm.plugins.module_utils._setup.settings import CardRequest, CardSettings, CardState
 
-A100 = CardState("GPU-1", "nvidia", "A100", "GPU-1", Settings(400, False, ()), least_w=100, most_w=400, default_w=400)
-SPLIT = replace(A100, now=Settings(400, False, ("1g.10gb", "3g.40gb")), mig_on=True)
-RADEON = CardState("GPU-2", "amd", "RX 7900", "/sys/card", Settings(327), least_w=200, most_w=350)
-NOTHING = Settings()
+A100 = CardState(
+    "GPU-1", "nvidia", "A100", "GPU-1", CardSettings(400, False, ()), least_w=100, most_w=400, default_w=400
+)
+SPLIT = replace(A100, now=CardSettings(400, False, ("1g.10gb", "3g.40gb")), mig_on=True)
+RADEON = CardState("GPU-2", "amd", "RX 7900", "/sys/card", CardSettings(327), least_w=200, most_w=350)
+NOTHING = CardSettings()
 
 
 def plan(card, kept=NOTHING, **args):
-    request = read(Request, args)
+    request = read(CardRequest, args)
     change = settings.differences(card, settings.wanted_for(card, request, kept))
     settings.refuse_in_use(card, change, request)
     return [
@@ -69,8 +71,8 @@ def test_a_card_in_use_that_is_already_right_is_no_error_and_may_be_limited_when
 
 
 def test_a_later_request_keeps_an_earlier_ones_settings():
-    wanted = settings.wanted_for(A100, Request(power_limit=300), Settings(mig=("7g.80gb",)))
-    assert wanted == Settings(300, True, ("7g.80gb",))
+    wanted = settings.wanted_for(A100, CardRequest(power_limit=300), CardSettings(mig=("7g.80gb",)))
+    assert wanted == CardSettings(300, True, ("7g.80gb",))
 
 
 def test_the_boot_script_turns_mig_on_again_and_destroys_nothing():

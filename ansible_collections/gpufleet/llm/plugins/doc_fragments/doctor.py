@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 
 from ..module_utils._ansible.options import documentation, options_of
-from ..module_utils._doctor.requests import Exam, Treatment, Watchdog
+from ..module_utils._doctor.requests import DiagnosisRequest, RepairRequest, Watchdog
 
 
 def _fragment(request: type) -> str:
@@ -13,6 +13,6 @@ def _fragment(request: type) -> str:
 
 
 class ModuleDocFragment:
-    DOCUMENTATION: str = _fragment(Exam)
-    TREATMENT: str = _fragment(Treatment)
+    DOCUMENTATION: str = _fragment(DiagnosisRequest)
+    TREATMENT: str = _fragment(RepairRequest)
     WATCHDOG: str = _fragment(Watchdog)

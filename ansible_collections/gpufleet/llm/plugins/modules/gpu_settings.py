@@ -49,11 +49,11 @@ from ..module_utils._ansible.module import NodeModule
 from ..module_utils._ansible.options import options_of
 from ..module_utils._ansible.setup import finish
 from ..module_utils._node.setup.settings import set_cards
-from ..module_utils._setup.settings import Request
+from ..module_utils._setup.settings import CardRequest
 
 
 def main() -> None:
-    module = NodeModule(options_of(Request))
+    module = NodeModule(options_of(CardRequest))
     node = module.ask("facts", {})
     if node["errors"]:
         module.finish(node)

@@ -56,11 +56,11 @@ report:
 
 from ..module_utils._ansible.module import NodeModule
 from ..module_utils._ansible.options import options_of
-from ..module_utils._doctor.requests import Exam
+from ..module_utils._doctor.requests import DiagnosisRequest
 
 
 def main() -> None:
-    module = NodeModule(options_of(Exam))
+    module = NodeModule(options_of(DiagnosisRequest))
     module.finish(module.ask("examine", module.args))
 
 

@@ -58,11 +58,11 @@ report:
 
 from ..module_utils._ansible.module import NodeModule
 from ..module_utils._ansible.options import options_of
-from ..module_utils._doctor.requests import Treatment
+from ..module_utils._doctor.requests import RepairRequest
 
 
 def main() -> None:
-    module = NodeModule(options_of(Treatment))
+    module = NodeModule(options_of(RepairRequest))
     module.finish(module.ask("remediate", module.args))
 
 

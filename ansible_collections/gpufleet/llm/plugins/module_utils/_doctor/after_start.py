@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 
 from . import amd, amd_targets, nvidia
-from .backend import Verdict, estimate, gpu_backend_loaded, no_gpu_runners, vendor_of_error, vendor_of_library
+from .backend import BackendVerdict, estimate, gpu_backend_loaded, no_gpu_runners, vendor_of_error, vendor_of_library
 from .condense import Line
 from .evidence import Evidence
 from .finding import RESTART, Finding
@@ -31,8 +31,8 @@ def _layers_planned(evidence: Evidence) -> bool | None:
     if plan := evidence.log.last("placed") or estimate(evidence.log):
         return bool(int(plan.fields.get("layers") or 0))
     count = evidence.log.last("offloaded")
-    wished = (count and int(count.fields["done"])) or (evidence.models and all(it.size_vram for it in evidence.models))
-    return True if wished else None
+    asked = (count and int(count.fields["done"])) or (evidence.models and all(it.size_vram for it in evidence.models))
+    return True if asked else None
 
 
 def _limited(log: Log) -> Iterator[Finding]:
@@ -90,11 +90,11 @@ def _on_cpu(evidence: Evidence, vendor: str | None) -> Iterator[Finding]:
 
 
 def _too_big(evidence: Evidence) -> bool:
-    room = sum(gpu.available_mib or 0 for gpu in evidence.log.gpus) * 2**20
-    return bool(room) and sum(model.size for model in evidence.models) > room
+    free = sum(gpu.available_mib or 0 for gpu in evidence.log.gpus) * 2**20
+    return bool(free) and sum(model.size for model in evidence.models) > free
 
 
-def findings(evidence: Evidence, verdict: Verdict) -> tuple[str | None, list[Finding]]:
+def findings(evidence: Evidence, verdict: BackendVerdict) -> tuple[str | None, list[Finding]]:
     """The vendor concerned and the cause, if one is found."""
     log = evidence.log
     vendor = next((vendor_of_library(gpu.library) for gpu in log.gpus), None)

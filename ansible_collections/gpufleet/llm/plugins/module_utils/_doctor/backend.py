@@ -16,7 +16,7 @@ _VENDORS = {"cuda": "nvidia", "rocm": "amd"}
 _ROCM_LOSSES = r"no ROCm-capable device|invalid device function|no kernel image|shared object initialization"
 
 
-class Verdict(NamedTuple):
+class BackendVerdict(NamedTuple):
     backend: str
     proof: tuple[str, ...] = ()
     loss: Line | None = None  # the error with which a GPU that was found stopped serving
@@ -63,8 +63,8 @@ def no_gpu_runners(log: Log) -> Line | None:
     return line if line and all(name.startswith("cpu") for name in line.fields["names"].split()) else None
 
 
-def _load(evidence: Evidence) -> Verdict | None:
-    """Where the latest load put its layers. The count is only a wish: it is also printed with no GPU backend."""
+def _load(evidence: Evidence) -> BackendVerdict | None:
+    """Where the latest load put its layers. The count proves nothing: it is also printed with no GPU backend."""
     log = evidence.log
     counts = log.all("offloaded")
     # A load's buffers follow its count; those before it are a trial run's, or an earlier load's.
@@ -72,19 +72,19 @@ def _load(evidence: Evidence) -> Verdict | None:
     on_gpu = [line for line in weights if _on_gpu(line)]
     proof = tuple(line.text for line in counts[-1:] + (on_gpu or weights)[-2:])
     if weights and not on_gpu:
-        return Verdict("cpu", proof)
+        return BackendVerdict("cpu", proof)
     if counts:
         done, layers = int(counts[-1].fields["done"]), int(counts[-1].fields["all"])
         spilled = tuple(line.text for line in log.all("overflow")[-1:])
-        return Verdict("cpu" if not done else "partial" if done < layers or spilled else "gpu", proof + spilled)
+        return BackendVerdict("cpu" if not done else "partial" if done < layers or spilled else "gpu", proof + spilled)
     if not on_gpu and (line := _cpu_runner(evidence) or no_gpu_runners(log)):
-        return Verdict("cpu", (line.text,))
+        return BackendVerdict("cpu", (line.text,))
     plan = estimate(log)
     if plan and (said := re.search(r"layers\.model=(\d{1,5}) layers\.offload=(\d{1,5})", plan.text)):
         layers, done = int(said[1]), int(said[2])
         if done < layers:
-            return Verdict("partial" if done or on_gpu else "cpu", (plan.text, *proof))
-    return Verdict("gpu", proof) if on_gpu else None
+            return BackendVerdict("partial" if done or on_gpu else "cpu", (plan.text, *proof))
+    return BackendVerdict("gpu", proof) if on_gpu else None
 
 
 def _is_loss(line: Line) -> bool:
@@ -105,13 +105,13 @@ def _loss(log: Log) -> Line | None:
     return next(losses, None)
 
 
-def _ps(evidence: Evidence) -> Verdict | None:
+def _ps(evidence: Evidence) -> BackendVerdict | None:
     """Believed only when it reports less than all: it repeats the scheduler's plan."""
     worst = min(evidence.models, key=lambda model: model.size_vram / model.size, default=None)
     if worst is None or worst.size_vram >= worst.size:
         return None
     share = min(max(round(100 * worst.size_vram / worst.size), 1), 99) if worst.size_vram else 0
-    return Verdict("partial" if share else "cpu", (f"/api/ps has {share}% of {worst.name} on the GPU.",))
+    return BackendVerdict("partial" if share else "cpu", (f"/api/ps has {share}% of {worst.name} on the GPU.",))
 
 
 def revoked(evidence: Evidence) -> bool:
@@ -119,25 +119,25 @@ def revoked(evidence: Evidence) -> bool:
     return "unknown error" in evidence.container_nvml_error.lower() and not evidence.nvml_error
 
 
-def find_backend(evidence: Evidence) -> Verdict:
+def find_backend(evidence: Evidence) -> BackendVerdict:
     log = evidence.log
     start, load = tuple(line.text for line in log.discovery), _load(evidence)
     if log.discovery and not log.gpus and not any(_on_gpu(line) for line in log.all("weights")):
-        return Verdict("cpu", start)
+        return BackendVerdict("cpu", start)
 
     verdicts = [verdict for verdict in (load, _ps(evidence)) if verdict]
     if log.gpus:
-        verdicts.append(Verdict("gpu"))
+        verdicts.append(BackendVerdict("gpu"))
     vendors = {vendor_of_library(gpu.library) for gpu in log.gpus}
     # Only a card that was found is asked for a context, so that error tells even when the start is gone.
     had_gpu = log.gpus or load or any("device context" in line.text for line in log.all("cuda_code"))
     loss = _loss(log) if had_gpu else None
     left = "partial" if len(vendors) > 1 else "cpu"
     if loss:
-        verdicts.append(Verdict(left, (loss.text,)))
+        verdicts.append(BackendVerdict(left, (loss.text,)))
     elif "nvidia" in vendors and revoked(evidence):
-        verdicts.append(Verdict(left))
+        verdicts.append(BackendVerdict(left))
     if not verdicts:
-        return Verdict("unknown")
+        return BackendVerdict("unknown")
     backend = min((verdict.backend for verdict in verdicts), key=_WORST_FIRST.index)
-    return Verdict(backend, start + tuple(line for verdict in verdicts for line in verdict.proof), loss)
+    return BackendVerdict(backend, start + tuple(line for verdict in verdicts for line in verdict.proof), loss)

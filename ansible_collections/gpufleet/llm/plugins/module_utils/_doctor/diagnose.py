@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from . import after_start, at_start
-from .backend import Verdict, find_backend
+from .backend import BackendVerdict, find_backend
 from .causes import CAUSES
 from .evidence import Evidence
 from .finding import RESTART, Finding
@@ -60,7 +60,7 @@ def _unexplained(evidence: Evidence) -> Finding:
     return Finding("unexplained", hints, actions, needs=tuple(_missing(evidence)))
 
 
-def _explain(evidence: Evidence, verdict: Verdict) -> tuple[str | None, list[Finding]]:
+def _explain(evidence: Evidence, verdict: BackendVerdict) -> tuple[str | None, list[Finding]]:
     log = evidence.log
     if log.gpus or verdict.loss or verdict.backend == "partial":
         return after_start.findings(evidence, verdict)
@@ -72,7 +72,7 @@ def _explain(evidence: Evidence, verdict: Verdict) -> tuple[str | None, list[Fin
     return vendor, [finding for finding in findings if finding.cause != "vram_short" and not finding.needs]
 
 
-def _healthy(evidence: Evidence, verdict: Verdict) -> Diagnosis:
+def _healthy(evidence: Evidence, verdict: BackendVerdict) -> Diagnosis:
     log = evidence.log
     names = ", ".join(gpu.name or gpu.library or "" for gpu in log.gpus) or "the GPU"
     failed = log.all("load_failed")[-1:]

@@ -11,7 +11,7 @@ from .log import Log
 from .releases import parse_version
 
 
-class Card(NamedTuple):
+class HostCard(NamedTuple):
     id: str
     number: int | None
     vendor: str | None
@@ -23,7 +23,7 @@ class Card(NamedTuple):
     declared: bool
 
 
-class Model(NamedTuple):
+class LoadedModel(NamedTuple):
     """One entry of /api/ps."""
 
     name: str
@@ -31,12 +31,12 @@ class Model(NamedTuple):
     size_vram: float
 
 
-def _card(value: object) -> Card:
+def _card(value: object) -> HostCard:
     card = loose.mapping(value)
     model, target = loose.text(card.get("model")) or "", gfx.target_in(loose.text(card.get("gfx")))
     vendor = loose.text(card.get("vendor")) or ""
     integrated, index = loose.flag(card.get("integrated")), loose.number(card.get("index"))
-    return Card(
+    return HostCard(
         id=loose.text(card.get("id")) or "",
         number=None if index is None else int(index),
         vendor=vendor_of(vendor) or vendor.lower() or vendor_of(model) or ("amd" if target else None),
@@ -49,11 +49,11 @@ def _card(value: object) -> Card:
     )
 
 
-def _models(ps: object) -> list[Model]:
+def _models(ps: object) -> list[LoadedModel]:
     entries = map(loose.mapping, loose.items(loose.mapping(ps).get("models", ps)))
     sizes = ((it, loose.number(it.get("size")), loose.number(it.get("size_vram"))) for it in entries)
     return [
-        Model(loose.text(it.get("name")) or "a model", size, vram)
+        LoadedModel(loose.text(it.get("name")) or "a model", size, vram)
         for it, size, vram in sizes
         if size is not None and size > 0 and vram is not None and vram >= 0
     ]
@@ -105,5 +105,5 @@ class Evidence:
         # The official image's settings, which neither the install script nor a desktop has.
         return self.env.get("OLLAMA_MODELS") == "/root/.ollama/models" and "0.0.0.0" in self.env.get("OLLAMA_HOST", "")
 
-    def cards_of(self, vendor: str) -> list[Card]:
+    def cards_of(self, vendor: str) -> list[HostCard]:
         return [card for card in self.cards or () if card.vendor == vendor]

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from .._model.schema import plain
-from .requests import Treatment
+from .requests import RepairRequest
 from .result import Action, Diagnosis
 
 Repair = tuple[Action, ...]
@@ -19,7 +19,7 @@ _MODEL_CAUSES = ("vram_short", "layers_limited")
 _LASTING = ("runs_in", "env", "container", "libraries", "host")
 
 
-def repairs_for(diagnosis: Diagnosis, treatment: Treatment, *, managed: bool) -> tuple[list[Repair], str | None]:
+def repairs_for(diagnosis: Diagnosis, request: RepairRequest, *, managed: bool) -> tuple[list[Repair], str | None]:
     """Those to try in turn, each including the one before; and why the next is held back."""
     actions = [it for it in diagnosis.fix.actions if not managed or it.kind == "restart"]
     repairs: list[Repair] = []
@@ -27,9 +27,9 @@ def repairs_for(diagnosis: Diagnosis, treatment: Treatment, *, managed: bool) ->
         return repairs, None
     for stage in sorted({action.stage for action in actions}):
         repair = tuple(action for action in actions if action.stage <= stage)
-        if any(action.only_when_asked for action in repair) and not treatment.override_cpu_choice:
+        if any(action.only_when_asked for action in repair) and not request.override_cpu_choice:
             return repairs, NEEDS_CHOICE
-        if any(action.host_wide for action in repair) and not treatment.allow_host_wide:
+        if any(action.host_wide for action in repair) and not request.allow_host_wide:
             return repairs, NEEDS_LEAVE
         repairs.append(repair)
     return repairs, None

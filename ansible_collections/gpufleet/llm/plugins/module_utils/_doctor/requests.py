@@ -14,12 +14,12 @@ class Selection:
 
 
 @dataclass(frozen=True)
-class Exam(Selection):
+class DiagnosisRequest(Selection):
     save_to: str | None = key(AbsolutePath(), "A folder on the node for each server's evidence, without its secrets.")
 
 
 @dataclass(frozen=True)
-class Leave(Selection):
+class RepairLimits(Selection):
     allow_host_wide: bool = key(
         Flag(), "Allow registering the NVIDIA runtime, which restarts Docker, and reloading nvidia_uvm.", False
     )
@@ -27,7 +27,7 @@ class Leave(Selection):
 
 
 @dataclass(frozen=True)
-class Treatment(Leave):
+class RepairRequest(RepairLimits):
     override_cpu_choice: bool = key(
         Flag(), "Also repair what looks like a deliberate choice of the CPU, such as CUDA_VISIBLE_DEVICES=-1.", False
     )
@@ -35,7 +35,7 @@ class Treatment(Leave):
 
 
 @dataclass(frozen=True)
-class Watch(Leave):
+class Watch(RepairLimits):
     repair: bool = key(Flag(), "Whether to repair; false only reports.", True)
     backoff: int = key(Integer(), "Seconds between a server's first and second repair; doubled for each further.", 600)
     max_attempts: int = key(Integer(1), "The most repairs of one server in 24 hours.", 3)

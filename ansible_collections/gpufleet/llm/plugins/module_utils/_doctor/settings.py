@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Sequence
 
-from .evidence import Card, Evidence
+from .evidence import Evidence, HostCard
 from .finding import Finding, set_env
 from .releases import LLAMA_SERVER, RUNNER_DISCOVERY
 
@@ -21,7 +21,7 @@ NEED_LIBRARIES = "What lib/ollama holds (libraries): a build for the CPU has no 
 NEED_CARDS = "The host's cards (host.gpus): a log names only those that Ollama could see."
 
 
-def _hides(value: str, cards: Sequence[Card], count: int | None) -> bool | None:
+def _hides(value: str, cards: Sequence[HostCard], count: int | None) -> bool | None:
     """Whether a list of visible devices selects nothing. The libraries stop at the first entry that is wrong."""
     first = value.split(",")[0].strip()
     if re.fullmatch(r"[0-9]{1,9}", first):

@@ -1,4 +1,4 @@
-"""The watchdog's patience, and its metrics."""
+"""The watchdog's back-off, and its metrics."""
 
 from __future__ import annotations
 

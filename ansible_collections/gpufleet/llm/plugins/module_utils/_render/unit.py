@@ -35,7 +35,7 @@ DevicePolicy=closed"""
 
 
 @dataclass(frozen=True)
-class Surroundings:
+class UnitSurroundings:
     """What a unit's text takes from the node."""
 
     state_dir: str
@@ -104,7 +104,7 @@ def _limits(revision: Revision) -> Iterator[str]:
         yield f"MemoryMax={revision.spec.memory}M"
 
 
-def _lines(revision: Revision, around: Surroundings) -> Iterator[str]:
+def _lines(revision: Revision, around: UnitSurroundings) -> Iterator[str]:
     engine, site = engine_for(revision.spec), Site(revision.address, revision.port, STORE, confined=True)
     yield f"# Written by gpufleet, which undoes edits.\n[Unit]\nDescription=gpufleet server {revision.instance}"
     yield "Wants=network-online.target\nStartLimitIntervalSec=0"
@@ -132,7 +132,7 @@ def _lines(revision: Revision, around: Surroundings) -> Iterator[str]:
     yield "\n[Install]\nWantedBy=multi-user.target\n"
 
 
-def unit_text(revision: Revision, around: Surroundings) -> str:
+def unit_text(revision: Revision, around: UnitSurroundings) -> str:
     return "\n".join(_lines(revision, around))
 
 

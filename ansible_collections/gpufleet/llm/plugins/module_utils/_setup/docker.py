@@ -7,15 +7,15 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from .._model.errors import GpufleetError
-from .options import Common, Docker
-from .packages import Packages, Repository
+from .options import CommonOptions, DockerOptions
+from .packages import PackageRepository, Packages
 from .system import Host, System
 
 DAEMON_PATH = "/etc/docker/daemon.json"
 PROXY_PATH = "/etc/systemd/system/docker.service.d/gpufleet-proxy.conf"
 _DEB_KEY = "9DC858229FC7DD38854AE2D88D81803C0EBFCD88"
 _RPM_KEY = "060A61C51B558A7F742B77AAC52FEB6B621E9F35"
-Settings = Mapping[str, Any]
+DaemonSettings = Mapping[str, Any]
 
 
 class SdkSource(NamedTuple):
@@ -31,20 +31,20 @@ def refuse_rivals(host: Host) -> None:
         )
 
 
-def engine_packages(system: System, options: Docker) -> Packages:
+def engine_packages(system: System, options: DockerOptions) -> Packages:
     url, engine = options.url.rstrip("/"), ("docker-ce", "docker-ce-cli", "containerd.io")
     if system.family == "el":
         if options.source == "distribution":
             raise GpufleetError(f"{system.name} has no Docker of its own. Set docker_source: vendor.")
         return Packages(
-            engine, (Repository("docker", f"{url}/rhel/9/{system.arch}/stable", f"{url}/rhel/gpg", _RPM_KEY),)
+            engine, (PackageRepository("docker", f"{url}/rhel/9/{system.arch}/stable", f"{url}/rhel/gpg", _RPM_KEY),)
         )
     # Only recommended, but no container starts without the one, and no pull works without the other.
     needed = ("apparmor", "ca-certificates")
     if options.source == "vendor":
         url = f"{url}/{system.family}"
         return Packages(
-            engine + needed, (Repository("docker", url, f"{url}/gpg", _DEB_KEY, system.codename, "stable"),)
+            engine + needed, (PackageRepository("docker", url, f"{url}/gpg", _DEB_KEY, system.codename, "stable"),)
         )
     return Packages(("docker.io", *(("docker-cli",) if system.codename == "trixie" else ()), *needed))
 
@@ -63,7 +63,7 @@ def sdk_source(system: System, python: str, is_systems: bool, externally_managed
     return SdkSource(pip=("docker>=7.1",))
 
 
-def parse_daemon(content: bytes | None) -> Settings:
+def parse_daemon(content: bytes | None) -> DaemonSettings:
     def refuse(word: str) -> None:
         raise ValueError(f"{word} is not JSON")
 
@@ -78,7 +78,7 @@ def parse_daemon(content: bytes | None) -> Settings:
     return settings
 
 
-def merged(under: Settings, over: Settings) -> dict[str, Any]:
+def merged(under: DaemonSettings, over: DaemonSettings) -> dict[str, Any]:
     """Mappings merge key by key. Any other value of `over` replaces the one under it, and null removes it."""
     result = dict(under)
     for name, value in over.items():
@@ -91,7 +91,7 @@ def merged(under: Settings, over: Settings) -> dict[str, Any]:
     return result
 
 
-def with_nvidia_runtime(settings: Settings) -> Settings:
+def with_nvidia_runtime(settings: DaemonSettings) -> DaemonSettings:
     """One that the user has registered stays as it is."""
     runtimes = settings.get("runtimes")
     if isinstance(runtimes, Mapping) and "nvidia" in runtimes:
@@ -99,13 +99,13 @@ def with_nvidia_runtime(settings: Settings) -> Settings:
     return merged(settings, {"runtimes": {"nvidia": {"path": "nvidia-container-runtime", "args": []}}})
 
 
-def with_wanted(settings: Settings, wanted: Settings) -> Settings:
+def with_wanted(settings: DaemonSettings, wanted: DaemonSettings) -> DaemonSettings:
     result = merged(settings, wanted)
     # Docker does not start on a default that it does not know, and the role nvidia comes later.
     return with_nvidia_runtime(result) if wanted.get("default-runtime") == "nvidia" else result
 
 
-def changed_keys(before: Settings, after: Settings, path: str = "") -> Iterator[str]:
+def changed_keys(before: DaemonSettings, after: DaemonSettings, path: str = "") -> Iterator[str]:
     """Names alone, since the values may be passwords of proxies and log drivers."""
     for name in {**before, **after}:
         old, new = before.get(name), after.get(name)
@@ -115,13 +115,13 @@ def changed_keys(before: Settings, after: Settings, path: str = "") -> Iterator[
             yield f"{path}{name}"
 
 
-def proxy_environment(common: Common) -> dict[str, str]:
+def proxy_environment(common: CommonOptions) -> dict[str, str]:
     if not common.proxy:
         return {}
     return {"http_proxy": common.proxy, "https_proxy": common.proxy, "no_proxy": ",".join(common.no_proxy)}
 
 
-def proxy_drop_in(common: Common) -> str | None:
+def proxy_drop_in(common: CommonOptions) -> str | None:
     """Engines before 23.0 take no proxy from daemon.json."""
     lines = [f'Environment="{name.upper()}={value}"\n' for name, value in proxy_environment(common).items()]
     return "[Service]\n" + "".join(lines).replace("%", "%%") if lines else None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from .system import Card
+from .system import PciCard
 
 
 class NvidiaGeneration(NamedTuple):
@@ -76,13 +76,13 @@ _AMD = (
 )
 
 
-def nvidia_generation(card: Card) -> NvidiaGeneration | None:
+def nvidia_generation(card: PciCard) -> NvidiaGeneration | None:
     return next((generation for first, last, generation in _NVIDIA if first <= card.device <= last), None)
 
 
-def amd_generation(card: Card) -> AmdGeneration | None:
+def amd_generation(card: PciCard) -> AmdGeneration | None:
     return next((generation for first, last, generation in _AMD if first <= card.device <= last), None)
 
 
-def pass_over(card: Card) -> str:
+def pass_over(card: PciCard) -> str:
     return f'To set up the node without it, set gpufleet_ignore_cards: ["{card.address}"].'

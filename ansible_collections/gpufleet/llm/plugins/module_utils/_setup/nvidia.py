@@ -10,10 +10,10 @@ from .._doctor.releases import oldest_driver, parse_version
 from .._engines.ollama.engine import DEFAULT_VERSION
 from .._model.errors import GpufleetError
 from .generations import NVLINK_5_CARDS, NvidiaGeneration, nvidia_generation, pass_over
-from .nvidia_packages import OFFERS, Choice, driver_packages
-from .options import Common, Nvidia
+from .nvidia_packages import OFFERS, DriverChoice, driver_packages
+from .options import CommonOptions, NvidiaOptions
 from .packages import Packages, for_dkms
-from .system import Card, Host, numbers
+from .system import Host, PciCard, numbers
 
 BLACKLIST_PATH = "/etc/modprobe.d/gpufleet-nvidia.conf"
 BLACKLIST = "blacklist nouveau\nblacklist nova_core\noptions nouveau modeset=0\n"
@@ -27,7 +27,7 @@ CDI_SPECS = ("/etc/cdi/nvidia.yaml", "/run/cdi/nvidia.yaml")
 _UNKNOWN = NvidiaGeneration("of an unknown generation", ("open", "proprietary"))
 
 
-class Driver(NamedTuple):
+class NvidiaDriver(NamedTuple):
     version: str
     modules: str
 
@@ -41,8 +41,8 @@ class Driver(NamedTuple):
 
 @dataclass(frozen=True)
 class DriverState:
-    loaded: Driver | None = None
-    on_disk: Driver | None = None  # for the running kernel
+    loaded: NvidiaDriver | None = None
+    on_disk: NvidiaDriver | None = None  # for the running kernel
     has_tools: bool = False
     works: bool = False
     ours: bool = False
@@ -51,12 +51,12 @@ class DriverState:
 
 @dataclass(frozen=True)
 class DriverPlan:
-    choice: Choice | None  # None leaves the node's driver alone
+    choice: DriverChoice | None  # None leaves the node's driver alone
     packages: Packages
     fabric: bool
 
 
-def _generations(cards: Sequence[Card], trust_unknown: bool) -> dict[Card, NvidiaGeneration]:
+def _generations(cards: Sequence[PciCard], trust_unknown: bool) -> dict[PciCard, NvidiaGeneration]:
     found = {}
     for card in cards:
         generation = nvidia_generation(card)
@@ -74,7 +74,7 @@ def _generations(cards: Sequence[Card], trust_unknown: bool) -> dict[Card, Nvidi
     return found
 
 
-def _misfit(cards: dict[Card, NvidiaGeneration], branch: int, modules: str) -> str | None:
+def _misfit(cards: dict[PciCard, NvidiaGeneration], branch: int, modules: str) -> str | None:
     for card, it in cards.items():
         if modules not in it.modules:
             return f"{card} is {it.name}, which needs the {it.modules[0]} modules"
@@ -85,7 +85,7 @@ def _misfit(cards: dict[Card, NvidiaGeneration], branch: int, modules: str) -> s
     return None
 
 
-def choose_driver(host: Host, options: Nvidia, fabric: bool = False) -> Choice:
+def choose_driver(host: Host, options: NvidiaOptions, fabric: bool = False) -> DriverChoice:
     cards = _generations(host.cards_of("nvidia"), trust_unknown=options.branch is not None)
     modules = options.modules
     if modules == "auto":
@@ -108,7 +108,7 @@ def choose_driver(host: Host, options: Nvidia, fabric: bool = False) -> Choice:
         else:
             reason = _misfit(cards, branch, modules)
         if reason is None:
-            return Choice(offer.source, branch, modules)
+            return DriverChoice(offer.source, branch, modules)
         reasons.append(f"Not {branch} ({modules}) from the {offer.source}'s packages: {reason}.")
     why = " ".join(reasons) or f"Setup does not take it from the {options.source} there."
     raise GpufleetError(
@@ -117,7 +117,7 @@ def choose_driver(host: Host, options: Nvidia, fabric: bool = False) -> Choice:
     )
 
 
-def plan_driver(host: Host, state: DriverState, options: Nvidia, common: Common) -> DriverPlan:
+def plan_driver(host: Host, state: DriverState, options: NvidiaOptions, common: CommonOptions) -> DriverPlan:
     cards = _generations(host.cards_of("nvidia"), trust_unknown=True)
     if not cards:
         raise GpufleetError("This node has no NVIDIA card on its PCI bus. The role node applies only what is needed.")
@@ -146,11 +146,11 @@ def plan_driver(host: Host, state: DriverState, options: Nvidia, common: Common)
     return DriverPlan(choice, packages, fabric)
 
 
-def is_choice(driver: Driver | None, choice: Choice) -> bool:
+def is_choice(driver: NvidiaDriver | None, choice: DriverChoice) -> bool:
     return driver is not None and (driver.branch, driver.modules) == (choice.branch, choice.modules)
 
 
-def reboot_reason(host: Host, state: DriverState, choice: Choice | None) -> str | None:
+def reboot_reason(host: Host, state: DriverState, choice: DriverChoice | None) -> str | None:
     """Why the driver that is on disk, or is about to be, cannot simply be loaded."""
     for card in host.cards_of("nvidia"):
         if card.driver not in (None, "nvidia"):

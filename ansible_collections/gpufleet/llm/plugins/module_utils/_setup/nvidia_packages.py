@@ -10,8 +10,8 @@ import re
 from typing import NamedTuple
 
 from .generations import NVLINK_5_CARDS
-from .options import Nvidia
-from .packages import Packages, Repository
+from .options import NvidiaOptions
+from .packages import PackageRepository, Packages
 from .system import Host, System, numbers
 
 
@@ -22,7 +22,7 @@ class Offer(NamedTuple):
     last: int = 999
 
 
-class Choice(NamedTuple):
+class DriverChoice(NamedTuple):
     source: str
     branch: int
     modules: str
@@ -53,13 +53,13 @@ def driver_parts(installed: dict[str, str]) -> dict[str, int]:
     return {name: version[0] for name, version in versions.items() if version and 300 <= version[0] <= 999}
 
 
-def _cuda_repository(system: System, url: str) -> Repository:
+def _cuda_repository(system: System, url: str) -> PackageRepository:
     folder, key, fingerprint = _CUDA[system.codename]
     url = f"{url.rstrip('/')}/{folder}/{'sbsa' if system.arch == 'aarch64' else system.arch}"
-    return Repository("nvidia", url, f"{url}/{key}.pub", fingerprint)
+    return PackageRepository("nvidia", url, f"{url}/{key}.pub", fingerprint)
 
 
-def driver_packages(host: Host, choice: Choice, url: str, fabric: bool) -> Packages:
+def driver_packages(host: Host, choice: DriverChoice, url: str, fabric: bool) -> Packages:
     system, branch, is_open = host.system, choice.branch, choice.modules == "open"
     nvlink_5 = ("nvlsm", "infiniband-diags") if any(card.device in NVLINK_5_CARDS for card in host.cards) else ()
 
@@ -93,10 +93,10 @@ def _pin(branch: int) -> dict[str, str]:
     return {"nvidia": f"Package: {_PATTERNS}\nPin: version {branch}.*\nPin-Priority: 1001\n"}
 
 
-def toolkit_packages(system: System, options: Nvidia) -> Packages:
+def toolkit_packages(system: System, options: NvidiaOptions) -> Packages:
     url = options.toolkit_url.rstrip("/")
     folder = f"rpm/{system.arch}" if system.family == "el" else f"deb/{system.deb_arch}"
-    repository = Repository(
+    repository = PackageRepository(
         "nvidia-container-toolkit",
         f"{url}/stable/{folder}",
         f"{url}/gpgkey",

@@ -6,7 +6,7 @@ import re
 from typing import NamedTuple
 
 from .._model.errors import GpufleetError
-from .options import Ollama
+from .options import OllamaOptions
 from .rocm import compute_cards
 from .system import Host, numbers
 
@@ -27,7 +27,7 @@ class Archive(NamedTuple):
         return f"{self.place.partition('?')[0].rpartition('/')[0]}/{name}"
 
 
-def archives(host: Host, options: Ollama) -> tuple[Archive, ...]:
+def archives(host: Host, options: OllamaOptions) -> tuple[Archive, ...]:
     version = options.version.lstrip("v")
     stem, suffix = f"ollama-linux-{host.system.deb_arch}", "tar.zst" if numbers(version) >= _ZSTD_SINCE else "tgz"
     place = options.archive or f"{options.url.rstrip('/')}/v{version}/{stem}.{suffix}"

@@ -10,15 +10,14 @@ from .._engines.ollama.engine import DEFAULT_VERSION
 from .._model.errors import SpecError
 from .._model.schema import (
     Choice,
+    Data,
     Faults,
     Flag,
     Integer,
     InvalidError,
-    Kind,
     ListOf,
     Text,
     attempt,
-    describe,
     key,
     keys_of,
 )
@@ -33,7 +32,7 @@ RELEASE = Text(r"[0-9]+\.[0-9]+(?:\.[0-9]+)?", "a release such as 7.2, in quotes
 PCI_ADDRESS = Text(r"(?i)(?:[0-9a-f]{4,8}:)?[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]", "a PCI address such as 0000:01:00.0")
 
 
-class Proxy(Text):
+class ProxyUrl(Text):
     def read(self, value: Any, path: str, faults: Faults) -> Any:
         try:
             return Text(r"https?://[^\s\"\\]+").read(value, path, faults)
@@ -41,21 +40,12 @@ class Proxy(Text):
             raise InvalidError("expected a URL such as http://proxy.example.org:3128.") from None
 
 
-class JsonObject(Kind):
-    ansible_type = "dict"
-
-    def read(self, value: Any, path: str, faults: Faults) -> Any:
-        if not isinstance(value, Mapping):
-            raise InvalidError(f"expected a mapping, got {describe(value)}.")
-        return dict(value)
-
-
 @dataclass(frozen=True)
-class Common:
+class CommonOptions:
     reboot: bool = key(Flag(), "Whether a node may be rebooted when a driver needs it.", False)
     reboot_timeout: int = key(Integer(1), "Seconds that a node has to come back.", 1200)
     restart_docker: bool = key(Flag(), "Whether Docker may be restarted while containers run.", False)
-    proxy: str | None = key(Proxy(), "An HTTP proxy for packages, keys, archives and Docker's pulls.", secret=True)
+    proxy: str | None = key(ProxyUrl(), "An HTTP proxy for packages, keys, archives and Docker's pulls.", secret=True)
     no_proxy: tuple[str, ...] = key(ListOf(Text(r"[^\s\"\\]+", "a host")), "Hosts that are reached without it.", ())
     ignore_cards: tuple[str, ...] = key(ListOf(PCI_ADDRESS), "Cards to pass over, by PCI address.", ())
     module_key_enrolled: bool = key(Flag(), "Says that Secure Boot trusts the key that DKMS signs with.", False)
@@ -64,13 +54,13 @@ class Common:
 
 
 @dataclass(frozen=True)
-class Node:
+class NodeOptions:
     docker: bool | None = key(Flag(), "Whether to apply docker; default unless gpufleet_runtime names another runtime.")
     ollama: bool | None = key(Flag(), "Whether to apply ollama; default when docker is not applied.")
 
 
 @dataclass(frozen=True)
-class Nvidia:
+class NvidiaOptions:
     branch: int | None = key(Integer(100, 999), "Pins the driver's branch, such as 580; replaces a working driver.")
     modules: str = key(Choice("auto", "open", "proprietary"), "Pins the kind of kernel modules.", "auto")
     source: str = key(SOURCE, "Whose packages of the driver to install.", "auto")
@@ -87,7 +77,7 @@ class Nvidia:
 
 
 @dataclass(frozen=True)
-class Rocm:
+class RocmOptions:
     driver: str = key(Choice("auto", "kernel", "dkms"), "Pins the kernel's own driver, or AMD's.", "auto")
     driver_version: str = key(RELEASE, "The release of AMD's driver, where that is installed.", "30.30")
     user_space: bool = key(Flag(), "Whether to install ROCm's runtime and tools on the node itself.", False)
@@ -98,16 +88,16 @@ class Rocm:
 
 
 @dataclass(frozen=True)
-class Docker:
+class DockerOptions:
     source: str = key(SOURCE, "Whose packages of the engine to install, where there is none.", "auto")
-    daemon: Mapping[str, Any] = key(JsonObject(), "Keys to merge into /etc/docker/daemon.json.", {})
+    daemon: Mapping[str, Any] = key(Data(), "Keys to merge into /etc/docker/daemon.json.", {})
     users: tuple[str, ...] = key(USERS, "Users to add to the group docker, which is as good as root.", ())
     url: str = key(URL, "Docker's repositories, or a mirror.", "https://download.docker.com/linux")
     pip_index_url: str | None = key(URL, "A mirror of PyPI, for nodes whose Docker SDK comes from pip.")
 
 
 @dataclass(frozen=True)
-class Ollama:
+class OllamaOptions:
     version: str = key(
         Text(r"v?[0-9]+\.[0-9]+\.[0-9]+(?:-rc[0-9]+)?", "a version such as 0.24.0"), "The release.", DEFAULT_VERSION
     )
@@ -121,21 +111,21 @@ class Ollama:
 
 @dataclass(frozen=True)
 class Options:
-    gpufleet: Common = Common()
-    node: Node = Node()
-    nvidia: Nvidia = Nvidia()
-    rocm: Rocm = Rocm()
-    docker: Docker = Docker()
-    ollama: Ollama = Ollama()
+    gpufleet: CommonOptions = CommonOptions()
+    node: NodeOptions = NodeOptions()
+    nvidia: NvidiaOptions = NvidiaOptions()
+    rocm: RocmOptions = RocmOptions()
+    docker: DockerOptions = DockerOptions()
+    ollama: OllamaOptions = OllamaOptions()
 
 
 GROUPS: dict[str, type] = {
-    "gpufleet": Common,
-    "node": Node,
-    "nvidia": Nvidia,
-    "rocm": Rocm,
-    "docker": Docker,
-    "ollama": Ollama,
+    "gpufleet": CommonOptions,
+    "node": NodeOptions,
+    "nvidia": NvidiaOptions,
+    "rocm": RocmOptions,
+    "docker": DockerOptions,
+    "ollama": OllamaOptions,
 }
 ROLES = tuple(GROUPS)[1:]
 

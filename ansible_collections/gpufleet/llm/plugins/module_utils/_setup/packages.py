@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from .._model.errors import GpufleetError
-from .options import Common
+from .options import CommonOptions
 from .system import Host, System
 
 _EPEL_9_KEY = "FF8AD1344597106ECE813B918A3872BF3228467C"
@@ -16,7 +16,7 @@ _UBUNTUS_MOK = ("update-secureboot-policy --new-key", "/var/lib/shim-signed/mok/
 _DKMS_MOK = ("dkms generate_mok", "/var/lib/dkms/mok.pub")
 
 
-class Repository(NamedTuple):
+class PackageRepository(NamedTuple):
     name: str
     url: str
     key_url: str
@@ -29,18 +29,18 @@ class Repository(NamedTuple):
 @dataclass(frozen=True)
 class Packages:
     names: tuple[str, ...] = ()
-    repositories: tuple[Repository, ...] = ()
+    repositories: tuple[PackageRepository, ...] = ()
     components: tuple[str, ...] = ()  # of Debian's archive, besides main
     preferences: Mapping[str, str] = field(default_factory=dict)  # apt's, by name
     stream: str | None = None  # a dnf module's
 
 
-def key_path(system: System, repository: Repository) -> str:
+def key_path(system: System, repository: PackageRepository) -> str:
     folder = "/etc/pki/rpm-gpg" if system.family == "el" else "/etc/apt/keyrings"
     return f"{folder}/gpufleet-{repository.name}.asc"
 
 
-def source_file(system: System, repository: Repository) -> tuple[str, str]:
+def source_file(system: System, repository: PackageRepository) -> tuple[str, str]:
     """Its path and its text. The key is trusted for this repository alone."""
     name, key = f"gpufleet-{repository.name}", key_path(system, repository)
     if system.family == "el":
@@ -59,7 +59,7 @@ def kernel_rpm(host: Host, part: str) -> str:
     return f"{_flavour(host)}-{part}-{host.kernel.partition('+')[0]}"
 
 
-def for_dkms(host: Host, common: Common, driver: str) -> Packages:
+def for_dkms(host: Host, common: CommonOptions, driver: str) -> Packages:
     """What building a kernel module takes, now and for later kernels."""
     if host.secure_boot and not (host.module_key_enrolled or common.module_key_enrolled):
         make, key = _UBUNTUS_MOK if host.system.family == "ubuntu" else _DKMS_MOK
@@ -71,7 +71,7 @@ def for_dkms(host: Host, common: Common, driver: str) -> Packages:
         )
     if host.system.family == "el":
         url = common.epel_url.rstrip("/")
-        epel = Repository(
+        epel = PackageRepository(
             "epel",
             f"{url}/9/Everything/{host.system.arch}",
             f"{url}/RPM-GPG-KEY-EPEL-9",

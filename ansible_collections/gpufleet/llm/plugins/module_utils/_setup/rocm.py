@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 from .._model.errors import GpufleetError
 from .generations import amd_generation, pass_over
-from .options import Common, Rocm
-from .packages import Packages, Repository, for_dkms, kernel_rpm
-from .system import Card, Host, System, numbers
+from .options import CommonOptions, RocmOptions
+from .packages import PackageRepository, Packages, for_dkms, kernel_rpm
+from .system import Host, PciCard, System, numbers
 
 GROUPS = ("render", "video")
 UDEV_PATH = "/etc/udev/rules.d/70-gpufleet-amdgpu.rules"
@@ -39,23 +39,23 @@ class RocmPlan:
     user_space: Packages
 
 
-def compute_cards(host: Host) -> tuple[Card, ...]:
+def compute_cards(host: Host) -> tuple[PciCard, ...]:
     """Without the graphics of a desktop processor, which nobody has put there to serve models."""
     known = ((card, amd_generation(card)) for card in host.cards_of("amd"))
     return tuple(card for card, it in known if not (it and it.integrated and it.kernel is None))
 
 
-def _repository(system: System, options: Rocm, name: str, deb: str, rpm: str) -> Repository:
+def _repository(system: System, options: RocmOptions, name: str, deb: str, rpm: str) -> PackageRepository:
     if system.arch != "x86_64":
         raise GpufleetError(f"AMD has no {name} packages for {system.arch}. Use the distribution's.")
     url = options.url.rstrip("/")
     folder = rpm if system.family == "el" else deb
-    return Repository(
+    return PackageRepository(
         name, f"{url}/{folder}", f"{url}/rocm/rocm.gpg.key", _KEY, _SUITES.get(system.codename, ""), "main"
     )
 
 
-def _too_new(host: Host, state: AmdState, options: Rocm) -> Card | None:
+def _too_new(host: Host, state: AmdState, options: RocmOptions) -> PciCard | None:
     """A card that the running kernel's own driver is not enough for."""
     too_new = None
     for card in compute_cards(host):
@@ -74,7 +74,7 @@ def _too_new(host: Host, state: AmdState, options: Rocm) -> Card | None:
     return too_new
 
 
-def _driver(host: Host, state: AmdState, options: Rocm, common: Common, dkms: bool) -> Packages:
+def _driver(host: Host, state: AmdState, options: RocmOptions, common: CommonOptions, dkms: bool) -> Packages:
     system = host.system
     if not state.has_drm:
         raise GpufleetError(
@@ -96,7 +96,7 @@ def _driver(host: Host, state: AmdState, options: Rocm, common: Common, dkms: bo
     return Packages((*build.names, *extra, "amdgpu-dkms"), (*build.repositories, amdgpu))
 
 
-def _user_space(system: System, options: Rocm) -> Packages:
+def _user_space(system: System, options: RocmOptions) -> Packages:
     if options.source == "distribution" or (options.source == "auto" and system.family == "debian"):
         if system.family == "el":
             raise GpufleetError(f"{system.name} has no ROCm packages of its own. Set rocm_source: vendor.")
@@ -106,7 +106,7 @@ def _user_space(system: System, options: Rocm) -> Packages:
     return Packages(("rocminfo", "rocm-smi-lib", "rocm-hip-runtime"), (rocm,), preferences=preferences)
 
 
-def plan_rocm(host: Host, state: AmdState, options: Rocm, common: Common) -> RocmPlan:
+def plan_rocm(host: Host, state: AmdState, options: RocmOptions, common: CommonOptions) -> RocmPlan:
     if not compute_cards(host):
         raise GpufleetError(
             "This node has no AMD card for ROCm on its PCI bus. The role node applies only what is needed."

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from .options import Node
+from .options import NodeOptions
 from .rocm import compute_cards
 from .system import Host
 
 
-def roles_for(host: Host, options: Node, runtime: str | None) -> list[str]:
+def roles_for(host: Host, options: NodeOptions, runtime: str | None) -> list[str]:
     """In the order to apply them: nvidia registers its runtime with the Docker that it finds."""
     docker = runtime in (None, "auto", "docker") if options.docker is None else options.docker
     needed = {

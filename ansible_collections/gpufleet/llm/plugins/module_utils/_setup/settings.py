@@ -51,7 +51,7 @@ class PowerLimit(Kind):
 
 
 @dataclass(frozen=True)
-class Request:
+class CardRequest:
     cards: tuple[str, ...] = key(
         ListOf(Text()), "The cards, by UUID or PCI address; default all but integrated ones.", ()
     )
@@ -66,15 +66,15 @@ class Request:
     )
 
 
-class Settings(NamedTuple):
+class CardSettings(NamedTuple):
     """None is not managed, or on a card not supported."""
 
     power_w: float | None = None
     persistence: bool | None = None
     mig: tuple[str, ...] | None = None
 
-    def over(self, other: Settings) -> Settings:
-        return Settings._make(theirs if ours is None else ours for ours, theirs in zip(self, other))
+    def over(self, other: CardSettings) -> CardSettings:
+        return CardSettings._make(theirs if ours is None else ours for ours, theirs in zip(self, other))
 
 
 @dataclass(frozen=True)
@@ -83,7 +83,7 @@ class CardState:
     vendor: str
     model: str
     target: str  # what commands name it by: the UUID, or for AMD its folder in sysfs
-    now: Settings = Settings()
+    now: CardSettings = CardSettings()
     mig_on: bool = False
     mig_pending: bool = False  # the mode changes at the next reset
     least_w: float | None = None
@@ -119,9 +119,9 @@ def _watts(card: CardState, asked: float | str) -> float:
     return round(watts, 2) if card.vendor == "nvidia" else round(watts)
 
 
-def wanted_for(card: CardState, request: Request, kept: Settings) -> Settings:
+def wanted_for(card: CardState, request: CardRequest, kept: CardSettings) -> CardSettings:
     """The request over what earlier ones have left to be kept."""
-    asked = Settings(
+    asked = CardSettings(
         None if request.power_limit is None else _watts(card, request.power_limit),
         request.persistence,
         None if request.mig is None else _layout(request.mig),
@@ -132,7 +132,7 @@ def wanted_for(card: CardState, request: Request, kept: Settings) -> Settings:
         raise GpufleetError(f"mig: {card} does not support MIG. Name those that do in cards.")
     if (slices := sum(int(profile[0]) for profile in asked.mig or ())) > _MOST_SLICES:
         raise GpufleetError(f"mig: these profiles take {slices} slices, and no card has more than {_MOST_SLICES}.")
-    wanted = Settings._make(None if now is None else it for it, now in zip(asked.over(kept), card.now))
+    wanted = CardSettings._make(None if now is None else it for it, now in zip(asked.over(kept), card.now))
     if card.now.persistence is not None and wanted.power_w not in (None, card.default_w):
         if request.persistence is False:
             raise GpufleetError(f"persistence: without it {card} forgets its power limit. Add power_limit: default.")
@@ -140,19 +140,19 @@ def wanted_for(card: CardState, request: Request, kept: Settings) -> Settings:
     return wanted
 
 
-def differences(card: CardState, wanted: Settings) -> Settings:
+def differences(card: CardState, wanted: CardSettings) -> CardSettings:
     now = card.now._replace(mig=card.now.mig and _layout(card.now.mig))
-    changed = Settings._make(None if it == was else it for it, was in zip(wanted, now))
+    changed = CardSettings._make(None if it == was else it for it, was in zip(wanted, now))
     return changed._replace(mig=()) if wanted.mig == () and card.mig_on else changed
 
 
-def refuse_in_use(card: CardState, change: Settings, request: Request) -> None:
-    if card.users and (change.mig is not None or (change != Settings() and not request.allow_in_use)):
+def refuse_in_use(card: CardState, change: CardSettings, request: CardRequest) -> None:
+    if card.users and (change.mig is not None or (change != CardSettings() and not request.allow_in_use)):
         way_out = "" if change.mig is not None else ", or set allow_in_use: true"
         raise GpufleetError(f"{card} is in use by {', '.join(card.users)}. Stop what uses it{way_out}.")
 
 
-def commands(card: CardState, change: Settings) -> Iterator[Command]:
+def commands(card: CardState, change: CardSettings) -> Iterator[Command]:
     smi, mig = ("nvidia-smi", "-i", card.target), ("nvidia-smi", "mig", "-i", card.target)
     if change.persistence is not None:
         yield (*smi, "-pm", str(int(change.persistence)))
@@ -169,16 +169,16 @@ def commands(card: CardState, change: Settings) -> Iterator[Command]:
             yield (*mig, "-cgi", ",".join(_layout(change.mig)), "-C")
 
 
-def boot_script(kept: Sequence[tuple[CardState, Settings]]) -> str:
+def boot_script(kept: Sequence[tuple[CardState, CardSettings]]) -> str:
     """After a boot no MIG device exists, and from Hopper on the mode is off too. One card's failure stops no other."""
-    fresh = ((replace(card, now=Settings(), mig_pending=True), settings) for card, settings in kept)
+    fresh = ((replace(card, now=CardSettings(), mig_pending=True), settings) for card, settings in kept)
     steps = [command for card, settings in fresh for command in commands(card, settings)]
     steps += [RENEW_CDI] if any(settings.mig for __, settings in kept) else []
     lines = (f"{shlex.join(command)} || status=1\n" for command in steps)
     return f"# Written by gpufleet.llm.gpu_settings.\nstatus=0\n{''.join(lines)}exit $status\n"
 
 
-def describe_change(card: CardState, change: Settings) -> Iterator[str]:
+def describe_change(card: CardState, change: CardSettings) -> Iterator[str]:
     def shown(value: object) -> str:
         if isinstance(value, tuple):
             return " ".join(value) or "off"

@@ -32,7 +32,7 @@ class System(NamedTuple):
         return _DEB_ARCH[self.arch]
 
 
-class Card(NamedTuple):
+class PciCard(NamedTuple):
     """A device on the PCI bus."""
 
     address: str
@@ -49,13 +49,13 @@ class Card(NamedTuple):
 class Host:
     system: System
     kernel: str
-    cards: tuple[Card, ...] = ()
+    cards: tuple[PciCard, ...] = ()
     nvswitch: bool = False
     packages: Mapping[str, str] = field(default_factory=dict)  # the installed ones, with their versions
     secure_boot: bool = False
     module_key_enrolled: bool = False
 
-    def cards_of(self, vendor: str) -> tuple[Card, ...]:
+    def cards_of(self, vendor: str) -> tuple[PciCard, ...]:
         return tuple(card for card in self.cards if card.vendor == vendor)
 
 

@@ -78,22 +78,22 @@ def summary(flavor: Record) -> str:
     return f"{name_of(flavor)} ({cards if has.gpu else 'no GPU'})"
 
 
-def pick_flavor(flavors: Sequence[Record], wish: FlavorRequest) -> Record:
+def pick_flavor(flavors: Sequence[Record], request: FlavorRequest) -> Record:
     flavors = records(flavors, "flavor")
-    if wish.flavor:
-        return _named(flavors, wish.flavor, "flavor")
-    if not wish.fallback and not wish.default_flavor:
+    if request.flavor:
+        return _named(flavors, request.flavor, "flavor")
+    if not request.fallback and not request.default_flavor:
         raise SpecError([("default_flavor", "is required when fallback is off.")])
-    usable = ((it, flavor_gpu(it)) for it in flavors if wish.fallback and not is_disabled(it))
+    usable = ((it, flavor_gpu(it)) for it in flavors if request.fallback and not is_disabled(it))
     offers = sorted((offer for offer in usable if offer[1].gpu), key=_among_equals)
-    for entry in wish.gpu or (() if wish.default_flavor else ("any",)):
+    for entry in request.gpu or (() if request.default_flavor else ("any",)):
         for flavor, has in offers:
             if _serves(entry, flavor, has):
                 return flavor
-    if wish.default_flavor:
-        return _named(flavors, wish.default_flavor, "default_flavor")
+    if request.default_flavor:
+        return _named(flavors, request.default_flavor, "default_flavor")
     listed = sorted(summary(flavor) for flavor, __ in offers)
     more = f" and {len(listed) - MOST_LISTED} more" * (len(listed) > MOST_LISTED)
     exist = f"The GPU flavors are {', '.join(listed[:MOST_LISTED])}{more}."
     none = "This project has no GPU flavor that is enabled; try another region, or name a flavor."
-    raise SpecError([("gpu", f"no flavor matches {', '.join(wish.gpu) or 'any card'}. {exist if listed else none}")])
+    raise SpecError([("gpu", f"no flavor matches {', '.join(request.gpu) or 'any card'}. {exist if listed else none}")])

@@ -1,4 +1,4 @@
-"""Whether a project's quota has room for a server."""
+"""Whether a project's quota is enough for a server."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from .card_words import AMBIGUOUS, find_card, simplify
 from .flavors import Record, flavor_gpu, whole
 
 
-def room(entry: Any) -> int | None:
+def remaining(entry: Any) -> int | None:
     """What is left of one quota, flat or with limit and in_use. None is unlimited, or unknown."""
     detail = entry if isinstance(entry, Mapping) else {"limit": entry}
     limit = whole(detail.get("limit"))
@@ -40,6 +40,6 @@ def refusal(what: str, quota: Record, needs: Mapping[str, int]) -> str | None:
     short = [
         f"{amount} of the quota {name}, which has {left} left"
         for name, amount in needs.items()
-        if (left := room(quota.get(name))) is not None and amount > left
+        if (left := remaining(quota.get(name))) is not None and amount > left
     ]
     return f"{what} needs {'; and '.join(short)}. Free some, or ask the cloud for more." if short else None

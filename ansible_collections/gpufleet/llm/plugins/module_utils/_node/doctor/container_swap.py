@@ -8,7 +8,7 @@ from ..._doctor.recreate import endpoints, unmounted_data
 from ..._render.container_reading import policy_of
 from ..host.docker_sdk import Sdk
 from ..host.docker_socket import EngineSocket, name_of
-from .target import Change, Json
+from .target import Json, RepairStep
 
 
 def _spare_name(step: Json, age: str) -> str:
@@ -34,7 +34,7 @@ def swap(engine: EngineSocket, sdk: Sdk, old: Json, body: Json, note: Callable[[
     sdk.start(new)
 
 
-class ContainerChange(Change):
+class ContainerStep(RepairStep):
     def keep(self) -> None:
         Sdk(self.step["socket"], optional=True).remove(self.step["old"], volumes=False)
 

@@ -13,7 +13,7 @@ from ..host.docker_sdk import Sdk, restart_docker
 from ..host.docker_socket import EngineSocket
 from ..host.files import read_text, write_atomic
 from ..probes.sysfs import sys_path
-from .target import Alterable, Change, Json
+from .target import Alterable, Json, RepairStep
 
 _DAEMON_FILE = Path("/etc/docker/daemon.json")
 
@@ -35,10 +35,7 @@ def register_runtime(note: Callable[[Json], None]) -> None:
     restart_docker(engine.path, running)
 
 
-class RuntimeChange(Change):
-    def keep(self) -> None:
-        """The registration is the repair, so there is nothing to clear away."""
-
+class RuntimeStep(RepairStep):
     def undo(self) -> None:
         before = self.step["before"]
         if read_text(_DAEMON_FILE) == before and not self.step.get("interrupted"):
@@ -50,10 +47,7 @@ class RuntimeChange(Change):
         restart_docker(self.step["socket"], self.step["running"])
 
 
-class StopChange(Change):
-    def keep(self) -> None:
-        """It has been started since."""
-
+class StopStep(RepairStep):
     def undo(self) -> None:
         if "socket" not in self.step:
             units.start(self.step["name"])
@@ -62,7 +56,7 @@ class StopChange(Change):
 
 
 def reload_uvm(target: Alterable, note: Callable[[Json], None]) -> None:
-    """Leaves the server stopped, since it holds the module. Other holders are not ours to stop."""
+    """Leaves the server stopped, since it holds the module. Others that hold it are not ours to stop."""
     target.stop(note)
     if os.path.exists(sys_path("module/nvidia_uvm")):
         run("modprobe", "-r", "nvidia_uvm")

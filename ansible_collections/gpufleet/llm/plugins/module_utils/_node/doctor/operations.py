@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from ..._doctor.requests import Exam, Treatment, Watch, Watchdog
+from ..._doctor.requests import DiagnosisRequest, RepairRequest, Watch, Watchdog
 from ..._model.facts import NodeSettings
 from ..._model.schema import read
 from .run import Run
@@ -15,9 +15,9 @@ from .watchdog import check_once, set_up
 
 def operate(operation: str, settings: NodeSettings, args: Mapping[str, Any], *, check: bool) -> Json:
     if operation == "examine":
-        return Run(settings, check=check).info(read(Exam, args))
+        return Run(settings, check=check).info(read(DiagnosisRequest, args))
     if operation == "remediate":
-        return Run(settings, check=check).remediate(read(Treatment, args))
+        return Run(settings, check=check).remediate(read(RepairRequest, args))
     if operation == "watch":
         return check_once(settings, read(Watch, args), check=check)
     return set_up(settings, read(Watchdog, args), check=check)

@@ -2,28 +2,13 @@
 
 from __future__ import annotations
 
-import grp
-import re
-from collections.abc import Mapping
-from typing import Any
-
 from ..._doctor.repairs import Repair
 from ..._model.errors import GpufleetError
 from ..._model.facts import NodeSettings
 from ..host import procs
 from ..machine import Machine
 from . import logs
-from .target import Json, Target
-
-
-def service_groups(pid: int | None) -> Json:
-    """As a part of the evidence's host."""
-    status = dict(re.findall(r"(?m)^(Uid|Gid|Groups):\t(.*)$", procs.read(pid or 0, "status")))
-    if len(status) < 3:
-        return {}
-    names = {str(group.gr_gid): group.gr_name for group in grp.getgrall()}
-    held = {names.get(number, number) for number in (status["Gid"].split()[1], *status["Groups"].split())}
-    return {"service_groups": sorted(held | ({"root"} if status["Uid"].split()[1] == "0" else set()))}
+from .target import Target
 
 
 class ProcessTarget(Target):
@@ -48,9 +33,6 @@ class ProcessTarget(Target):
         if "INVOCATION_ID" in env and logs.output_name(self.pid) == f"socket:[{stream}]":
             return logs.read_journal(env["INVOCATION_ID"], unread)
         raise GpufleetError("It goes to no file. Start the server as: ollama serve 2>>ollama.log")
-
-    def surroundings(self, host: Mapping[str, Any]) -> tuple[Json, Json]:
-        return {}, service_groups(self.pid)
 
     def refresh(self) -> bool:
         return bool(self.pid and procs.start_time(self.pid))

@@ -11,18 +11,18 @@ from typing import Any
 
 from ..._model.errors import GpufleetError
 from ..host.files import locked, make_folder, write_atomic
-from .container_swap import ContainerChange
-from .host_repairs import RuntimeChange, StopChange
-from .target import Change, Json
-from .unit import UnitChange
+from .container_swap import ContainerStep
+from .host_repairs import RuntimeStep, StopStep
+from .target import Json, RepairStep
+from .unit import UnitStep
 
 _FORMAT = 1
 _MOST_FAILURES = 200
-_CHANGES: dict[str, type[Change]] = {
-    "container": ContainerChange,
-    "unit": UnitChange,
-    "runtime": RuntimeChange,
-    "stop": StopChange,
+_CHANGES: dict[str, type[RepairStep]] = {
+    "container": ContainerStep,
+    "unit": UnitStep,
+    "runtime": RuntimeStep,
+    "stop": StopStep,
 }
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from ..._doctor.repairs import Repair, alters_server, fingerprint, helped, in_words, repairs_for
-from ..._doctor.requests import Treatment
+from ..._doctor.requests import RepairRequest
 from ..._model.errors import GpufleetError
 from ..._model.schema import plain
 from ..converge.proposal import explain
@@ -46,15 +46,15 @@ def _obstacle(target: Target, repair: Repair) -> str | None:
     return None
 
 
-def prescribe(target: Target, found: Findings, treatment: Treatment, records: Records) -> RepairPlan:
+def plan_repairs(target: Target, found: Findings, request: RepairRequest, records: Records) -> RepairPlan:
     """Changes nothing."""
     diagnosis = found.diagnosis
     if diagnosis.backend in ("gpu", "unknown"):
         return RepairPlan([], "healthy" if diagnosis.backend == "gpu" else "unknown", [])
-    allowed, held_back = repairs_for(diagnosis, treatment, managed=target.managed)
+    allowed, held_back = repairs_for(diagnosis, request, managed=target.managed)
     repairs, outcome, notes = [], "advice", []
     for repair in allowed:
-        if not treatment.retry and _failure(target, found, repair) in records.failures:
+        if not request.retry and _failure(target, found, repair) in records.failures:
             outcome = "not_helped"
             notes.append(f"Not tried again, since it did not help before: {in_words(repair)}. To insist, set retry.")
         elif why := _obstacle(target, repair):
@@ -90,8 +90,13 @@ def _try(
     return after if helped(found.diagnosis, after.diagnosis) else after.diagnosis.summary
 
 
-def treat(
-    target: Target, found: Findings, plan: RepairPlan, treatment: Treatment, records: Records, host: Callable[[], Json]
+def try_repairs(
+    target: Target,
+    found: Findings,
+    plan: RepairPlan,
+    request: RepairRequest,
+    records: Records,
+    host: Callable[[], Json],
 ) -> Json:
     """What has become of the server. The caller holds the records."""
     notes: list[str] = []
@@ -102,7 +107,7 @@ def treat(
             if isinstance(target, Alterable):
                 target.fetch(repair)
             result["changed"] = True
-            after = _try(target, found, repair, treatment.ready_timeout, records, host)
+            after = _try(target, found, repair, request.ready_timeout, records, host)
             if isinstance(after, Findings):
                 records.keep()
                 notes.append(f"Repaired: {in_words(repair)}. {after.diagnosis.summary}")

@@ -10,10 +10,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from ..._doctor import watch as patience
 from ..._doctor.repairs import in_words
 from ..._doctor.report import report
-from ..._doctor.requests import Exam, Selection, Treatment, Watch
+from ..._doctor.requests import DiagnosisRequest, RepairRequest, Selection, Watch
+from ..._doctor.watch import hold, recent
 from ..._model.errors import GpufleetError
 from ..._model.facts import NodeSettings
 from ..host.files import is_locked, make_folder, read_text, write_atomic
@@ -22,7 +22,7 @@ from .examine import Findings, examine
 from .find import find
 from .host import read_host
 from .records import Records
-from .repair import RepairPlan, diff, prescribe, treat
+from .repair import RepairPlan, diff, plan_repairs, try_repairs
 from .target import Json, Target
 
 
@@ -65,12 +65,12 @@ class Run:
             self.warnings.append("An earlier repair was interrupted. The next repairing run finishes or undoes it.")
         return bool(self.records.steps)
 
-    def info(self, exam: Exam) -> Json:
+    def info(self, request: DiagnosisRequest) -> Json:
         servers, changed = [], False
-        for target, found in self._examined(exam, strict=not self._unfinished()):
+        for target, found in self._examined(request, strict=not self._unfinished()):
             servers.append(found.about(target))
-            if exam.save_to:
-                path = Path(exam.save_to, re.sub(r"[^\w.@-]", "_", f"{target.runs_in}-{target.name}.json"))
+            if request.save_to:
+                path = Path(request.save_to, re.sub(r"[^\w.@-]", "_", f"{target.runs_in}-{target.name}.json"))
                 text, servers[-1]["saved"] = json.dumps({"evidence": found.evidence}, indent=2) + "\n", str(path)
                 if read_text(path) != text:
                     changed = True
@@ -78,10 +78,10 @@ class Run:
                         write_atomic(make_folder(path.parent) / path.name, text)
         return self._answer(servers, changed=changed)
 
-    def _plan(self, target: Target, found: Findings, treatment: Treatment, watch: Watch | None) -> RepairPlan:
-        plan = prescribe(target, found, treatment, self.records)
+    def _plan(self, target: Target, found: Findings, request: RepairRequest, watch: Watch | None) -> RepairPlan:
+        plan = plan_repairs(target, found, request, self.records)
         if plan.repairs and watch:
-            held = patience.hold(self.records.attempts.get(target.key, ()), watch, time.time())
+            held = hold(self.records.attempts.get(target.key, ()), watch, time.time())
             return RepairPlan([], held[0], [held[1]]) if held else plan
         return plan
 
@@ -92,8 +92,10 @@ class Run:
             return claimed(settings, target.generation, dry=dry)
         return contextlib.nullcontext()
 
-    def _repair(self, target: Target, found: Findings, treatment: Treatment, watch: Watch | None, *, dry: bool) -> Json:
-        plan, records = self._plan(target, found, treatment, watch), self.records
+    def _repair(
+        self, target: Target, found: Findings, request: RepairRequest, watch: Watch | None, *, dry: bool
+    ) -> Json:
+        plan, records = self._plan(target, found, request, watch), self.records
         server = {**found.about(target), "outcome": plan.outcome, "changed": False, "notes": plan.notes}
         if not plan.repairs or (records.steps and not dry):  # a failed undoing must not be overwritten
             return server
@@ -107,32 +109,32 @@ class Run:
                 if watch:
                     records.attempts.setdefault(target.key, []).append(time.time())
                     records.save()
-                server = treat(target, found, plan, treatment, records, self._host)
+                server = try_repairs(target, found, plan, request, records, self._host)
         except BusyError as error:
             server.update(outcome="waiting", notes=[str(error)])
         except GpufleetError as error:  # as for a ledger that is closed to this user
             server.update(outcome="failed", notes=[f"Failed: {error}"], error=f"{target.name}: {error}")
         return server
 
-    def _round(self, treatment: Treatment, watch: Watch | None, *, dry: bool, strict: bool) -> list[Json]:
+    def _round(self, request: RepairRequest, watch: Watch | None, *, dry: bool, strict: bool) -> list[Json]:
         servers, records = [], self.records
-        for target, found in self._examined(treatment, strict=strict):
-            server = self._repair(target, found, treatment, watch, dry=dry)
+        for target, found in self._examined(request, strict=strict):
+            server = self._repair(target, found, request, watch, dry=dry)
             if server["outcome"] in ("healthy", "repaired"):
                 records.recovered(target.key)
             if watch:
-                server["recent_attempts"] = len(patience.recent(records.attempts.get(target.key, ()), time.time()))
+                server["recent_attempts"] = len(recent(records.attempts.get(target.key, ()), time.time()))
             servers.append(server)
         return servers
 
-    def remediate(self, treatment: Treatment, watch: Watch | None = None) -> Json:
+    def remediate(self, request: RepairRequest, watch: Watch | None = None) -> Json:
         records, strict = self.records, watch is None
         if self.check:
             unfinished = self._unfinished()
-            servers = self._round(treatment, watch, dry=True, strict=strict and not unfinished)
+            servers = self._round(request, watch, dry=True, strict=strict and not unfinished)
             return self._answer(servers, changed=unfinished)
         if not records.path.exists():  # nothing is written on a node that needs nothing
-            servers = self._round(treatment, watch, dry=True, strict=strict)
+            servers = self._round(request, watch, dry=True, strict=strict)
             if not any(server["changed"] for server in servers):
                 return self._answer(servers)
         with records.held():
@@ -140,8 +142,8 @@ class Run:
             if recovered:
                 self.warnings.append(f"An interrupted repair was {'finished' if records.verified else 'undone'}.")
                 records.settle(interrupted=True)
-            servers = self._round(treatment, watch, dry=False, strict=strict and not recovered)
-            lately = {key: patience.recent(times, time.time()) for key, times in records.attempts.items()}
+            servers = self._round(request, watch, dry=False, strict=strict and not recovered)
+            lately = {key: recent(times, time.time()) for key, times in records.attempts.items()}
             records.attempts = {key: times for key, times in lately.items() if times}
             records.save()
         return self._answer(servers, changed=recovered)

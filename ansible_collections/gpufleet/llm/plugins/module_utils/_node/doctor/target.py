@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import grp
 import os
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -15,14 +17,14 @@ Json = dict[str, Any]
 Address = tuple[str, int]
 
 
-class Change(ABC):
+class RepairStep(ABC):
     """A repair in flight. `step` is all that a later run needs in order to keep or undo it, from any point."""
 
     def __init__(self, step: Json) -> None:
         self.step = step
 
-    @abstractmethod
-    def keep(self) -> None: ...
+    def keep(self) -> None:  # noqa: B027
+        """Clear away what only an undoing would have needed."""
 
     @abstractmethod
     def undo(self) -> None: ...
@@ -56,9 +58,14 @@ class Target(ABC):
     def log(self, unread: list[str]) -> str:
         """Condensed. What could not be read is added to `unread`."""
 
-    @abstractmethod
     def surroundings(self, host: Mapping[str, Any]) -> tuple[Json, Json]:
         """What it adds to the evidence, and to the evidence's host."""
+        status = dict(re.findall(r"(?m)^(Uid|Gid|Groups):\t(.*)$", procs.read(self.pid or 0, "status")))
+        if len(status) < 3:
+            return {}, {}
+        names = {str(group.gr_gid): group.gr_name for group in grp.getgrall()}
+        held = {names.get(number, number) for number in (status["Gid"].split()[1], *status["Groups"].split())}
+        return {}, {"service_groups": sorted(held | ({"root"} if status["Uid"].split()[1] == "0" else set()))}
 
     def reach(self, listening: Address) -> Address | None:
         """Where the node reaches what the server listens on."""
@@ -91,7 +98,7 @@ class Alterable(Target):
 
     @abstractmethod
     def alter(self, repair: Repair, note: Callable[[Json], None]) -> None:
-        """Start it with the repair, having given `note` the step of a Change before each thing that needs undoing."""
+        """Start it with the repair, having given `note` a step before each thing that needs undoing."""
 
     @abstractmethod
     def stop(self, note: Callable[[Json], None]) -> None: ...

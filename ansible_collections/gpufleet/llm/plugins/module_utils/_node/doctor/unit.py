@@ -5,7 +5,6 @@ from __future__ import annotations
 import grp
 import os
 from collections.abc import Callable, Collection, Mapping
-from typing import Any
 
 from ..._doctor.repairs import Repair, env_changes
 from ..._render.unit import quote
@@ -13,8 +12,7 @@ from ..host import procs, units
 from ..host.files import read_text
 from ..runtimes.systemd import identity_of
 from . import logs
-from .process import service_groups
-from .target import Alterable, Change, Json
+from .target import Alterable, Json, RepairStep
 
 _HEADER = ("# Written by gpufleet's doctor. To undo it, delete this file and run: systemctl daemon-reload", "[Service]")
 _DROP_IN = "zz-gpufleet-doctor.conf"  # after the override.conf of systemctl edit
@@ -53,9 +51,6 @@ class UnitTarget(Alterable):
             return logs.read_file(path, unread)
         return logs.read_journal(self.shown["InvocationID"], unread)
 
-    def surroundings(self, host: Mapping[str, Any]) -> tuple[Json, Json]:
-        return {}, service_groups(self.pid)
-
     def refresh(self) -> bool:
         self.shown = describe(self.name)
         self.pid = int(self.shown["MainPID"]) or None
@@ -82,10 +77,7 @@ class UnitTarget(Alterable):
         units.restart(self.name)
 
 
-class UnitChange(Change):
-    def keep(self) -> None:
-        """The drop-in is the repair, so there is nothing to clear away."""
-
+class UnitStep(RepairStep):
     def undo(self) -> None:
         name = self.step["name"]
         units.write(name, self.step["before"], _DROP_IN)

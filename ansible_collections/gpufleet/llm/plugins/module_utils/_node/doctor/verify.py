@@ -10,6 +10,7 @@ from typing import Any
 from ..._doctor import loose
 from ..._model.errors import GpufleetError
 from ..host.http_client import Client, RefusedError
+from ..models.ollama_client import compute
 from .examine import Findings, examine
 from .target import Target
 
@@ -27,16 +28,6 @@ def _trial_model(before: Findings, api: Client) -> str | None:
     if not models and before.diagnosis.gpus:
         models = sorted(_models(api.call("/api/tags")), key=lambda model: loose.number(model.get("size")) or 0)
     return str(models[0]["name"]) if models else None
-
-
-def _load(api: Client, model: str, deadline: float) -> None:
-    request = {"model": model, "prompt": "Hello", "stream": False, "options": {"num_predict": 1}}
-    try:
-        api.call("/api/generate", request, deadline - time.monotonic())
-    except RefusedError as error:
-        if "does not support" not in str(error):
-            raise
-        api.call("/api/embed", {"model": model, "input": "Hello"}, deadline - time.monotonic())
 
 
 def verify(target: Target, before: Findings, host: Mapping[str, Any], seconds: float) -> Findings:
@@ -61,7 +52,7 @@ def verify(target: Target, before: Findings, host: Mapping[str, Any], seconds: f
     if model is None:
         return after
     try:
-        _load(after.api, model, deadline)
+        compute(after.api, model, deadline)
     except GpufleetError as error:
         raise GpufleetError(f"Ollama found the GPU, but {model} does not run: {error}") from None
     return examine(target, host)

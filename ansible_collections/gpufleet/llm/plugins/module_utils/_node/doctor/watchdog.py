@@ -11,7 +11,7 @@ import sys
 import time
 from pathlib import Path
 
-from ..._doctor.requests import Treatment, Watch, Watchdog
+from ..._doctor.requests import RepairRequest, Watch, Watchdog
 from ..._doctor.watch import metrics
 from ..._model.errors import GpufleetError
 from ..._model.facts import NodeSettings
@@ -58,9 +58,9 @@ WantedBy=timers.target
 
 
 def check_once(settings: NodeSettings, watch: Watch, *, check: bool) -> Json:
-    treatment = Treatment(name=watch.name, allow_host_wide=watch.allow_host_wide, ready_timeout=watch.ready_timeout)
+    request = RepairRequest(name=watch.name, allow_host_wide=watch.allow_host_wide, ready_timeout=watch.ready_timeout)
     try:
-        answer = Run(settings, check=check).remediate(treatment, watch)
+        answer = Run(settings, check=check).remediate(request, watch)
     except (GpufleetError, OSError) as error:
         answer = {"servers": [], "report": [], "warnings": [], "errors": [explain(error)]}
     well = all(server["outcome"] == "healthy" for server in answer["servers"])

@@ -20,9 +20,8 @@ from .ollama_models import OllamaModels, about, staged_name
 _WORST_FIRST = ("cpu", "unknown", "partial", "gpu")
 
 
-def _load(revision: Revision, name: str, deadline: float) -> None:
+def compute(client: Client, name: str, deadline: float) -> None:
     """One token, or one embedding: loading alone does not show that a model can compute."""
-    client = Client(revision.url)
     shown = client.call("/api/show", {"model": name}, deadline - time.monotonic())
     pooled = any(key.endswith(".pooling_type") for key in shown.get("model_info") or ())
     if "embedding" in shown.get("capabilities", ()) or pooled:
@@ -30,6 +29,11 @@ def _load(revision: Revision, name: str, deadline: float) -> None:
     else:
         request = {"model": name, "prompt": "Hello", "stream": False, "options": {"num_predict": 1}}
         client.call("/api/generate", request, deadline - time.monotonic())
+
+
+def _load(revision: Revision, name: str, deadline: float) -> None:
+    client = Client(revision.url)
+    compute(client, name, deadline)
     used = sum(model.get("size_vram") or 0 for model in client.call("/api/ps").get("models") or ())
     if problem := overdraft(revision, used // MIB):
         raise GpufleetError(problem)

@@ -8,7 +8,7 @@ from dataclasses import replace
 from ..._model.cards import Gpu
 from .kfd import read_kfd
 from .pci import PciDevice
-from .vendor import CardReading, Vendor
+from .vendor import CardReading, VendorProbe
 
 _ACCELERATOR = 0x1200  # the PCI class of the MI300 family
 _SERVER_DISPLAYS = (0x4752, 0x515E)  # Rage XL and ES1000, on the boards of old servers
@@ -33,4 +33,4 @@ def _judged(gpu: Gpu) -> Gpu:
     return replace(gpu, problem=_NOT_IN_KFD) if gpu.index is None and not gpu.problem else gpu
 
 
-AMD = Vendor("amd", "AMD", 0x1002, ("amdgpu",), _is_card, _read)
+AMD = VendorProbe("amd", "AMD", 0x1002, ("amdgpu",), _is_card, _read)

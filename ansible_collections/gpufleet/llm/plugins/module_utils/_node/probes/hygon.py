@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from .kfd import read_kfd
 from .pci import PciDevice
-from .vendor import Vendor
+from .vendor import VendorProbe
 
 _CO_PROCESSOR = 0x0B40
 
@@ -14,4 +14,4 @@ def _is_card(device: PciDevice) -> bool:
     return device.is_display or device.kind == _CO_PROCESSOR
 
 
-HYGON = Vendor("hygon", "Hygon DCU", 0x1D94, ("hycu", "hydcu", "amdgpu"), _is_card, read_kfd, type="DCU")
+HYGON = VendorProbe("hygon", "Hygon DCU", 0x1D94, ("hycu", "hydcu", "amdgpu"), _is_card, read_kfd, type="DCU")

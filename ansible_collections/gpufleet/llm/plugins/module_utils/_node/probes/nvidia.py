@@ -15,7 +15,7 @@ from .nvidia_smi import find_smi, read_smi
 from .nvml import read_nvml
 from .pci import PciDevice
 from .sysfs import proc_path, read_text, sys_path
-from .vendor import CardReading, Vendor
+from .vendor import CardReading, VendorProbe
 
 _LAST_LOOK_S = 2
 _NO_READER = "neither pynvml nor nvidia-smi can read it; install the driver's utilities."
@@ -72,4 +72,4 @@ def identify(gpu: Gpu, information: str) -> Gpu:
     return replace(gpu, id=uuid[1] if uuid else gpu.id, model=model[1].strip() if model else gpu.model)
 
 
-NVIDIA = Vendor("nvidia", "NVIDIA", 0x10DE, ("nvidia",), lambda device: device.is_display, _read)
+NVIDIA = VendorProbe("nvidia", "NVIDIA", 0x10DE, ("nvidia",), lambda device: device.is_display, _read)

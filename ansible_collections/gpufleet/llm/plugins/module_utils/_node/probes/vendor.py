@@ -24,7 +24,7 @@ class CardReading:
     nvml_error: str | None = None  # why NVIDIA's library does not start, in its own words
 
 
-class Vendor(NamedTuple):
+class VendorProbe(NamedTuple):
     name: str
     brand: str  # how its cards' names begin
     pci_id: int
@@ -34,7 +34,7 @@ class Vendor(NamedTuple):
     type: str | None = None
 
 
-def read_vendor(vendor: Vendor, bus: Sequence[PciDevice], timeout_s: float) -> CardReading:
+def read_vendor(vendor: VendorProbe, bus: Sequence[PciDevice], timeout_s: float) -> CardReading:
     cards = {card.address: card for card in bus if card.vendor == vendor.pci_id and vendor.is_card(card)}
     reading = vendor.read([card for card in cards.values() if card.driver in vendor.drivers], timeout_s)
     driverless = [
@@ -54,7 +54,7 @@ def _driver_problem(bound: str | None, wanted: str) -> str:
     return _UNUSABLE.get(bound, f"it is bound to {bound}, which cannot run models; it needs {wanted}.")
 
 
-def _completed(gpu: Gpu, vendor: Vendor, card: PciDevice | None) -> Gpu:
+def _completed(gpu: Gpu, vendor: VendorProbe, card: PciDevice | None) -> Gpu:
     if card:
         gpu = replace(gpu, numa_node=card.numa_node, model=gpu.model or look_up_name(card, vendor.brand))
     return replace(gpu, vendor=vendor.name, type=vendor.type)

@@ -113,7 +113,7 @@ class SystemdRuntime(Runtime):
         if "PATH" not in revision.spec.env:
             env["PATH"] = f"{os.path.dirname(str(revision.program))}:{SYSTEM_PATH}"
         groups = systemd_accounts.groups_for(revision, store)
-        around = unit.Surroundings(str(self.state.root), str(secrets), groups, mounts, env)
+        around = unit.UnitSurroundings(str(self.state.root), str(secrets), groups, mounts, env)
         write_atomic(self._own_text(revision), unit.unit_text(revision, around))
 
     def create(self, revision: Revision) -> None:

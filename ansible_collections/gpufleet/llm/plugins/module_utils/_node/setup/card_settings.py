@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 from ..._model.errors import GpufleetError
-from ..._setup.settings import CardState, Settings
+from ..._setup.settings import CardSettings, CardState
 from ..host.commands import which
 from ..probes.commands import run_together
 from ..probes.nvidia_smi_output import parse_listing
@@ -43,7 +43,7 @@ def _amd(card: CardState) -> CardState:
         return None if microwatts is None else microwatts / 10**6
 
     return replace(
-        card, now=Settings(watts("")), least_w=watts("_min"), most_w=watts("_max"), default_w=watts("_default")
+        card, now=CardSettings(watts("")), least_w=watts("_min"), most_w=watts("_max"), default_w=watts("_default")
     )
 
 
@@ -62,7 +62,7 @@ def _nvidia(card: CardState) -> CardState:
     mig_on = modes.get(said("current_mig"))
     return replace(
         card,
-        now=Settings(
+        now=CardSettings(
             amount(said("requested_power_limit", "power_limit", "current_power_limit"), "W"),
             modes.get(said("persistence_mode")),
             None if mig_on is None else tuple(profile for __, profile in (listed.migs.values() if listed else ())),

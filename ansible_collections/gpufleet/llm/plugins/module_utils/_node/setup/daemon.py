@@ -11,8 +11,8 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from ..._model.errors import GpufleetError
-from ..._setup.docker import DAEMON_PATH, Settings, changed_keys, parse_daemon
-from ..._setup.options import Common
+from ..._setup.docker import DAEMON_PATH, DaemonSettings, changed_keys, parse_daemon
+from ..._setup.options import CommonOptions
 from ..host import units
 from ..host.commands import run
 from ..host.docker_sdk import UNIT, restart_docker
@@ -71,8 +71,8 @@ class DaemonChange:
     def __init__(
         self,
         job: Job,
-        common: Common,
-        change: Callable[[Settings], Settings],
+        common: CommonOptions,
+        change: Callable[[DaemonSettings], DaemonSettings],
         drop_ins: Files | None = None,
         restart_anyway: bool = False,
     ) -> None:

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from ..._model.errors import GpufleetError
 from ..._setup.generations import NVSWITCHES
-from ..._setup.options import Common
-from ..._setup.system import Card, Host, identify
+from ..._setup.options import CommonOptions
+from ..._setup.system import Host, PciCard, identify
 from ..host.commands import run, which
 from ..host.files import read_text
 from ..host.units import has_systemd
@@ -25,7 +25,7 @@ _DKMS_KEYS = ("/var/lib/shim-signed/mok/MOK.der", "/var/lib/dkms/mok.pub")
 _FOR_GUESTS = ("vfio-pci", "pci-stub")  # such a card is kept for a virtual machine
 
 
-def read_host(common: Common) -> Host:
+def read_host(common: CommonOptions) -> Host:
     uname = os.uname()
     release = read_text(Path("/etc/os-release")) or read_text(Path("/usr/lib/os-release")) or ""
     system = identify(release, uname.machine)
@@ -35,7 +35,7 @@ def read_host(common: Common) -> Host:
         raise GpufleetError(f"This {system.name} does not run systemd, which setup needs. Is it a container?")
     bus, ignored = scan_bus({NVIDIA.pci_id, AMD.pci_id}), set(map(normal_address, common.ignore_cards))
     cards = tuple(
-        Card(device.address, vendor.name, device.device, look_up_name(device, vendor.brand), device.driver)
+        PciCard(device.address, vendor.name, device.device, look_up_name(device, vendor.brand), device.driver)
         for vendor in (NVIDIA, AMD)
         for device in bus
         if device.vendor == vendor.pci_id and vendor.is_card(device)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ..._model.errors import GpufleetError
 from ..._setup.apt_sources import lists, parse_sources, with_components
-from ..._setup.options import Common
+from ..._setup.options import CommonOptions
 from ..._setup.packages import Packages, key_path, source_file
 from ..._setup.signing_keys import trusted_part
 from ..._setup.system import Host, numbers
@@ -23,7 +23,7 @@ _COMPONENTS = _APT / "sources.list.d/gpufleet-components.list"
 
 
 class Installer:
-    def __init__(self, job: Job, host: Host, common: Common) -> None:
+    def __init__(self, job: Job, host: Host, common: CommonOptions) -> None:
         self.job, self.system, self.common = job, host.system, common
         self.manager = manager_for(host.system)
         self.installed = dict(host.packages)

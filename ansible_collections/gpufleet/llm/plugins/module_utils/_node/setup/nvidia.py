@@ -13,16 +13,16 @@ from ..._setup.nvidia import (
     BLACKLIST_PATH,
     CDI_SPECS,
     UBUNTU_PERSISTENCE,
-    Driver,
     DriverPlan,
     DriverState,
+    NvidiaDriver,
     age_warning,
     is_choice,
     plan_driver,
     reboot_reason,
 )
-from ..._setup.nvidia_packages import Choice, driver_parts, toolkit_packages
-from ..._setup.options import Nvidia, Options
+from ..._setup.nvidia_packages import DriverChoice, driver_parts, toolkit_packages
+from ..._setup.options import NvidiaOptions, Options
 from ..._setup.system import Host
 from ..host import units
 from ..host.commands import run, which
@@ -58,7 +58,7 @@ def _trouble(host: Host) -> str | None:
     )
 
 
-def _line(driver: Driver | Choice) -> str:
+def _line(driver: NvidiaDriver | DriverChoice) -> str:
     return f"{driver.branch} {driver.modules}\n"
 
 
@@ -68,10 +68,10 @@ def _read_state(host: Host) -> DriverState:
     module = next(module_files(host.kernel, "nvidia", "nvidia-current", "nvidia-current-open"), None)
     about = run("modinfo", str(module), check=False) if module else ""
     built = re.search(r"(?m)^version:\s+([0-9]\S*)", about)
-    on_disk = built and Driver(built[1], "open" if "MIT/GPL" in about else "proprietary")
+    on_disk = built and NvidiaDriver(built[1], "open" if "MIT/GPL" in about else "proprietary")
     from_runfile = bool(which("nvidia-uninstall"))
     return DriverState(
-        loaded=running and Driver(running[1], "open" if "Open Kernel Module" in banner else "proprietary"),
+        loaded=running and NvidiaDriver(running[1], "open" if "Open Kernel Module" in banner else "proprietary"),
         on_disk=on_disk,
         has_tools=bool(which("nvidia-smi")),
         works=bool(running) and _trouble(host) is None,  # nvidia-smi would load the module, also in check mode
@@ -80,13 +80,15 @@ def _read_state(host: Host) -> DriverState:
     )
 
 
-def _claim(choice: Choice) -> None:
+def _claim(choice: DriverChoice) -> None:
     """Before the packages, so that the run after one that is killed knows them for ours, and holds them."""
     make_folder(_OURS.parent)
     write_atomic(_OURS, (read_text(_OURS) or "").replace(_line(choice), "") + _line(choice), 0o644)
 
 
-def _install(job: Job, host: Host, installer: Installer, state: DriverState, plan: DriverPlan, choice: Choice) -> None:
+def _install(
+    job: Job, host: Host, installer: Installer, state: DriverState, plan: DriverPlan, choice: DriverChoice
+) -> None:
     if is_choice(state.on_disk, choice) and state.has_tools:
         installer.ensure(plan.packages)
         return
@@ -118,7 +120,7 @@ def _keep_nouveau_out(job: Job, host: Host, ours: bool) -> None:
             raise
 
 
-def _services(job: Job, host: Host, plan: DriverPlan, options: Nvidia) -> None:
+def _services(job: Job, host: Host, plan: DriverPlan, options: NvidiaOptions) -> None:
     if options.persistence:
         drop_in = units.path_of(_PERSISTENCE, "gpufleet.conf")
         if host.system.family == "ubuntu" and job.write(drop_in, UBUNTU_PERSISTENCE) and not job.check:
@@ -129,7 +131,7 @@ def _services(job: Job, host: Host, plan: DriverPlan, options: Nvidia) -> None:
         job.keep_running(_FABRIC)
 
 
-def _write_cdi(job: Job, driver: Driver | None) -> None:
+def _write_cdi(job: Job, driver: NvidiaDriver | None) -> None:
     """A spec names the driver's libraries with their version."""
     specs = {path: text for path in map(Path, CDI_SPECS) if (text := read_text(path)) is not None}
     stale = [path for path, text in specs.items() if not driver or driver.version not in text]
@@ -155,7 +157,7 @@ def _verify(host: Host, plan: DriverPlan, toolkit: bool) -> None:
 
 
 def _driver(
-    job: Job, host: Host, installer: Installer, state: DriverState, plan: DriverPlan, wanted: Nvidia
+    job: Job, host: Host, installer: Installer, state: DriverState, plan: DriverPlan, wanted: NvidiaOptions
 ) -> DriverState:
     if plan.choice:
         _install(job, host, installer, state, plan, plan.choice)

@@ -9,7 +9,7 @@ from pathlib import Path
 from ..._model.errors import GpufleetError
 from ..._setup.options import Options
 from ..._setup.rocm import GROUPS, UDEV_PATH, UDEV_RULES, AmdState, compute_cards, plan_rocm, reboot_reason
-from ..._setup.system import Card, Host
+from ..._setup.system import Host, PciCard
 from ..host.commands import run, which
 from ..host.files import read_text
 from ..probes.amd import AMD
@@ -24,7 +24,7 @@ _KFD = Path("/dev/kfd")
 _INSTALLED_SINCE_BOOT = Path("/run/gpufleet-amdgpu-installed")
 
 
-def _unseen(host: Host) -> list[Card]:
+def _unseen(host: Host) -> list[PciCard]:
     """The cards that ROCm's runtime would not find."""
     seen = {gpu.pci_address for gpu in read_vendor(AMD, scan_bus({AMD.pci_id}), 60).gpus if not gpu.problem}
     return [card for card in compute_cards(host) if card.address not in seen]

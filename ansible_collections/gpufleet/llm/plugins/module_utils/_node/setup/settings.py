@@ -16,9 +16,9 @@ from ..._setup.settings import (
     BOOT_UNIT,
     BOOT_UNIT_NAME,
     RENEW_CDI,
+    CardRequest,
+    CardSettings,
     CardState,
-    Request,
-    Settings,
     boot_script,
     commands,
     describe_change,
@@ -34,7 +34,7 @@ from .card_settings import read_card, refreshed
 from .job import LOCK, Job
 
 _KEPT = Path(BOOT_SCRIPT).with_suffix(".json")
-Kept = dict[str, tuple[CardState, Settings]]
+Kept = dict[str, tuple[CardState, CardSettings]]
 
 
 def _load() -> Kept:
@@ -42,7 +42,7 @@ def _load() -> Kept:
         return {
             card: (
                 CardState(card, it["vendor"], "", it["target"]),
-                Settings(it["power_w"], it["persistence"], None if it["mig"] is None else tuple(it["mig"])),
+                CardSettings(it["power_w"], it["persistence"], None if it["mig"] is None else tuple(it["mig"])),
             )
             for card, it in json.loads(read_text(_KEPT) or "{}").items()
         }
@@ -51,7 +51,7 @@ def _load() -> Kept:
 
 
 def _keep(job: Job, kept: Kept) -> None:
-    entries = [kept[card] for card in sorted(kept) if kept[card][1] != Settings()]
+    entries = [kept[card] for card in sorted(kept) if kept[card][1] != CardSettings()]
     if not entries and not _KEPT.exists():
         return
     record = {card.id: {"vendor": card.vendor, "target": card.target, **it._asdict()} for card, it in entries}
@@ -62,7 +62,7 @@ def _keep(job: Job, kept: Kept) -> None:
         set_enabled(BOOT_UNIT_NAME, True)
 
 
-def _apply(job: Job, card: CardState, change: Settings) -> None:
+def _apply(job: Job, card: CardState, change: CardSettings) -> None:
     for command in commands(card, change):
         run(*command)
         if "-mig" in command and refreshed(card).mig_pending:  # as in a virtual machine, which cannot reset it
@@ -74,26 +74,26 @@ def _apply(job: Job, card: CardState, change: Settings) -> None:
         raise GpufleetError(f"The driver took the commands for {card}, but has not set: {'; '.join(lagging)}.")
 
 
-def _set(job: Job, request: Request, node: Mapping[str, Any]) -> None:
+def _set(job: Job, request: CardRequest, node: Mapping[str, Any]) -> None:
     gpus, kept = {gpu["id"]: gpu for gpu in node["gpus"]}, _load()
     names = {name: card for card, gpu in gpus.items() for name in (card, gpu.get("pci_address")) if name}
     chosen = [gpus[it] for it in select(request.cards, names)]
     changes = []
     for card in (read_card(gpu, node) for gpu in chosen if request.cards or not gpu.get("integrated")):
-        kept[card.id] = card, wanted_for(card, request, kept.get(card.id, (card, Settings()))[1])
+        kept[card.id] = card, wanted_for(card, request, kept.get(card.id, (card, CardSettings()))[1])
         changes.append((card, differences(card, kept[card.id][1])))
         refuse_in_use(*changes[-1], request)
     begun = []
     try:
         for card, change in changes:
-            if change != Settings() and job.will(f"{card}: {', '.join(describe_change(card, change))}"):
+            if change != CardSettings() and job.will(f"{card}: {', '.join(describe_change(card, change))}"):
                 begun.append(card)
                 _apply(job, card, change)
     except GpufleetError as error:
         for card in begun:
             with suppress(GpufleetError):
                 _apply(job, after := refreshed(card), differences(after, card.now))
-        left = [str(card) for card in begun if differences(refreshed(card), card.now) != Settings()]
+        left = [str(card) for card in begun if differences(refreshed(card), card.now) != CardSettings()]
         job.changes[:] = [f"{card} is changed in part" for card in left]
         raise GpufleetError(f"{error}\n{'; '.join(job.changes) or 'The cards are as they were'}.") from None
     # A card that has left the machine would fail the unit at every boot.
@@ -103,7 +103,7 @@ def _set(job: Job, request: Request, node: Mapping[str, Any]) -> None:
 def set_cards(args: Mapping[str, Any], node: Mapping[str, Any], check: bool) -> dict[str, Any]:
     job, errors = Job(check), []
     try:
-        request = read(Request, args)
+        request = read(CardRequest, args)
         if os.geteuid() and not check:
             raise GpufleetError("Only root can change a card's settings. Use become.")
         if not has_systemd():
