@@ -1,24 +1,32 @@
 from dataclasses import replace
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ansible_collections.gpufleet.llm.plugins.filter.estimate_memory import estimate_memory
+from ansible_collections.gpufleet.llm.plugins.filter.plan import FilterModule
 from ansible_collections.gpufleet.llm.plugins.module_utils._engines.headers.huggingface_config import shape_of_config
-from ansible_collections.gpufleet.llm.plugins.module_utils._engines.memory import estimate, sku_need_mib, splits_over
+from ansible_collections.gpufleet.llm.plugins.module_utils._engines.memory import ESTIMATORS, sku_need_mib, splits_over
 from ansible_collections.gpufleet.llm.plugins.module_utils._model.errors import GpufleetError
-from ansible_collections.gpufleet.llm.plugins.module_utils._model.schema import read
+from ansible_collections.gpufleet.llm.plugins.module_utils._model.schema import plain, read
 from ansible_collections.gpufleet.llm.plugins.module_utils._model.server import Sku
+from tests.lab.models import tiny_gguf
+from tests.lab.sized_models import put_in_store
 
 from . import configs
 
 SHAPES = {name.lower(): shape_of_config(it) for name, it in vars(configs).items() if name.isupper()}
+plan = FilterModule().filters()["plan"]
 LLAMA = SHAPES["llama_8b"]
 
 
 def sku(*models, **keys):
     return read(Sku, {"models": list(models or ["llama_8b"]), **keys})
+
+
+def estimate(shape, context=None, parallel=None, engine="ollama", cards=1):
+    return ESTIMATORS[engine].estimate(sku(context=context, parallel=parallel), {"model": shape}, cards, 0)
 
 
 def need(*models, cards=1, **keys):
@@ -77,6 +85,43 @@ def test_env_overrides_the_sku_and_a_models_own_context_overrides_both():
     assert sku_need_mib(sku(context=512), env, SHAPES) == estimate(LLAMA, 16384, 2).total_mib
     own = {"llama_8b": replace(LLAMA, own_context=1024)}
     assert sku_need_mib(sku(), env, own) == estimate(LLAMA, 1024, 2).total_mib
+
+
+def test_a_models_own_context_wins_over_the_one_that_the_filter_is_given(tmp_path):
+    put_in_store(tmp_path / "store", "tiny", tiny_gguf(tmp_path / "tiny.gguf"), num_ctx=512)
+    assert estimate_memory("tiny", 256, store=str(tmp_path / "store"))["context"] == 512
+
+
+SETTINGS = {
+    "ollama": ("env", st.sampled_from([{}, {"OLLAMA_NEW_ENGINE": "1"}, {"OLLAMA_GPU_OVERHEAD": "1073741824"}])),
+    "vllm": ("args", st.sampled_from([[], ["--dtype", "float32"], ["-pp", "2"], ["--enforce-eager"]])),
+    "sglang": ("args", st.sampled_from([[], ["--dtype", "float"], ["--dp-size", "2"]])),
+}
+
+
+@given(st.sampled_from(sorted(SHAPES)), st.sampled_from(sorted(ESTIMATORS)), st.sampled_from([1, 2, 3, 8]), st.data())
+@settings(max_examples=300)
+def test_the_filter_gives_the_figure_that_a_plan_gives(name, engine, cards, data):
+    where, values = SETTINGS[engine]
+    context, parallel = data.draw(st.none() | st.integers(1, 300_000)), data.draw(st.none() | st.integers(1, 8))
+    keys = {"engine": engine, "context": context, "parallel": parallel, where: data.draw(values)}
+    options = {**keys, "cards": cards}
+    if data.draw(st.booleans()):
+        options["cache_type"] = "q8_0" if where == "env" else "fp8"
+        cache = {"OLLAMA_KV_CACHE_TYPE": "q8_0", "OLLAMA_FLASH_ATTENTION": "1"}
+        keys[where] = keys[where] | cache if where == "env" else [*keys[where], "--kv-cache-dtype=fp8"]
+    config = getattr(configs, name.upper())
+    if not splits_over(sku(name, **keys), SHAPES, cards):
+        with pytest.raises(GpufleetError, match="cards: "):
+            estimate_memory(config, **options)
+        return
+    declared = {**keys, "models": ["org/model"], "devices": [{"sharing": "shared", "count": cards}]}
+    gpus = [{"id": f"GPU-{at}", "memory_mib": 10**8} for at in range(cards)]
+    spec = {"name": "prod", "skus": {"s": declared}, "instances": {"chat": {"sku": "s"}}}
+    placed = plan(spec, [{"name": "gpu1", "gpus": gpus, "models": {"org/model": plain(SHAPES[name])}}])["placed"]
+    assert placed["chat-1"]["devices"][0]["memory_mib"] == estimate_memory(config, **options)["total_mib"]
+    whole = estimate_memory(config, **options, card_memory="48GiB")["total_mib"]
+    assert whole == sku_need_mib(sku(name, **keys), {}, SHAPES, cards, card_mib=48 * 1024)
 
 
 def test_with_no_context_ollama_takes_a_longer_one_from_more_memory():

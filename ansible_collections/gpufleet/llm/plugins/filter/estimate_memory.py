@@ -9,6 +9,7 @@ version_added: 0.2.0
 author: gpufleet contributors
 description:
   - Works out the weights, the KV cache and the working memory from a model's header, and adds a reserve for the GPU.
+  - The figure is the one that a plan gives a SKU with the same model and settings.
   - It runs on the controller, and reads headers, never whole files.
 positional: context, parallel, cache_type
 options:
@@ -23,8 +24,9 @@ options:
     required: true
   context:
     description:
-      - Tokens of one request. Ollama cuts it to the length that the model was trained for.
-      - By default the model's C(num_ctx) or else 4096 for Ollama, and the trained length for vLLM and SGLang.
+      - Tokens of one request, as a SKU's C(context). Ollama cuts it to the length that the model was trained for,
+        and takes the model's own C(num_ctx) instead where it has one.
+      - By default Ollama takes 4096, and more from 23 GiB of memory. vLLM and SGLang take the trained length.
     type: int
   parallel:
     description: Requests served at once.
@@ -49,6 +51,16 @@ options:
     description: How many cards share the model. The result is for each one.
     type: int
     default: 1
+  card_memory:
+    description: The size of each card, for a server that gets whole ones. Ollama's default context follows from it.
+    type: raw
+  env:
+    description: A SKU's C(env). As there, it wins over the other options.
+    type: dict
+  args:
+    description: A SKU's C(args).
+    type: list
+    elements: str
   store:
     description:
       - Ollama's model folder; by default E(OLLAMA_MODELS), C(~/.ollama/models) and that of Ollama's own service.
@@ -95,7 +107,7 @@ _value:
       description: The working memory that is counted on any device.
       type: int
     reserve_mib:
-      description: What is counted only on a GPU, which is C(driver_mib) and C(gpu_buffers_mib).
+      description: What is counted only on a GPU, which is C(driver_mib), C(gpu_buffers_mib) and C(headroom_mib).
       type: int
     driver_mib:
       description: The CUDA or HIP context.
@@ -103,6 +115,12 @@ _value:
     gpu_buffers_mib:
       description: Compute buffers that Ollama wants on a GPU, and leaves out of its figure on the CPU.
       type: int
+    headroom_mib:
+      description: What the engine leaves unused. vLLM and SGLang take only a share of their memory.
+      type: int
+    flash_attention:
+      description: Whether Ollama would use it; null for the other engines.
+      type: bool
     context:
       description: The context that the engine would really use.
       type: int
@@ -124,12 +142,13 @@ from pathlib import Path
 from typing import Any
 
 from ..module_utils._engines.headers.values import json_mapping
-from ..module_utils._engines.huggingface.memory import heads_divide
-from ..module_utils._engines.memory import estimate
+from ..module_utils._engines.memory import ESTIMATORS
 from ..module_utils._engines.memory_use import CACHE_TYPES
-from ..module_utils._engines.ollama.engine import manifest_path
+from ..module_utils._engines.ollama.engine import Ollama, manifest_path
 from ..module_utils._model.errors import GpufleetError
-from ..module_utils._model.schema import Choice, Flag, Integer, Text, describe, key, read
+from ..module_utils._model.kinds import Environment, Size, Verbatim
+from ..module_utils._model.schema import Choice, Flag, Integer, ListOf, Text, describe, key, read
+from ..module_utils._model.server import Sku
 from ..module_utils._model.shape import ModelShape
 from ..module_utils._node.host.http_client import Client
 from ..module_utils._node.models.header_files import about, read_json, shape_of_data, shape_of_path
@@ -142,11 +161,14 @@ _OLLAMA_STORES = ("~/.ollama/models", "/usr/share/ollama/.ollama/models")
 @dataclass(frozen=True)
 class _Options:
     context: int | None = key(Integer(1, 10**8))
-    parallel: int = key(Integer(1, 10**5), default=1)
-    cache_type: str = key(Choice(*CACHE_TYPES), default="f16")
+    parallel: int | None = key(Integer(1, 10**5))
+    cache_type: str | None = key(Choice(*CACHE_TYPES))
     flash_attention: bool | None = key(Flag())
-    engine: str = key(Choice("ollama", "vllm", "sglang"), default="ollama")
+    engine: str = key(Choice(*ESTIMATORS), default="ollama")
     cards: int = key(Integer(1, 1024), default=1)
+    card_memory: int = key(Size(), default=0)
+    env: Mapping[str, str] = key(Environment(), default={})
+    args: tuple[str, ...] = key(ListOf(Verbatim()), default=())
     store: str | None = key(Text())
     url: str | None = key(Text(r"https?://[^\s@]+", "an address such as http://127.0.0.1:11434"))
     insecure: bool = key(Flag(), default=False)
@@ -170,7 +192,7 @@ def _shape(model: Any, options: _Options) -> ModelShape:
     is_name = manifest_path(text) and not text.lower().endswith((".gguf", ".json", ".safetensors"))
     if not text.startswith("hf://") and (os.path.exists(path) or not is_name):
         return shape_of_path(Path(path))
-    if text.startswith("hf://") or options.engine != "ollama":
+    if text.startswith("hf://") or ESTIMATORS[options.engine].engine.store_folder != Ollama.store_folder:
         cache = options.store or os.environ.get("HF_HUB_CACHE")
         cache = cache or f"{os.environ.get('HF_HOME', '~/.cache/huggingface')}/hub"
         return shape_in_hub(f"hf://{text.removeprefix('hf://')}", Path(os.path.expanduser(cache)), {})
@@ -183,24 +205,18 @@ def estimate_memory(
     model: Any, context: Any = None, parallel: Any = None, cache_type: Any = None, **more: Any
 ) -> dict[str, Any]:
     options = read(_Options, {"context": context, "parallel": parallel, "cache_type": cache_type, **more})
-    shape = _shape(model, options)
-    if options.engine != "ollama" and not heads_divide(shape, options.cards):
-        raise GpufleetError(
-            f"cards: {options.engine} cannot share {shape.heads} heads and {shape.kv_heads} key-value heads "
-            f"among {options.cards} cards. Take a number that divides them."
-        )
-    flash = options.flash_attention
-    found = estimate(
-        shape,
-        options.context,
-        options.parallel,
-        options.cache_type,
-        engine=options.engine,
-        flash_attention=True if flash is None and options.cache_type.startswith("q") else flash,
-        cards=options.cards,
+    shape, estimator = _shape(model, options), ESTIMATORS[options.engine]
+    sku = Sku(
+        engine=options.engine, context=options.context, parallel=options.parallel, env=options.env, args=options.args
     )
+    sku = estimator.with_cache(sku, options.cache_type, options.flash_attention)
+    if problem := estimator.cannot_split(sku, [shape], options.cards):
+        raise GpufleetError(f"cards: {problem}")
+    found = estimator.estimate(sku, {"model": shape}, options.cards, options.card_memory)
+    parts = asdict(found)
+    load = {name: value for name, value in parts.pop("load").items() if name != "cards"}
     sums = {"total_mib": found.total_mib, "reserve_mib": found.reserve_mib}
-    return {**sums, **asdict(found), "architecture": shape.architecture}
+    return {**sums, **parts, **load, "architecture": shape.architecture}
 
 
 class FilterModule:

@@ -2,20 +2,74 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from ..._model.server import Sku
 from ..._model.shape import ModelShape
-from ..memory_use import CACHE_TYPES, FLOAT, Load, Use, image_numbers
+from ..memory_use import CACHE_TYPES, FLOAT, Estimate, Estimator, MemoryUse, ServingLoad, count_in, image_numbers
+from .engine import HuggingFaceEngine, flag_value
 
 _BATCH_TOKENS = 8192  # of one step of a chunked prefill
 _SAMPLED = 256  # requests whose logits are held at once
 _HALF = 2
+_UNSTATED_CONTEXT = 4096
+_STAGE_FLAGS = ("--pipeline-parallel-size", "-pp", "--pp-size")
+_COPY_FLAGS = ("--data-parallel-size", "-dp", "--dp-size")
+_CACHE_FLAG = "--kv-cache-dtype"
 
 
-def heads_divide(shape: ModelShape, ways: int) -> bool:
+class HuggingFaceEstimator(Estimator):
+    engine: HuggingFaceEngine
+    frees_beyond_window: bool  # layers with a sliding window keep only that
+    works_within_share: bool  # its working memory is part of the share of a card that it takes, not on top
+
+    def estimate(self, sku: Sku, shapes: Mapping[str, ModelShape], cards: int, card_mib: int) -> Estimate:
+        return max((self._of_model(sku, shape, cards) for shape in shapes.values()), key=lambda it: it.total_mib)
+
+    def cannot_split(self, sku: Sku, shapes: Sequence[ModelShape], cards: int) -> str | None:
+        name, (ways, stages, copies) = self.engine.name, self._split(sku, cards)
+        if ways * stages * copies != cards:
+            return f"args has {name} use {ways * stages * copies} cards, not {cards}."
+        for shape in shapes:
+            if not _heads_divide(shape, ways):
+                heads = f"{shape.heads} heads and {shape.kv_heads} key-value heads"
+                return f"{name} cannot share {heads} among {ways} cards. Take a number that divides them."
+            if stages > shape.layers:
+                return f"{name} cannot make {stages} stages of {shape.layers} layers. Take fewer."
+        return None
+
+    def with_cache(self, sku: Sku, cache_type: str | None, flash_attention: bool | None) -> Sku:
+        return replace(sku, args=(*sku.args, _CACHE_FLAG, cache_type)) if cache_type else sku
+
+    def _split(self, sku: Sku, cards: int) -> tuple[int, int, int]:
+        """Tensor-parallel ways, pipeline stages and copies."""
+        stages, copies = flag_value(sku.args, _STAGE_FLAGS), flag_value(sku.args, _COPY_FLAGS)
+        if stages is None and copies is None:
+            return cards, 1, 1
+        ways = flag_value(sku.args, self.engine.tensor_flags)
+        return count_in(ways) or 1, count_in(stages) or 1, count_in(copies) or 1
+
+    def _of_model(self, sku: Sku, shape: ModelShape, cards: int) -> Estimate:
+        engine, (ways, stages, __) = self.engine, self._split(sku, cards)
+        context = sku.context or count_in(flag_value(sku.args, engine.context_flags)) or shape.trained_context
+        parallel = sku.parallel or count_in(flag_value(sku.args, engine.parallel_flags)) or 1
+        asked = (flag_value(sku.args, [_CACHE_FLAG]) or "").lower()
+        load = ServingLoad(context or _UNSTATED_CONTEXT, parallel, asked if asked in CACHE_TYPES else "f16", None, ways)
+        found = _use(shape, load, stages, windows=self.frees_beyond_window).in_mib()
+        if flag_value(sku.args, ["--dtype"]) in ("float", "float32"):
+            found = replace(found, weights_mib=2 * found.weights_mib, kv_cache_mib=2 * found.kv_cache_mib)
+        within = found.weights_mib + found.kv_cache_mib + (found.working_mib if self.works_within_share else 0)
+        return replace(found, headroom_mib=max(0, math.ceil(within / engine.usable_share) - found.total_mib))
+
+
+def _heads_divide(shape: ModelShape, ways: int) -> bool:
     """Query heads are shared out; key-value heads are too, or are copied where there are fewer than cards."""
     return shape.heads % ways == 0 and all(it.heads % ways == 0 or ways % it.heads == 0 for it in shape.caches)
 
 
-def huggingface_use(shape: ModelShape, load: Load, *, windows: bool, stages: int = 1) -> Use:
+def _use(shape: ModelShape, load: ServingLoad, stages: int, *, windows: bool) -> MemoryUse:
     """`load.cards` are one tensor-parallel group, and `stages` such groups make a pipeline."""
     numbers = 0
     for group in () if shape.embedding else shape.caches:
@@ -30,4 +84,4 @@ def huggingface_use(shape: ModelShape, load: Load, *, windows: bool, stages: int
         working += 3 * FLOAT * _SAMPLED * shape.vocabulary  # the logits, sorted, and as probabilities
     share = -(-shape.layers // stages) / shape.layers
     weights = min(shape.weight_bytes, shape.weight_bytes * share + shape.input_bytes) / load.cards
-    return Use(load, weights, cache * share, working)
+    return MemoryUse(load, weights, cache * share, working)

@@ -6,13 +6,19 @@ and reports what that took.
 
 from __future__ import annotations
 
-from dataclasses import replace
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import astuple, replace
 
+from ..._model.quantities import MIB
+from ..._model.server import Sku
 from ..._model.shape import CacheGroup, ModelShape
-from ..memory_use import CACHE_TYPES, FLOAT, Load, Use, image_numbers
+from ..memory_use import CACHE_TYPES, FLOAT, Estimate, Estimator, MemoryUse, ServingLoad, count_in, image_numbers
+from .engine import _CONTEXTS, Ollama
 
 BATCH = 512
 _PADDING = 256
+_QUANTISED = ("q8_0", "q4_0")
 _ONE_AT_A_TIME = {
     *("mllama", "qwen3vl", "qwen3vlmoe", "qwen35", "qwen35moe", "qwen3next", "lfm2", "lfm2moe"),
     *("nemotron_h", "nemotron_h_moe", "nemotron_h_omni"),
@@ -34,7 +40,57 @@ _WITH_FORMULA = {"llama", "gemma", "gemma2", "command-r", "qwen2", "phi2", "stab
 _CHECKPOINTS = 24  # copies of a recurrent state that the engine keeps (kvcache/recurrent.go)
 
 
-def ollama_use(shape: ModelShape, asked: Load, *, new_engine: bool = False) -> Use:
+class OllamaEstimator(Estimator):
+    engine = Ollama()
+
+    def estimate(self, sku: Sku, shapes: Mapping[str, ModelShape], cards: int, card_mib: int) -> Estimate:
+        if context := count_in(sku.env.get("OLLAMA_CONTEXT_LENGTH")) or sku.context:
+            return _at_context(sku, shapes, context, cards)
+        (__, shortest), *longer = reversed(_CONTEXTS)
+        found = _at_context(sku, shapes, shortest, cards)
+        for gib, context in longer:
+            # The need may itself be enough memory for the next longer context.
+            if max(found.total_mib, card_mib) * cards >= gib * 1024:
+                found = _at_context(sku, shapes, context, cards)
+        return found
+
+    def cannot_split(self, sku: Sku, shapes: Sequence[ModelShape], cards: int) -> str | None:
+        most = min((shape.layers + 1 for shape in shapes), default=cards)
+        return f"Ollama gives each card whole layers, so it can use {most} at most." if cards > most else None
+
+    def with_cache(self, sku: Sku, cache_type: str | None, flash_attention: bool | None) -> Sku:
+        env = {"OLLAMA_KV_CACHE_TYPE": cache_type} if cache_type else {}
+        if flash_attention is not None or cache_type in _QUANTISED:  # which Ollama would ignore without it
+            env["OLLAMA_FLASH_ATTENTION"] = "0" if flash_attention is False else "1"
+        return replace(sku, env={**env, **sku.env})
+
+
+def _word(text: str | None) -> str:
+    return (text or "").strip("\"' ").lower()
+
+
+def _switch(text: str | None) -> bool | None:
+    return _word(text) not in ("0", "f", "false") if _word(text) else None
+
+
+def _at_context(sku: Sku, shapes: Mapping[str, ModelShape], context: int, cards: int) -> Estimate:
+    setting = sku.env.get
+    parallel = count_in(setting("OLLAMA_NUM_PARALLEL")) or sku.parallel or 1
+    cache_type, flash = _word(setting("OLLAMA_KV_CACHE_TYPE")), _switch(setting("OLLAMA_FLASH_ATTENTION"))
+    alone = {}
+    for name, shape in shapes.items():
+        # A model's num_ctx wins over the server's setting.
+        load = ServingLoad(shape.own_context or context, parallel, cache_type, flash, cards)
+        alone[name] = _use(shape, load, new_engine=bool(_switch(setting("OLLAMA_NEW_ENGINE")))).in_mib()
+    needs = list(alone.values())
+    # Each loaded model is a process with a driver context of its own, so every part adds up.
+    if warm := [found for name, found in alone.items() if name in (sku.warm or ())]:
+        needs.append(Estimate(warm[0].load, *map(sum, zip(*(astuple(found)[1:] for found in warm)))))
+    overhead_mib = math.ceil((count_in(setting("OLLAMA_GPU_OVERHEAD")) or 0) / MIB)
+    return replace(max(needs, key=lambda it: it.total_mib), headroom_mib=overhead_mib)
+
+
+def _use(shape: ModelShape, asked: ServingLoad, *, new_engine: bool) -> MemoryUse:
     name = shape.architecture
     own = (name in _OWN_ENGINE or (new_engine and name in _ALSO_IN_OWN_ENGINE)) and not shape.projector_bytes
     if shape.latent and shape.format == "safetensors" and name == "deepseek2":
@@ -54,7 +110,7 @@ def ollama_use(shape: ModelShape, asked: Load, *, new_engine: bool = False) -> U
     )
 
 
-def _adjusted(shape: ModelShape, asked: Load) -> Load:
+def _adjusted(shape: ModelShape, asked: ServingLoad) -> ServingLoad:
     name = shape.architecture
     context = max(asked.context, 2048 if shape.image_patches else 4)
     wanted = name in _FLASH_BY_DEFAULT if asked.flash_attention is None else asked.flash_attention
@@ -63,12 +119,12 @@ def _adjusted(shape: ModelShape, asked: Load) -> Load:
         asked,
         context=min(context, shape.trained_context or context),
         parallel=1 if shape.embedding or name in _ONE_AT_A_TIME else asked.parallel,
-        cache_type=asked.cache_type if flash and asked.cache_type in ("q8_0", "q4_0") else "f16",
+        cache_type=asked.cache_type if flash and asked.cache_type in _QUANTISED else "f16",
         flash_attention=flash,
     )
 
 
-def _cache_bytes(group: CacheGroup, cells: int, load: Load) -> float:
+def _cache_bytes(group: CacheGroup, cells: int, load: ServingLoad) -> float:
     return group.layers * cells * group.heads * (group.key_length + group.value_length) * CACHE_TYPES[load.cache_type]
 
 
@@ -76,7 +132,7 @@ def _logits(shape: ModelShape, tokens: int) -> int:
     return FLOAT * tokens * (shape.width + shape.vocabulary)
 
 
-def _llama_cpp(shape: ModelShape, load: Load) -> Use:
+def _llama_cpp(shape: ModelShape, load: ServingLoad) -> MemoryUse:
     """Every layer keeps the whole context, window or not, and the input table stays in the host's memory."""
     cells = load.context * load.parallel
     batch = load.context if shape.embedding else min(BATCH, load.context)
@@ -93,10 +149,10 @@ def _llama_cpp(shape: ModelShape, load: Load) -> Use:
     spare_layer = (weights + cache) / shape.layers
     images = FLOAT * image_numbers(shape, flash_attention=False)
     buffers = max(attention, output, FLOAT * batch * _feed_forward(shape)) + spare_layer + images
-    return Use(load, weights + shape.projector_bytes, cache, _logits(shape, load.parallel), buffers)
+    return MemoryUse(load, weights + shape.projector_bytes, cache, _logits(shape, load.parallel), buffers)
 
 
-def _cells(shape: ModelShape, group: CacheGroup, load: Load, batch: int) -> int:
+def _cells(shape: ModelShape, group: CacheGroup, load: ServingLoad, batch: int) -> int:
     kept = max(group.window + (load.parallel > 1), _LEAST_KEPT.get(shape.architecture, 0))
     cells = load.parallel * kept + batch if group.window and kept < load.context else load.parallel * load.context
     return -(-cells // _PADDING) * _PADDING
@@ -107,7 +163,7 @@ def _feed_forward(shape: ModelShape) -> int:
     return max(3 * shape.feed_forward, shape.experts_used * (3 * shape.expert_width + shape.width))
 
 
-def _own_engine(shape: ModelShape, load: Load) -> Use:
+def _own_engine(shape: ModelShape, load: ServingLoad) -> MemoryUse:
     encoder = shape.architecture in _ENCODERS
     batch = load.context if encoder else min(BATCH, load.context)
     cells = {} if encoder else {group: _cells(shape, group, load, batch) for group in shape.caches}
@@ -123,4 +179,4 @@ def _own_engine(shape: ModelShape, load: Load) -> Use:
     working += FLOAT * image_numbers(shape, flash_attention=bool(load.flash_attention))
     weights = shape.weight_bytes + (shape.input_bytes if shape.tied else 0)  # a tied table is loaded twice
     # A card gets its own copy of the mask, and later releases make room for a whole batch's logits.
-    return Use(load, weights, cache, working, FLOAT * mask + (0 if encoder else _logits(shape, batch)))
+    return MemoryUse(load, weights, cache, working, FLOAT * mask + (0 if encoder else _logits(shape, batch)))

@@ -11,7 +11,9 @@ from typing import Any
 from ..._engines.headers.gguf import MOST_PARTS
 from ..._engines.headers.gguf_shape import shape_of_gguf
 from ..._engines.headers.values import Values, json_mapping
-from ..._engines.ollama.engine import manifest_path
+from ..._engines.huggingface.engine import HuggingFaceEngine
+from ..._engines.ollama.engine import Ollama, manifest_path
+from ..._engines.registry import engine_for
 from ..._model.errors import GpufleetError
 from ..._model.requests import HUB_SOURCE, Model
 from ..._model.server import Server, Settings, Sku, combine
@@ -59,21 +61,32 @@ def _each(wanted: Mapping[str, Any], read: Callable[[Any], ModelShape]) -> Shape
 
 def _on_node(state: State, server: Server, model: Model) -> ModelShape:
     store, env = state.store(server), {**server.env, **server.secret_env}
-    if server.engine == "ollama" and model.source is None:
-        return shape_in_ollama(model.name, [store], env, insecure=model.insecure)
     local = model.source is not None and not model.on_hub
     if local and local_path(state, model).exists():
         return shape_of_path(local_path(state, model))
     # What was imported goes on serving when its source is gone or out of reach.
-    if server.engine == "ollama":
-        current = Store(state, store).record(model.name).current
-        if current and current.source == model.source and Store(state, store).manifest(model.name):
-            return shape_in_ollama(model.name, [store], env)
-    elif local and (copy := Copies(state, store, read_only=True).last(model)) and copy.is_dir():
-        return shape_of_path(copy)
+    if shape := _IN_STORE[engine_for(server).store_folder](state, store, model, env):
+        return shape
     if local:
         raise GpufleetError(f"{model.source} {'has not been copied to' if model.copy else 'is not on'} this node.")
     return shape_in_hub(model.source or f"hf://{model.name}", store, env)
+
+
+def _in_ollama_store(state: State, folder: Path, model: Model, env: Mapping[str, str]) -> ModelShape | None:
+    if model.source is not None:
+        store = Store(state, folder)
+        current = store.record(model.name).current
+        if not (current and current.source == model.source and store.manifest(model.name)):
+            return None
+    return shape_in_ollama(model.name, [folder], env, insecure=model.insecure)
+
+
+def _among_copies(state: State, folder: Path, model: Model, _env: Mapping[str, str]) -> ModelShape | None:
+    copy = Copies(state, folder, read_only=True).last(model) if model.source and not model.on_hub else None
+    return shape_of_path(copy) if copy and copy.is_dir() else None
+
+
+_IN_STORE = {Ollama.store_folder: _in_ollama_store, HuggingFaceEngine.store_folder: _among_copies}
 
 
 def shape_in_hub(source: str, cache: Path, env: Mapping[str, str]) -> ModelShape:
