@@ -40,15 +40,18 @@ def play(site, task):
     return timed(site, "peer.yml")
 
 
+def servers(count):
+    return [{"name": f"chat-{at}", "sku": "s", "version": "0.24.0"} for at in range(1, count + 1)]
+
+
 def measure(site, count):
     sku = {"version": "0.24.0"}
     spec = {"name": "prod", "skus": {"s": sku}, "instances": {"chat": {"sku": "s", "replicas": count}}}
     timed(site, "gpufleet.llm.deploy", gpufleet=spec)  # the first leaves the compiled core on the node
     deploys, instances, pings = [], [], []
     for _ in range(ROUNDS):
-        seconds, tasks = timed(site, "gpufleet.llm.deploy", gpufleet=spec)
-        deploys.append(seconds)
-        instances += [took for name, took in tasks.items() if "Converge the servers" in name]
+        deploys.append(timed(site, "gpufleet.llm.deploy", gpufleet=spec)[0])
+        instances += play(site, {"gpufleet.llm.instances": {"owner": "prod", "instances": servers(count)}})[1].values()
         pings += play(site, {"ansible.builtin.ping": {}})[1].values()
     deploy, task, ping = map(statistics.median, (deploys, instances, pings))
     print(f"instances task {task:.1f} s, ping task {ping:.1f} s: {task / ping:.2f} times a ping", flush=True)
@@ -69,9 +72,8 @@ def main(count):
         site.env["ANSIBLE_COLLECTIONS_PATH"] = str(PEER)
         site.hosts = {"gpu1": {**guest.inventory_vars("root"), "gpufleet_state_dir": node.settings["state_dir"]}}
         try:
-            for first in range(1, count + 1, 8):
-                numbers = range(first, min(first + 8, count + 1))
-                node.converge(*({"name": f"chat-{at}", "sku": "s", "version": "0.24.0"} for at in numbers))
+            for first in range(0, count, 8):
+                node.converge(*servers(count)[first : first + 8])
             measure(site, count)
         finally:
             node.wipe()

@@ -4,10 +4,9 @@ plugin_routing:
   modules:
     device_sync: {action_plugin: gpufleet.llm.instance}
     gateway: {action_plugin: gpufleet.llm.instance}
-    gpu_facts: {action_plugin: gpufleet.llm.instance}
     gpu_settings: {action_plugin: gpufleet.llm.instance}
     instance_info: {action_plugin: gpufleet.llm.instance}
-    instances: {action_plugin: gpufleet.llm.instance}
+    instances: {action_plugin: gpufleet.llm.cached_module}
     model_volume: {action_plugin: gpufleet.llm.instance}
     ollama_info: {action_plugin: gpufleet.llm.instance}
     ollama_remediate: {action_plugin: gpufleet.llm.instance}

@@ -11,6 +11,7 @@ description:
   - Reads NVIDIA cards through NVML or C(nvidia-smi), AMD cards through sysfs, and driverless cards from the PCI bus.
   - A value that a card does not report is null. A card that is broken or hangs is listed with a C(problem).
   - A list of these facts is what the P(gpufleet.llm.plan#filter) filter takes.
+  - Outside check mode it leaves a compiled copy of its code in C(~/.cache/gpufleet), which later tasks run from.
 version_added: 0.1.0
 author: The gpufleet developers (!UNKNOWN)
 extends_documentation_fragment:
@@ -60,16 +61,11 @@ ansible_facts:
         state_dir: {description: The folder of its ledger., type: str}
 """
 
-from ..module_utils._ansible.module import NodeModule
-from ..module_utils._ansible.options import facts_options
+from ..module_utils._ansible.module import gpu_facts
 
 
 def main() -> None:
-    module = NodeModule(facts_options())
-    answer = module.ask("facts", module.args)
-    if "facts" in answer:
-        answer["ansible_facts"] = {"gpufleet_node": answer.pop("facts")}
-    module.finish(answer)
+    gpu_facts()
 
 
 if __name__ == "__main__":

@@ -57,13 +57,11 @@ errors:
   elements: str
 """
 
-from ..module_utils._ansible.module import NodeModule
-from ..module_utils._ansible.options import instances_options
+from ..module_utils._ansible.module import instances
 
 
 def main() -> None:
-    module = NodeModule(instances_options())
-    module.finish(module.ask("converge", module.args))
+    instances()
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ from . import code_cache  # before the core
 
 # isort: split
 from .._node.entry import Answer, handle
-from .options import Options, argument_spec, node_options
+from .options import Options, argument_spec, facts_options, instances_options, node_options
 
 
 class NodeModule:
@@ -44,3 +44,19 @@ class NodeModule:
         for server in answer.pop("instances", ()):
             answer.update(instance=server, url=server["url"], devices=server["devices"])
         self.finish(answer)
+
+
+# These two modules are here, so that cached_module finds them in the node's copy of the core.
+def gpu_facts() -> None:
+    module = NodeModule(facts_options())
+    answer = module.ask("facts", module.args)
+    if "facts" in answer:
+        answer["ansible_facts"] = {"gpufleet_node": answer.pop("facts")}
+        if not module.ansible.check_mode:
+            code_cache.keep()
+    module.finish(answer)
+
+
+def instances() -> None:
+    module = NodeModule(instances_options())
+    module.finish(module.ask("converge", module.args))

@@ -21,9 +21,6 @@ from .._model.facts import NodeSettings
 from .._model.query import Query
 from .._model.schema import read
 from . import progress
-from .converge.admission import converge, sync_devices
-from .converge.boot import after_boot
-from .converge.proposal import explain
 from .listing import facts, list_servers, overview
 from .machine import Machine
 from .models.uploads import has_upload, receive_upload
@@ -46,6 +43,25 @@ def _list(machine: Machine, args: Mapping[str, Any]) -> Answer:
     return _with_unreadable(machine, query, {"instances": list_servers(machine, query)})
 
 
+# What follows is imported on use: reading a node needs none of it.
+def _converge(machine: Machine, args: Mapping[str, Any]) -> Answer:
+    from .converge.admission import converge
+
+    return converge(machine, args)
+
+
+def _sync_devices(machine: Machine, args: Mapping[str, Any]) -> Answer:
+    from .converge.admission import sync_devices
+
+    return sync_devices(machine, args)
+
+
+def _boot(machine: Machine, args: Mapping[str, Any]) -> Answer:
+    from .converge.boot import after_boot
+
+    return after_boot(machine, args)
+
+
 def _sizes(machine: Machine, args: Mapping[str, Any]) -> Answer:
     from .models.sizes import download_sizes
 
@@ -64,10 +80,10 @@ OPERATIONS: dict[str, tuple[bool, Callable[[Machine, Mapping[str, Any]], Answer]
     "list": (False, _list),
     "overview": (False, lambda machine, args: _with_unreadable(machine, Query(), overview(machine, args))),
     "sizes": (False, _sizes),
-    "converge": (True, converge),
-    "sync_devices": (True, sync_devices),
+    "converge": (True, _converge),
+    "sync_devices": (True, _sync_devices),
     "gateway": (True, _gateway),
-    "boot": (True, after_boot),
+    "boot": (True, _boot),
     "has_upload": (False, has_upload),
     "receive_upload": (True, receive_upload),
     "mount_volume": (True, mount_volume),
@@ -94,6 +110,8 @@ def handle(request: Mapping[str, Any]) -> Answer:
     except SpecError as error:
         return {"errors": error.lines, "faults": list(error.faults)}
     except (GpufleetError, OSError) as error:
+        from .converge.proposal import explain
+
         return {"errors": [explain(error)]}
 
 

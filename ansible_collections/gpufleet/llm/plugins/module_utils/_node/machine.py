@@ -19,7 +19,6 @@ from .host import firewall
 from .host.files import locked, read_text, remove_tree
 from .ledger import Entry
 from .models.base import EngineClient
-from .models.registry import CLIENTS
 from .probes.registry import CardReading, read_cards
 from .runtimes.base import Runtime, Seen
 from .runtimes.registry import RUNTIMES
@@ -34,9 +33,14 @@ class Machine:
         self.name, self.settings, self.read_only = name, settings, read_only
         self.state = State.locate(settings.state_dir)
         self.runtimes = {cls.name: cls(self.state, settings) for cls in RUNTIMES}
-        self.clients = {engine: cls(self.state, read_only=read_only) for engine, cls in CLIENTS.items()}
         self.notes: list[str] = []
         self.unreadable_records: dict[str, UnreadableRecord] = {}  # by owner/name, as `entries` last found them
+
+    @cached_property
+    def clients(self) -> dict[str, EngineClient]:
+        from .models.registry import CLIENTS  # reading a node with no servers needs none
+
+        return {engine: cls(self.state, read_only=self.read_only) for engine, cls in CLIENTS.items()}
 
     @cached_property
     def cards(self) -> CardReading:
@@ -55,7 +59,8 @@ class Machine:
 
     @property
     def warnings(self) -> list[str]:
-        return list(dict.fromkeys(self.notes + [note for client in self.clients.values() for note in client.warnings]))
+        used = self.clients.values() if "clients" in vars(self) else ()
+        return list(dict.fromkeys(self.notes + [note for client in used for note in client.warnings]))
 
     def client(self, server: Server) -> EngineClient:
         return self.clients[server.engine]

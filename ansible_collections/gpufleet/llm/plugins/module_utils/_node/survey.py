@@ -6,6 +6,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import compress
 from typing import Any
 
 from .._allocate.slots import slots_of
@@ -17,10 +18,12 @@ from .host import firewall, network, procs
 from .host.files import is_locked
 from .ledger import Entry, Takeover
 from .machine import Machine
+from .models.base import EngineClient
 from .probes.host import read_capacity
 from .runtimes.base import Foreign, Seen
 
 PATIENCE_S = 15  # for a busy server to answer, before it counts as hung
+_AT_ONCE = 16
 
 
 def find_takeover(machine: Machine, revision: Revision) -> Takeover | None:
@@ -43,15 +46,31 @@ class Survey:
         published = (port for it in foreign for port in it.more_ports)
         self.listening = tuple(sorted({*network.listeners().values(), *published}))
         self.foreign = self._foreign_workloads(entries, foreign)
-        self.patience = time.monotonic() + PATIENCE_S
-        self.drift = {revision.generation: tuple(self._drift(revision)) for revision in good if examine(revision)}
+        examined = list(filter(examine, good))
+        self.silent = self._silent([revision for revision in examined if self._should_serve(revision)])
+        self.drift = {revision.generation: tuple(self._drift(revision)) for revision in examined}
 
-    def _answers(self, revision: Revision) -> bool:
-        while not self.machine.client(revision.spec).answers(revision, max(2, self.patience - time.monotonic())):
-            if time.monotonic() > self.patience:
-                return False
-            time.sleep(0.2)
-        return True
+    def _should_serve(self, revision: Revision) -> bool:
+        return self.seen.get(revision.generation, Seen()).running and revision.spec.state == "started"
+
+    def _silent(self, revisions: Sequence[Revision]) -> set[str]:
+        """The generations that do not answer. They are asked together, so that a hung one delays no other."""
+        if not revisions:
+            return set()
+        from concurrent.futures import ThreadPoolExecutor
+
+        deadline = time.monotonic() + PATIENCE_S
+        clients = [self.machine.client(revision.spec) for revision in revisions]
+
+        def is_silent(client: EngineClient, revision: Revision) -> bool:
+            while not client.answers(revision, max(2, deadline - time.monotonic())):
+                if time.monotonic() > deadline:
+                    return True
+                time.sleep(0.2)
+            return False
+
+        with ThreadPoolExecutor(_AT_ONCE) as pool:
+            return {it.generation for it in compress(revisions, pool.map(is_silent, clients, revisions))}
 
     def _drift(self, revision: Revision) -> Iterator[str]:
         machine, seen = self.machine, self.seen.get(revision.generation)
@@ -65,10 +84,10 @@ class Survey:
             yield f"its runtime becomes {machine.settings.runtime}"
         if revision.verified_at is None:
             yield "its last change was never verified"
-        if seen.running and revision.spec.state == "started":
+        if self._should_serve(revision):
             yield from firewall.drift(revision)
-            if not self._answers(revision):
-                yield NO_ANSWER
+        if revision.generation in self.silent:
+            yield NO_ANSWER
 
     def _user_of(self, pid: int, ours: set[str], scopes: Mapping[str, str | None]) -> str | None:
         """The foreign workload that a process belongs to; None for one of gpufleet's."""

@@ -1,4 +1,4 @@
-"""The drivers by engine."""
+"""The clients by engine."""
 
 from __future__ import annotations
 

@@ -1,0 +1,59 @@
+"""Reading many nodes, against a ping: python -m tests.bench.many_hosts [HOSTS]
+
+Each host has a connection of its own to one real sshd on loopback, its own state folder, and eight declared cards.
+"""
+
+import resource
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import yaml
+
+from tests.lab.site import CARDS, Site
+from tests.lab.sshd import running_sshd
+
+ROUNDS, FORKS = 3, 10
+MODULES = ("ansible.builtin.ping", "gpufleet.llm.gpu_facts")
+
+
+def timed(site, module):
+    """Seconds for a whole playbook of that one task, and the controller's processor time."""
+    (site.folder / "play.yml").write_text(
+        yaml.safe_dump([{"hosts": "all", "gather_facts": False, "tasks": [{module: {}}]}])
+    )
+    began, used = time.monotonic(), sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+    site.playbook("play.yml", "--forks", FORKS)
+    return time.monotonic() - began, sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - used
+
+
+def main(count):
+    with tempfile.TemporaryDirectory() as folder, running_sshd(Path(folder, "ssh")) as ssh_config:
+        site = Site(folder)
+        site.hosts = {
+            f"gpu{at}": {
+                "ansible_host": "labnode",
+                "ansible_ssh_args": f"-C -F {ssh_config} -o ControlMaster=auto -o ControlPersist=120",
+                "ansible_control_path": f"{folder}/{at}.sock",
+                "ansible_python_interpreter": sys.executable,
+                "gpufleet_state_dir": f"{folder}/state{at}",
+                "gpufleet_gpus": [{**CARDS[0], "id": f"GPU-{at}-{card}"} for card in range(8)],
+            }
+            for at in range(count)
+        }
+        try:
+            timed(site, MODULES[1])  # opens the connections, and leaves the compiled core on the nodes
+            rounds = [[timed(site, module) for module in MODULES] for _ in range(ROUNDS)]
+        finally:
+            for socket in Path(folder).glob("*.sock"):
+                subprocess.run(["ssh", "-S", socket, "-O", "exit", "labnode"], env=site.env, capture_output=True)
+    for (ping, ping_cpu), (facts, facts_cpu) in rounds:
+        print(f"ping {ping:.1f} s ({ping_cpu:.1f} s on the controller), gpu_facts {facts:.1f} s ({facts_cpu:.1f} s)")
+    print(f"{count} hosts: {statistics.median(facts[0] / ping[0] for ping, facts in rounds):.2f} times a ping")
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]) if sys.argv[1:] else 100)
