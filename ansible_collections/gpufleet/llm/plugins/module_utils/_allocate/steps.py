@@ -5,8 +5,10 @@ from __future__ import annotations
 from .._model.allocation import Allocation
 from .._model.facts import Workload
 from .._model.orders import Step
-from .._model.server import Server, spec_hash
+from .._model.quantities import format_size
+from .._model.server import Server
 from .devices import diff_devices
+from .differences import differences
 
 
 def protected(name: str) -> str:
@@ -26,12 +28,7 @@ def restart_reasons(owner: str, server: Server, old: Workload, allocation: Alloc
         reasons.append("it is to be started")
     if allocation.takes_over and server.state == "started":
         reasons.append(f"it takes over from {allocation.takes_over}")
-    if old.spec_hash is None:
-        changed = (old.cpus, old.memory_mib) != (allocation.cpus, allocation.memory_mib)
-    else:
-        changed = old.spec_hash != spec_hash(server, owner)
-    if changed:
-        reasons.append("its spec changed")
+    reasons += differences(owner, server, old)
     if old.port not in (None, allocation.port):
         reasons.append(f"its port becomes {allocation.port}")
     return reasons
@@ -51,8 +48,13 @@ def steps_for(owner: str, server: Server, old: Workload | None, allocation: Allo
     if old is None:
         return [Step("create", server.name, allocation.node)]
     diff = diff_devices(old.devices, allocation.devices)
-    steps = [Step("detach", server.name, allocation.node, binding.id) for binding in diff.detach]
-    steps += [Step("attach", server.name, allocation.node, binding.id) for binding in diff.attach]
+    before = {(it.id, it.sharing): it for it in diff.detach}
+    after = {(it.id, it.sharing): it for it in diff.attach}
+    steps = [Step("detach", server.name, allocation.node, it.id) for terms, it in before.items() if terms not in after]
+    for terms, it in after.items():
+        sizes = [format_size(each.memory_mib or 0) for each in (before[terms], it)] if terms in before else []
+        action = "resize" if sizes else "attach"
+        steps.append(Step(action, server.name, allocation.node, it.id, reason=" → ".join(sizes) or None))
     reasons = restart_reasons(owner, server, old, allocation)
     if server.state == "stopped" and old.status != "stopped":
         reasons.append("it is to be stopped")

@@ -38,6 +38,10 @@ class Engine:
         """Equal for two models that would take the same place in a store."""
         return model.name
 
+    def store_keys(self, server: Server, model: Model) -> tuple[str, ...]:
+        """Name what the model needs in a store, so that a clean-up keeps it."""
+        return (f"{self.store_folder} {self.stored_name(model)}",)
+
     def build_of(self, server: Server) -> tuple[object, ...]:
         """Equal for servers that can use the same cards."""
         return (self.name,)

@@ -6,8 +6,10 @@ from dataclasses import dataclass
 
 from .card_names import vendor_of
 from .kinds import Size, Vendor, Verbatim
+from .quantities import format_size
 from .schema import REQUIRED, Choice, Flag, Integer, ListOf, Number, Record, Text, key
 
+SLICED = ("shared", "hami")
 SHARING = Choice("exclusive", "shared", "hami", "mig")
 CARD_ID = Text(r"[A-Za-z0-9][A-Za-z0-9_.:/@-]{0,127}", "a card's UUID or PCI address")
 
@@ -83,3 +85,6 @@ class Binding:
     id: str = key(CARD_ID, "The card's or the MIG device's id.", REQUIRED)
     sharing: str = key(SHARING, "How the card is held.", "exclusive")
     memory_mib: int | None = key(Size(), "A slice's size, or all of the card's memory.")
+
+    def __str__(self) -> str:
+        return f"{self.id} ({self.sharing}, {format_size(self.memory_mib or 0)})" if self.sharing in SLICED else self.id

@@ -12,6 +12,7 @@ from .kinds import AbsolutePath, Labels, Size, Verbatim
 from .runtime_facts import RuntimeFacts
 from .schema import MOST_ITEMS, REQUIRED, Choice, Data, Flag, Integer, ListOf, MapOf, Number, Record, Text, key
 from .shape import ModelShape
+from .stored import Stored
 
 BINDINGS = ListOf(Record(Binding, lenient=True))
 NO_ANSWER = "it does not answer"
@@ -74,6 +75,14 @@ class Node:
     models: Mapping[str, ModelShape] = key(
         MapOf(Record(ModelShape, lenient=True)), "What the memory estimate needs of the models that were asked for.", {}
     )
+    state_dir: str | None = key(Verbatim(), "The folder of its ledger.")
+    stored: tuple[Stored, ...] = key(
+        ListOf(Record(Stored, lenient=True), MOST_ITEMS),
+        "The models, volumes and copies that gpufleet keeps on it.",
+        (),
+    )
+    lacking: tuple[str, ...] = key(ListOf(Text(), MOST_ITEMS), "Of the models asked about, those to be fetched.", ())
+    untidy: bool = key(Flag(), "Its records need a converge, though no server does.", False)
     unread_models: Mapping[str, str] = key(MapOf(Text()), "Why the others could not be read.", {})
 
 

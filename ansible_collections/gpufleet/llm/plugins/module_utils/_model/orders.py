@@ -4,14 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any, Union
 
 from .allocation import Allocation
 from .cards import CARD_ID
+from .facts import Node
 from .gateway import ROUTES, Route
-from .kinds import NAME
-from .schema import MOST_ITEMS, REQUIRED, Flag, Integer, ListOf, MapOf, Record, Text, key
+from .kinds import NAME, Verbatim
+from .progress import BYTES
+from .requests import Model
+from .schema import MOST_ITEMS, REQUIRED, Data, Flag, Integer, ListOf, MapOf, Record, Text, key
 from .server import Server, Sku
 
+PLANNED = "planned"  # the status of a server that only a dry run has created
 SKUS = ListOf(Record(Sku), MOST_ITEMS)
 
 
@@ -33,6 +38,24 @@ class Measure:
 
 
 @dataclass(frozen=True)
+class Compare:
+    """Asks what the copies of models hold."""
+
+    signatures: Mapping[str, str] = key(MapOf(Text(), Text(r"uploads/\w+")), "By folder, its source's signature.", {})
+
+
+@dataclass(frozen=True)
+class Upload:
+    """Brings a model's copy to what the controller has."""
+
+    model: Model = key(Record(Model), "The model.", REQUIRED)
+    signature: str = key(Text(), "A hash of its files' sizes and times.", REQUIRED)
+    kept: tuple[str, ...] = key(ListOf(Verbatim(), MOST_ITEMS), "The files that the node has already.", ())
+    sizes: Mapping[str, int] = key(MapOf(BYTES, Verbatim()), "The files that are sent, in their order.", {})
+    staged: str | None = key(Verbatim(), "A folder that has those, by number. Else they follow on standard input.")
+
+
+@dataclass(frozen=True)
 class Orders:
     owner: str = key(NAME, "The fleet's name. A server is known by its owner and its name.", REQUIRED)
     instances: tuple[Server, ...] = key(ListOf(Record(Server), MOST_ITEMS), "The servers to converge.", ())
@@ -40,6 +63,9 @@ class Orders:
     clean: bool = key(Flag(), "Delete the models that gpufleet fetched and that no server of the node has.", False)
     allocations: Mapping[str, Allocation] = key(
         MapOf(Record(Allocation)), "By server, what a plan gave it. The node takes exactly that, or refuses.", {}
+    )
+    deletes: tuple[str, ...] = key(
+        ListOf(Text(), MOST_ITEMS), "The ids of stored data that a plan has listed. What a server uses is kept.", ()
     )
     planned_cards: Mapping[str, tuple[str, ...]] = key(
         MapOf(ListOf(CARD_ID)), "By server, the cards that a plan chose. They are taken if they are still free.", {}
@@ -58,17 +84,58 @@ class Orders:
 
 @dataclass(frozen=True)
 class Step:
-    action: str = key(Text(), "create, update, detach, attach, move or remove.", REQUIRED)
+    action: str = key(Text(), "create, update, detach, attach, resize, move or remove.", REQUIRED)
     instance: str = key(Text(), "The server.", REQUIRED)
     node: str = key(Text(), "Where it happens; for a move, where the server goes.", REQUIRED)
-    device: str | None = key(Text(), "The card that is detached or attached.")
+    device: str | None = key(Text(), "The card that is detached or attached, or whose slice is resized.")
     source: str | None = key(Text(), "The node that a move leaves.", name="from")
-    reason: str | None = key(Text(), "What an update is for.")
+    reason: str | None = key(Text(), "What differs.")
 
     def __str__(self) -> str:
-        if self.device:
-            direction = "to" if self.action == "attach" else "from"
-            return f"{self.action} {self.device} {direction} {self.instance} on {self.node}"
-        if self.source:
-            return f"move {self.instance} from {self.source} to {self.node}"
-        return f"{self.action} {self.instance} on {self.node}" + (f": {self.reason}" if self.reason else "")
+        direction = {"attach": "to", "detach": "from", "resize": "for"}.get(self.action)
+        what = f"{self.device} {direction} {self.instance}" if self.device else self.instance
+        where = f"from {self.source} to {self.node}" if self.source else f"on {self.node}"
+        return f"{self.action} {what} {where}" + (f": {self.reason}" if self.reason else "")
+
+
+@dataclass(frozen=True)
+class ServerReport:
+    """One server after a round trip."""
+
+    name: str = key(Text(), "The server.", REQUIRED)
+    node: str | None = key(Text(), "Its node, unless that is unknown.")
+    status: str = key(Text(), "As in the facts, or absent, or planned.", "unknown")
+    cards: tuple[str, ...] = key(ListOf(Text()), "Its cards, in words.", ())
+    address: str | None = key(Text(), "The address that it listens on.")
+    port: int | None = key(Integer(), "Its port.")
+    backend: str | None = key(Text(), "gpu, partial, cpu or unknown.")
+    runtime: str | None = key(Text(), "What runs it.")
+    runtime_reason: str | None = key(Text(), "Why, if gpufleet has just chosen it.")
+    steps: tuple[Step, ...] = key(ListOf(Record(Step, lenient=True)), "What was done to it.", ())
+    error: str | None = key(Verbatim(), "Why it did not converge.")
+
+
+_LINES = ListOf(Verbatim(), MOST_ITEMS)
+
+
+@dataclass(frozen=True)
+class Answer:
+    """To any order. One with errors may have done part of the work."""
+
+    errors: tuple[str, ...] = key(_LINES, "What failed.", ())
+    warnings: tuple[str, ...] = key(_LINES, "What an operator should know.", ())
+    summary: tuple[str, ...] = key(_LINES, "What was done, in words.", ())
+    instances: tuple[ServerReport, ...] = key(ListOf(Record(ServerReport, lenient=True), MOST_ITEMS), "To Orders.", ())
+    facts: Node | None = key(Record(Node, lenient=True), "To Read.")
+    sizes: Mapping[str, int] = key(MapOf(BYTES), "To Measure: bytes, by model.", {})
+    digests: Mapping[str, Mapping[str, Any]] = key(MapOf(Data()), "To Compare: by folder, each file's SHA-256.", {})
+
+
+Order = Union[Read, Measure, Compare, Upload, Orders]
+OPERATION_OF = {
+    Read: "facts",
+    Measure: "sizes",
+    Compare: "compare_uploads",
+    Upload: "receive_upload",
+    Orders: "converge",
+}

@@ -10,11 +10,11 @@ from pathlib import PurePosixPath
 from typing import Any
 
 from .cards import CARD_ID, SHARING
+from .cards import SLICED as SLICED
 from .kinds import NAME, AbsolutePath, Mode, Size, SizeOrShare, Vendor, Verbatim
 from .quantities import Percent, format_size
 from .schema import REQUIRED, Choice, Faults, Flag, Integer, InvalidError, ListOf, Record, Text, describe, key
 
-SLICED = ("shared", "hami")
 MOST_CARDS = 64
 AUTO: Any = "auto"  # a count, until the planner has sized the request
 HUB_SOURCE = r"hf://(?P<repo>\w[\w.-]*/\w[\w.-]*)(?:/(?P<file>[^@\s]+))?(?:@(?P<revision>\w[\w./-]*))?"
@@ -76,6 +76,16 @@ class Devices(ListOf):
     def read(self, value: Any, path: str, faults: Faults) -> Any:
         if isinstance(value, str) and value.strip().lower() == "none":
             return ()
+        for item in value if isinstance(value, (list, tuple)) else [value]:
+            # A bare value is a card's name, such as 4090.
+            if re.fullmatch(r"[0-9]{1,2}(\.0)?|true|false|all", str(item).strip().lower()):
+                count = (
+                    f"[{{count: {int(float(item))}}}]" if str(item)[0].isdigit() and item is value else "[{count: 2}]"
+                )
+                raise InvalidError(
+                    f"{describe(item)} would be a card's name. For so many cards of any model, write {count}; "
+                    "for particular ones, [{id: GPU-…}]; for no card, none."
+                )
         requests = super().read(value, path, faults)
         if sum(request.count for request in requests if request.count != AUTO) > MOST_CARDS:
             raise InvalidError(f"asks for more than the limit of {MOST_CARDS} cards.")
@@ -92,6 +102,11 @@ class Model:
     @property
     def on_hub(self) -> bool:
         return self.source is not None and self.source.startswith("hf://")
+
+    @property
+    def is_local(self) -> bool:
+        """It comes from a path, on the node or on the controller."""
+        return self.source is not None and not self.on_hub
 
     @property
     def upload_folder(self) -> str:

@@ -5,20 +5,11 @@ from __future__ import annotations
 from typing import Any
 
 from .._model.facts import Workload
-from .._model.quantities import format_size
-from .._model.requests import SLICED
 from .._model.revision import Revision
 from .._model.schema import plain
 from .._model.server import WITHOUT_RESTART
 from .ledger import Entry
 from .survey import Survey
-
-
-def _bindings(revision: Revision) -> list[str]:
-    return [
-        f"{it.id} ({it.sharing}, {format_size(it.memory_mib or 0)})" if it.sharing in SLICED else it.id
-        for it in revision.devices
-    ]
 
 
 def _declared_status(revision: Revision) -> str:
@@ -46,7 +37,7 @@ def describe(survey: Survey, owner: str, name: str, entry: Entry, *, foreseen: b
         "port": revision.port,
         "network": revision.spec.network,
         "devices": plain(revision.devices, full=True),
-        "cards": _bindings(revision),
+        "cards": list(map(str, revision.devices)),
         "backend": revision.backend,
         "models": [model.name for model in revision.spec.models],
         "models_dir": str(survey.machine.state.store(revision.spec)),
@@ -67,7 +58,7 @@ def comparable(revision: Revision | None, workload: Workload | None) -> dict[str
         "status": workload.status if workload else _declared_status(revision),
         "drift": list(workload.drift) if workload else None,
         "runtime": revision.runtime,
-        "cards": _bindings(revision),
+        "cards": list(map(str, revision.devices)),
         "url": revision.url,
         "protect": revision.spec.protect,
         "spec_hash": revision.spec_hash,  # all that shows of a changed secret

@@ -23,7 +23,7 @@ from .._model.schema import read
 from . import progress
 from .listing import facts, list_servers, overview
 from .machine import Machine
-from .models.uploads import has_upload, receive_upload
+from .models.uploads import compare_uploads, receive_upload
 from .models.volume import mount_volume
 
 Answer = dict[str, Any]
@@ -84,7 +84,7 @@ OPERATIONS: dict[str, tuple[bool, Callable[[Machine, Mapping[str, Any]], Answer]
     "sync_devices": (True, _sync_devices),
     "gateway": (True, _gateway),
     "boot": (True, _boot),
-    "has_upload": (False, has_upload),
+    "compare_uploads": (False, compare_uploads),
     "receive_upload": (True, receive_upload),
     "mount_volume": (True, mount_volume),
 }

@@ -11,13 +11,15 @@ from .._model.facts import NO_ANSWER
 from .._model.gateway import Gateway
 from .._model.orders import Read
 from .._model.query import Query
+from .._model.requests import Model
 from .._model.revision import Revision
 from .._model.schema import plain, read
-from .._model.server import Settings, Sku, combine
+from .._model.server import Server, Settings, Sku, combine, fetch_key
 from .descriptions import describe
 from .host import network
 from .host.files import disk_usage, read_text
 from .machine import Machine
+from .models.inventory import inventory
 from .probes.cpu_power import CpuPower
 from .probes.host import read_capacity
 from .runtime_facts import read_runtime_facts
@@ -41,6 +43,14 @@ def _gateways(machine: Machine) -> tuple[Gateway, ...]:
     return tuple(read_gateways(machine))
 
 
+def _lacking(machine: Machine, server: Server) -> list[str]:
+    try:
+        models: Sequence[Model] = machine.client(server).lacking(server)
+    except (GpufleetError, OSError):  # a converge says what is wrong with the source
+        models = server.models
+    return [fetch_key(server, model) for model in models]
+
+
 def facts(machine: Machine, args: Mapping[str, Any]) -> dict[str, Any]:
     asked = read(Read, args)
     servers = [combine("sku", None, sku, Settings()) for sku in asked.skus]
@@ -51,11 +61,15 @@ def facts(machine: Machine, args: Mapping[str, Any]) -> dict[str, Any]:
         disk_mib=disk_usage(machine.state.root).total >> 20,
         addresses=network.addresses(),
         network_id=network.identity(),
+        state_dir=str(machine.state.root),
+        stored=tuple(inventory(machine, entries)),
+        lacking=tuple(key for server in servers for key in _lacking(machine, server)),
+        untidy=machine.has_lost(entries) or any(client.untidy for client in machine.clients.values()),
         runtimes=read_runtime_facts(machine, servers),
         gateways=_gateways(machine),
         **model_facts(machine, asked.estimate),
     )
-    return {"facts": {**plain(node, full=True), "state_dir": str(machine.state.root)}}
+    return {"facts": plain(node, full=True)}
 
 
 def overview(machine: Machine, __: Mapping[str, Any]) -> dict[str, Any]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import json
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property
 
@@ -121,6 +121,10 @@ class Machine:
                 claims.setdefault(generation, data)
             self.unreadable_records[record.instance] = replace(first, revisions=claims)
         return entries
+
+    def has_lost(self, entries: Mapping[str, Entry]) -> bool:
+        """Whether some of the entries had to be rebuilt."""
+        return bool(entries) and (ledger.load(self.state) or {}).keys() != entries.keys()
 
     @contextlib.contextmanager
     def editing(self) -> Iterator[dict[str, Entry]]:

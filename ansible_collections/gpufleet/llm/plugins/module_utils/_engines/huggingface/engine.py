@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -36,6 +37,11 @@ def weights_of(server: Server, model: Model) -> Weights:
     return Weights()
 
 
+def source_id(model: Model) -> str:
+    """Of a folder that is copied into a store."""
+    return hashlib.sha256((model.upload_folder if model.copy else str(model.source)).encode()).hexdigest()[:16]
+
+
 def served_link(revision: Revision) -> str:
     # Engines guess at a model's family from the end of its path.
     return f"{SERVED}/{revision.generation}/{PurePosixPath(revision.spec.models[0].name).name}"
@@ -65,6 +71,12 @@ class HuggingFaceEngine(Engine):
 
     def stored_name(self, model: Model) -> str:
         return f"{model.name} {model.source}"
+
+    def store_keys(self, server: Server, model: Model) -> tuple[str, ...]:
+        weights = weights_of(server, model)
+        if weights.repository:
+            return weights.repository, f"{weights.repository}@{weights.revision or 'main'}"
+        return () if weights.folder else (source_id(model),)
 
     def model_argument(self, revision: Revision, site: Site) -> str:
         weights = weights_of(revision.spec, revision.spec.models[0])

@@ -10,9 +10,8 @@ from typing import Any
 
 from ..._allocate.decision import decide
 from ..._model.facts import Node
-from ..._model.orders import Orders, Step
+from ..._model.orders import PLANNED, Orders, Step
 from ..._model.schema import plain
-from .. import ledger
 from ..descriptions import comparable, describe
 from ..host.files import locked
 from ..ledger import CLAIMED, Entry, InFlight
@@ -82,8 +81,7 @@ class Converge:
         ]
 
     def _has_work(self, entries: Mapping[str, Entry], proposal: Proposal) -> bool:
-        rebuilt = bool(entries) and (ledger.load(self.machine.state) or {}).keys() != entries.keys()
-        return bool(proposal.decision.groups or self._reworded(entries, proposal) or rebuilt)
+        return bool(proposal.decision.groups or self._reworded(entries, proposal) or self.machine.has_lost(entries))
 
     def _claim(self, entries: Mapping[str, Entry], proposal: Proposal, survey: Survey, step_id: str) -> None:
         orders, instances = self.orders, [self._instance(server.name) for server in proposal.servers]
@@ -116,8 +114,9 @@ class Converge:
         if machine.read_only:
             after.update({self._instance(name): Entry(proposal.revisions.get(name)) for name in done})
         now = Survey(machine, after, lambda revision: False) if cutover else survey
-        absent = [server for server in proposal.servers if server.state == "absent" and server.name not in errors]
-        deleted = clean_up(machine, self.orders, absent, before, after, clean=self.orders.clean and not errors)
+        purged = [it for it in proposal.servers if it.purge and it.name not in errors]
+        purged = [good.spec if (good := before.get(self._instance(it.name), Entry()).good) else it for it in purged]
+        deleted = clean_up(machine, self.orders, purged, after, failed=bool(errors))
 
         servers = {}
         for name in dict.fromkeys([*(server.name for server in self.orders.instances), *intents, *errors]):
@@ -125,6 +124,7 @@ class Converge:
             foreseen = machine.read_only and name in done
             servers[name] = {
                 **describe(now, self.orders.owner, name, entry, foreseen=foreseen),
+                **({"status": PLANNED} if foreseen and intents[name].old is None else {}),
                 "changed": any(step.instance == name for step in steps),
                 "steps": [plain(step) for step in steps if step.instance == name],
                 "error": errors.get(name),

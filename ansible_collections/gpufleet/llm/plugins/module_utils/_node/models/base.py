@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
+from ..._model.requests import Model
 from ..._model.revision import Revision
 from ..._model.server import Server
+from ..._model.stored import Stored
 from ..state import State
 
 # Runs a temporary server with no cards, and gives its revision once it answers.
 Fetcher = Callable[[], AbstractContextManager[Revision]]
 LogReader = Callable[[], str]
+Deletable = tuple[Stored, Callable[[], None]]
 
 
 @dataclass(frozen=True)
@@ -28,14 +32,15 @@ class EngineClient:
     def __init__(self, state: State, *, read_only: bool) -> None:
         self.state, self.read_only = state, read_only
         self.warnings: list[str] = []
+        self.untidy = False  # a source was only touched, and is hashed on each run until a converge notes that
 
-    def lacking(self, server: Server) -> list[str]:
-        """A sentence for each model that is missing or changed. Needs no network and no server."""
+    def lacking(self, server: Server) -> list[Model]:
+        """The models that are missing or changed. Needs no network and no server."""
         raise NotImplementedError
 
     def outdated(self, revision: Revision) -> list[str]:
-        """The same for one generation, which may serve other files than the store now has."""
-        return self.lacking(revision.spec)
+        """A sentence for each, of one generation, which may serve other files than the store now has."""
+        raise NotImplementedError
 
     def check(self, server: Server) -> None:
         """Refuse models that plainly cannot be fetched, changing nothing."""
@@ -62,9 +67,11 @@ class EngineClient:
     def forget(self, revision: Revision) -> None:
         """Drop what was staged for a generation."""
 
-    def delete_models(self, keep: Sequence[Server], only: Server | None = None) -> list[str]:
-        """Delete the fetched models (of `only`, or all) that no server in `keep` has, and name them.
-
-        When read-only, just name them. A models_dir is never touched.
-        """
+    def stored(self) -> Iterator[Deletable]:
+        """The models that gpufleet fetched into its own store. A models_dir is never listed."""
         raise NotImplementedError
+
+
+def keys_in(store: Path, keys: Iterable[str]) -> tuple[str, ...]:
+    """For the default store, which a server may also name as its models_dir."""
+    return tuple(f"{models_dir} {key}" for key in keys for models_dir in ("", store))

@@ -6,7 +6,7 @@ import hashlib
 import json
 import os
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from ..._model.errors import GpufleetError
@@ -98,10 +98,6 @@ class CachedRepository:
             ref = self.folder / "refs" / (revision or "main")
             make_folder(ref.parent)
             write_atomic(ref, commit, 0o644)
-
-    def spare_snapshots(self, revisions: Collection[str | None]) -> list[Path]:
-        kept = set(map(self.commit, revisions))
-        return [path for path in self.folder.glob("snapshots/*") if path.name not in kept]
 
     def drop(self, snapshots: Sequence[Path]) -> None:
         for snapshot in snapshots:

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import hashlib
 import json
 import os
 import shutil
-from collections.abc import Collection
+from collections.abc import Callable
 from pathlib import Path
 
-from ..._engines.huggingface.engine import SERVED, served_link
+from ..._engines.huggingface.engine import SERVED, served_link, source_id
 from ..._model.errors import GpufleetError
 from ..._model.requests import Model
 from ..._model.revision import Revision
@@ -31,27 +30,29 @@ class FolderSource(LocalSource):
         return {name: self.path / name for name in picked}
 
 
+def _read_note(path: Path) -> dict[str, str]:
+    try:
+        return dict(json.loads(read_text(path) or ""))
+    except (ValueError, TypeError):
+        return {}
+
+
 class Copies:
-    def __init__(self, state: State, store: Path, *, read_only: bool) -> None:
-        self.state, self.store, self.read_only = state, store, read_only
+    def __init__(
+        self, state: State, store: Path, *, read_only: bool, on_touched: Callable[[], None] = lambda: None
+    ) -> None:
+        self.state, self.store, self.read_only, self.on_touched = state, store, read_only, on_touched
         self.folder = store / ".gpufleet" / "copies"
 
     def _note(self, model: Model) -> Path:
         """What the source held when it was last read."""
-        key = model.upload_folder if model.copy else str(model.source)
-        return self.folder / f"{hashlib.sha256(key.encode()).hexdigest()[:16]}.json"
-
-    def _noted(self, model: Model) -> dict[str, str]:
-        try:
-            return dict(json.loads(read_text(self._note(model)) or ""))
-        except (ValueError, TypeError):
-            return {}
+        return self.folder / f"{source_id(model)}.json"
 
     def _take_note(self, model: Model, signature: str, content: str) -> None:
         write_atomic(self._note(model), json.dumps({"signature": signature, "content": content}))
 
     def last(self, model: Model) -> Path | None:
-        content = self._noted(model).get("content")
+        content = _read_note(self._note(model)).get("content")
         return self.folder / content if content and is_whole(self.folder / content) else None
 
     def current(self, model: Model) -> Path | None:
@@ -60,9 +61,10 @@ class Copies:
         if last is None or not source.path.exists():
             return last
         signature = source.signature()
-        if signature != self._noted(model).get("signature"):
+        if signature != _read_note(self._note(model)).get("signature"):
             if source.content() != last.name:
                 return None
+            self.on_touched()
             if not self.read_only:  # touched only: spare the next run the hashing
                 self._take_note(model, signature, last.name)
         return last
@@ -101,7 +103,11 @@ class Copies:
     def release(self, revision: Revision) -> None:
         remove_tree(self.store / SERVED / revision.generation)
 
-    def spare(self, kept: Collection[Model]) -> list[Path]:
-        """The copies that no generation serves, and that none of these models would."""
-        used = {link.resolve() for link in self.store.glob(f"{SERVED}/*/*")} | set(map(self.last, kept))
-        return [path for path in self.folder.glob("*") if path.is_dir() and path not in used]
+    def users(self) -> dict[Path, tuple[list[str], list[str]]]:
+        """For each copy, the sources that it was last made from, and the generations that serve it."""
+        found: dict[Path, tuple[list[str], list[str]]] = {it: ([], []) for it in sorted(self.folder.glob("*/"))}
+        for note in self.folder.glob("*.json"):
+            found.get(self.folder / _read_note(note).get("content", ""), ([], []))[0].append(note.stem)
+        for link in self.store.glob(f"{SERVED}/*/*"):
+            found.get(link.resolve(), ([], []))[1].append(link.parent.name)
+        return {path: users for path, users in found.items() if path.is_dir()}

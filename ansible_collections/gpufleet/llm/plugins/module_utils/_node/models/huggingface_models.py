@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 from ..._engines.huggingface.engine import HuggingFaceEngine, Weights, weights_of
-from ..._engines.registry import engine_for
 from ..._model.errors import GpufleetError
 from ..._model.requests import Model
 from ..._model.revision import Revision
 from ..._model.server import Server
+from ..._model.stored import Stored
+from .. import progress
 from ..host.files import locked, make_folder, remove_tree
-from .base import EngineClient, Fetcher
+from .base import Deletable, EngineClient, Fetcher, keys_in
 from .huggingface_cache import MARK, CachedRepository, is_whole
 from .huggingface_copies import Copies, FolderSource
 from .ollama_models import about
@@ -25,7 +29,7 @@ def _writing(store: Path) -> AbstractContextManager[None]:
 
 class HuggingFaceModels(EngineClient):
     def _copies(self, store: Path) -> Copies:
-        return Copies(self.state, store, read_only=self.read_only)
+        return Copies(self.state, store, read_only=self.read_only, on_touched=partial(setattr, self, "untidy", True))
 
     def _is_there(self, server: Server, model: Model) -> bool:
         store, weights = self.state.store(server), weights_of(server, model)
@@ -35,13 +39,13 @@ class HuggingFaceModels(EngineClient):
             return is_whole(store / weights.folder)
         return self._copies(store).current(model) is not None
 
-    def lacking(self, server: Server) -> list[str]:
-        return [f"model {model.name} is missing" for model in server.models if not self._is_there(server, model)]
+    def lacking(self, server: Server) -> list[Model]:
+        return [model for model in server.models if not self._is_there(server, model)]
 
     def outdated(self, revision: Revision) -> list[str]:
         model, copies = revision.spec.models[0], self._copies(self.state.store(revision.spec))
         if weights_of(revision.spec, model) != Weights():
-            return self.lacking(revision.spec)
+            return [f"model {it.name} is missing" for it in self.lacking(revision.spec)]
         if not is_whole(copies.served_by(revision)):
             return [f"model {model.name} is missing"]
         source = FolderSource(self.state, model).path
@@ -75,6 +79,7 @@ class HuggingFaceModels(EngineClient):
         if weights.folder or (weights.repository and self._is_there(server, model)):
             return  # nothing is written, so the store may be read-only
         with about(model), _writing(store):
+            progress.begin(f"{'downloading' if weights.repository else 'importing'} {model.name}")
             if weights.repository is None:
                 copies = self._copies(store)
                 copies.serve(revision, copies.current(model) or copies.add(model))
@@ -84,39 +89,25 @@ class HuggingFaceModels(EngineClient):
     def forget(self, revision: Revision) -> None:
         self._copies(self.state.store(revision.spec)).release(revision)
 
-    def delete_models(self, keep: Sequence[Server], only: Server | None = None) -> list[str]:
+    def stored(self) -> Iterator[Deletable]:
         store = self.state.root / "models" / HuggingFaceEngine.store_folder
-        if not store.is_dir():
-            return []
-        if self.read_only:
-            return self._delete(store, keep, only)
-        with _writing(store):
-            return self._delete(store, keep, only)
 
-    def _held(self, store: Path, servers: Sequence[Server]) -> dict[Model, Weights]:
-        here = (it for it in servers if isinstance(engine_for(it), HuggingFaceEngine) and self.state.store(it) == store)
-        return {model: weights_of(server, model) for server in here for model in server.models}
+        def under_lock(act: Callable[[Any], None], what: object) -> None:
+            with _writing(store):
+                act(what)
 
-    def _delete(self, store: Path, keep: Sequence[Server], only: Server | None) -> list[str]:
-        kept, asked = self._held(store, keep), self._held(store, [only]) if only else None
-        deleted, doomed = [], []
         for mark in sorted(store.glob(f"models--*/{MARK}")):
             name = mark.parent.name.removeprefix("models--").replace("--", "/", 1)
             repository = CachedRepository(store, name)
-            revisions = [it.revision for it in kept.values() if it.repository == name]
-            if not revisions and (asked is None or name in [it.repository for it in asked.values()]):
-                deleted.append(name)
-                doomed.append(repository.folder)
-            elif asked is None and (snapshots := repository.spare_snapshots(revisions)):
-                deleted.append(f"other revisions of {name}")
-                if not self.read_only:
-                    repository.drop(snapshots)
-        copies = self._copies(store)
-        names = {copies.last(model): model.name for model in asked or ()}
-        for copy in copies.spare(kept):
-            if asked is None or copy in names:
-                deleted.append(names.get(copy) or f"copy {copy.name[:12]}")
-                doomed.append(copy)
-        for folder in () if self.read_only else doomed:
-            remove_tree(folder)
-        return deleted
+            model = Stored(mark.parent.name, "model", name, keys_in(store, [name]))
+            yield model, partial(under_lock, remove_tree, repository.folder)
+            refs = [str(it.relative_to(mark.parent / "refs")) for it in mark.parent.glob("refs/**/*") if it.is_file()]
+            for snapshot in sorted(mark.parent.glob("snapshots/*")):
+                named = [f"{name}@{it}" for it in (snapshot.name, *refs) if repository.commit(it) == snapshot.name]
+                version = Stored(snapshot.name, "model", f"other revisions of {name}", keys_in(store, named))
+                version = replace(version, id=f"{model.id} {snapshot.name}", part_of=model.id)
+                yield version, partial(under_lock, repository.drop, [snapshot])
+        for copy, (sources, generations) in self._copies(store).users().items():
+            keys = (*keys_in(store, sources), *generations)
+            model = Stored(f"copy {copy.name}", "model", f"copy {copy.name[:12]}", keys, replaceable=True)
+            yield model, partial(under_lock, remove_tree, copy)

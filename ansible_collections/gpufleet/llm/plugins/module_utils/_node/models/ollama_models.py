@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 
 from ..._engines.ollama.engine import Ollama
 from ..._model.errors import GpufleetError
 from ..._model.requests import Model
 from ..._model.revision import Revision
 from ..._model.server import Server
+from ..._model.stored import Stored
+from .. import progress
 from ..host.files import make_folder, require_space
 from ..host.http_client import Client
-from .base import EngineClient, Fetcher
+from .base import Deletable, EngineClient, Fetcher, keys_in
 from .ollama_sources import LocalSource, add_huggingface_blobs, content_of
-from .ollama_store import Fetched, Store
+from .ollama_store import Fetched, ModelRecord, Store
 
 SILENCE_S = 1800
 
@@ -55,8 +58,10 @@ class OllamaModels(EngineClient):
         except GpufleetError:
             return False
         record = store.record(model.name)
-        if not self.read_only and record.current == fetched:  # touched only: spare the next run the hashing
-            store.save(replace(record, current=replace(fetched, signature=signature)))
+        if record.current == fetched:  # touched only: spare the next run the hashing
+            self.untidy = True
+            if not self.read_only:
+                store.save(replace(record, current=replace(fetched, signature=signature)))
         return True
 
     def is_current(self, store: Store, model: Model) -> bool:
@@ -74,13 +79,20 @@ class OllamaModels(EngineClient):
         record = store.record(model.name)
         return next((it for it in (record.staged, record.current) if self._came_from(store, it, model)), None)
 
-    def lacking(self, server: Server) -> list[str]:
+    def lacking(self, server: Server) -> list[Model]:
         store = self.store(server)
         return [
-            f"model {model.name} {'has changed' if store.manifest(model.name) else 'is missing'}"
+            model
             for model in server.models
             # For a stopped server, a changed model stays staged until a start verifies it.
             if not self.is_current(store, model) and not (server.state == "stopped" and self.is_staged(store, model))
+        ]
+
+    def outdated(self, revision: Revision) -> list[str]:
+        store = self.store(revision.spec)
+        return [
+            f"model {it.name} {'has changed' if store.manifest(it.name) else 'is missing'}"
+            for it in self.lacking(revision.spec)
         ]
 
     def check(self, server: Server) -> None:
@@ -104,6 +116,7 @@ class OllamaModels(EngineClient):
                 fetched = self._at_hand(store, model)
                 if fetched is None:
                     helper = helper or running.enter_context(fetcher())
+                    progress.begin(f"{'importing' if model.is_local else 'downloading'} {model.name}")
                     with about(model):
                         fetched = (
                             self._import(store, helper, model) if model.source else self._pull(store, helper, model)
@@ -122,6 +135,7 @@ class OllamaModels(EngineClient):
             source = LocalSource(self.state, model)
             signature, digests = source.signature(), source.add_blobs(store)
         name = staged_name(helper)
+        progress.begin(f"converting {model.name}")
         try:
             request = {"model": name, "files": {file: f"sha256:{digest}" for file, digest in digests.items()}}
             for __ in Client(helper.url).stream("/api/create", request, SILENCE_S):
@@ -132,14 +146,17 @@ class OllamaModels(EngineClient):
             store.drop(name)
 
     def _pull(self, store: Store, helper: Revision, model: Model) -> Fetched:
-        serving, announced = store.manifest(model.name), set()
+        serving = store.manifest(model.name)
+        layers: dict[str, tuple[int, int]] = {}
         request = {"model": model.name, "insecure": model.insecure}
         try:
             for event in Client(helper.url).stream("/api/pull", request, SILENCE_S):
-                # A layer's size is known only as its download starts.
-                if event.get("total") and event.get("digest") not in announced:
-                    announced.add(event.get("digest"))
-                    require_space(store.folder, event["total"] - event.get("completed", 0), "pulling it")
+                if total := event.get("total"):
+                    done = event.get("completed", 0)
+                    if event.get("digest") not in layers:  # a layer's size is known only as its download starts
+                        require_space(store.folder, total - done, "pulling it")
+                    layers[event.get("digest")] = done, total
+                    progress.advance(*map(sum, zip(*layers.values())))
             return Fetched(self._arrived(store, model.name))
         except GpufleetError as error:
             raise GpufleetError(
@@ -159,20 +176,19 @@ class OllamaModels(EngineClient):
     def forget(self, revision: Revision) -> None:
         self.store(revision.spec).drop(staged_name(revision))
 
-    def delete_models(self, keep: Sequence[Server], only: Server | None = None) -> list[str]:
-        stored_name = Ollama().stored_name
+    def stored(self) -> Iterator[Deletable]:
         store = Store(self.state, self.state.root / "models" / Ollama.store_folder)
 
-        def held(servers: Sequence[Server]) -> set[str]:
-            return {stored_name(model) for it in servers if self.state.store(it) == store.folder for model in it.models}
-
-        records = [it for it in store.records() if only is None or stored_name(Model(it.name)) in held([only])]
-        spare = [record for record in records if stored_name(Model(record.name)) not in held(keep)]
-        outgrown = [record for record in records if record.retired and record not in spare and only is None]
-        if (spare or outgrown) and not self.read_only:
+        def under_lock(act: Callable[[ModelRecord], None], name: str) -> None:
             with store.writing():
-                for record in spare:
-                    store.delete(store.record(record.name))
-                for record in outgrown:
-                    store.drop_retired(store.record(record.name))
-        return [record.name for record in spare] + [f"earlier versions of {record.name}" for record in outgrown]
+                act(store.record(name))
+
+        for record in store.records():
+            name = record.name
+            keys = keys_in(store.folder, Ollama().store_keys(Server(), Model(name)))
+            model = Stored(f"ollama {name}", "model", name, keys)
+            yield model, partial(under_lock, store.delete, name)
+            # While there are none, this stands for the version that the next fetch would retire.
+            earlier = Stored(f"{model.id} earlier", "model", f"earlier versions of {name}", part_of=model.id)
+            earlier = earlier if record.retired else replace(earlier, keys=keys, replaceable=True)
+            yield earlier, partial(under_lock, store.drop_retired, name)

@@ -12,6 +12,7 @@ from pathlib import Path
 from ..._model.errors import GpufleetError
 from ..._model.quantities import MIB
 from ..._model.requests import Model
+from .. import progress
 from ..host.files import file_digest, make_folder, remove_tree, require_space
 from ..state import State
 from .ollama_store import Store
@@ -83,7 +84,7 @@ class LocalSource:
 
     def add_blobs(self, store: Store) -> dict[str, str]:
         """Copy, never link: the user may overwrite the file in place. Returns SHA-256 by file name."""
-        digests = {}
+        digests, done, total = {}, 0, sum(path.stat().st_size for path in self.files().values())
         scratch = make_folder(store.blobs) / ".gpufleet-import"
         try:
             for name, path in self.files().items():
@@ -91,7 +92,8 @@ class LocalSource:
                 with path.open("rb") as source, scratch.open("wb") as target:
                     while block := source.read(4 * MIB):
                         digest.update(block)
-                        target.write(block)
+                        done += target.write(block)
+                        progress.advance(done, total)
                     target.flush()
                     os.fsync(target.fileno())
                 digests[name] = _add_blob(store, scratch, digest.hexdigest())
