@@ -161,6 +161,7 @@ class FleetInstanceArgs(_ReplicaArgs, total=False):
     tier: Input[Literal["paid", "free"]]
     surge: Input[bool]
     max_unavailable: Input[int] | Input[str]
+    downtime: Input[Literal["allow", "refuse"]]
 
 
 class FleetArgs(TypedDict, total=False):
@@ -173,3 +174,4 @@ class FleetArgs(TypedDict, total=False):
     pools: Input[Mapping[str, Any]]
     price_list: Input[str]
     max_unavailable: Input[int] | Input[str]
+    downtime: Input[Literal["allow", "refuse"]]

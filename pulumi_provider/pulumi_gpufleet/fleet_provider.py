@@ -31,17 +31,18 @@ from ansible_collections.gpufleet.llm.plugins.module_utils._model.schema import 
     read_with,
 )
 from ansible_collections.gpufleet.llm.plugins.module_utils._model.server import Server
-from ansible_collections.gpufleet.llm.plugins.plugin_utils._plan.outcome import notes, plan_data
-from ansible_collections.gpufleet.llm.plugins.plugin_utils._plan.plan import Plan
+from ansible_collections.gpufleet.llm.plugins.plugin_utils._control.rollout import Rollout, reroute
+from ansible_collections.gpufleet.llm.plugins.plugin_utils._control.transport import say
+from ansible_collections.gpufleet.llm.plugins.plugin_utils._control.uploads import signatures
+from ansible_collections.gpufleet.llm.plugins.plugin_utils._plan.outcome import plan_data
 from ansible_collections.gpufleet.llm.plugins.plugin_utils._plan.requests.reading import read_fleet
+from ansible_collections.gpufleet.llm.plugins.plugin_utils._report.plan import problems as problems_of
 
-from . import copies
 from .inputs import NodeInputs, Props, own
 from .presence import AwayError, call_node
 from .provider_base import Provider, plain_errors, present
 from .records import record_of, tunnel_to, warn_left_behind, while_away
-from .rollout import Nodes, Survey, changes_of, on_each, reroute, roll_out, survey
-from .transport import say
+from .rollout import Nodes, Planned, on_each, planned, run
 from .unknowns import has_unknown
 
 _NODES = MapOf(Record(NodeInputs))
@@ -64,14 +65,25 @@ def _servers_on(node: NodeInputs, owner: str) -> list[Props]:
     return found
 
 
-def _problems(plan: Plan, resting: Sequence[str]) -> list[str]:
-    unplaced = [f"{name} cannot be placed: {why}" for name, why in plan.unplaced.items() if name not in resting]
-    return [*unplaced, *plan.refused.values()]
+def _problems(olds: Props, found: Planned) -> list[str]:
+    """Servers on shelved nodes are none, though the plan can only call them unknown."""
+    plan = found.rollout.plan
+    resting = {it["name"] for it in olds.get("servers", ()) if it["node"] in found.away and it["node"] in plan.nodes}
+    return [why for name, why in problems_of(plan).items() if name not in resting or name in plan.refused]
 
 
-def _resting(olds: Props, found: Survey) -> list[str]:
-    """The servers on shelved nodes, which the plan can only call unplaced."""
-    return [it["name"] for it in olds.get("servers", ()) if it["node"] in found.away and it["node"] in found.plan.nodes]
+def _errors(rollout: Rollout) -> list[str]:
+    return [error for _, error in rollout.errors]
+
+
+_shown: set[tuple[str, ...]] = set()
+
+
+def _show(rollout: Rollout) -> None:
+    """`pulumi up` checks a resource and then updates it, and says the plan once."""
+    if (text := (rollout.fleet.name, *rollout.text)) not in _shown:
+        _shown.add(text)
+        say("\n".join(rollout.text))
 
 
 def _clear(node: NodeInputs, owner: str, token: str, keep: Sequence[str] = ()) -> None:
@@ -118,18 +130,14 @@ class FleetProvider(Provider):
     def _complete(self, olds: Props, news: Props) -> dict[str, Any]:
         fleet, nodes, _ = self._validate(news)
         copied = [
-            it
-            for name, sku in sorted(fleet.skus.items())
-            for it in copies.signatures(sku.models, f"skus.{name}.models")
+            it for name, sku in sorted(fleet.skus.items()) for it in signatures(sku.models, f"skus.{name}.models")
         ]
         more = present({"copied": copied or None})
         # Nodes that are still to be set up or started would give a plan that is not the one carried out.
         settled = olds.get("nodes") == news.get("nodes") or not any(it.setup or it.server for it in nodes.values())
         if settled and self._differs(olds, {**news, **more}):
             with contextlib.suppress(GpufleetError):
-                found = survey(fleet, nodes)
-                for line in () if found.unread else (*changes_of(found.plan), *_problems(found.plan, ())):
-                    say(f"plan: {line}")
+                _show(planned(fleet, nodes).rollout)
         return more
 
     def diff(self, _id: str, olds: Props, news: Props) -> dynamic.DiffResult:
@@ -138,22 +146,22 @@ class FleetProvider(Provider):
             fleet, nodes, _ = self._validate(self._own(news))
             with plain_errors():
                 in_the_way = (
-                    bool(survey(fleet, nodes).plan.unplaced)
-                    and not survey(replace(fleet, name=olds["name"]), nodes).plan.unplaced
+                    bool(planned(fleet, nodes).rollout.plan.unplaced)
+                    and not planned(replace(fleet, name=olds["name"]), nodes).rollout.plan.unplaced
                 )
         changes = bool(olds["problems"] or olds["pending"]) or self._differs(olds, news)
         return dynamic.DiffResult(changes=changes, replaces=["name"] * renamed, delete_before_replace=in_the_way)
 
-    def _state(self, olds: Props, props: Props, found: Survey, nodes: Nodes) -> tuple[dict[str, Any], list[str]]:
+    def _state(self, olds: Props, props: Props, found: Planned, nodes: Nodes) -> tuple[dict[str, Any], list[str]]:
         """With the errors of the nodes that could not be listed, whose servers stay as state had them."""
-        listed, errors = on_each(found.reached, lambda name: _servers_on(nodes[name], found.plan.fleet.name))
+        listed, errors = on_each(found.reached, lambda name: _servers_on(nodes[name], found.rollout.plan.fleet.name))
         servers = [
             present({**record_of(nodes[name], it), "node": name, "tunnel": tunnel_to(nodes[name], it)})
             for name, here in listed.items()
             for it in here
         ]
         for it in olds.get("servers", ()):
-            if it["node"] in found.plan.nodes and it["node"] not in listed:
+            if it["node"] in found.rollout.plan.nodes and it["node"] not in listed:
                 servers.append(while_away(it, found.away[it["node"]]) if it["node"] in found.away else it)
         servers.sort(key=lambda it: (split_replica(it["name"]), it["node"]))
         outputs = {
@@ -162,26 +170,20 @@ class FleetProvider(Provider):
             "urls": {it["name"]: it["url"] for it in servers if "url" in it},
             "tunnels": {it["name"]: it["tunnel"] for it in servers if "tunnel" in it},
             "cards": {it["name"]: [device["id"] for device in it["devices"]] for it in servers},
-            "cost": present(plan_data(found.plan)["cost"]),
+            "cost": present(plan_data(found.rollout.plan)["cost"]),
         }
         return outputs, list(map(str, errors.values()))
 
     def _apply(self, olds: Props, news: Props, token: str) -> dict[str, Any]:
         fleet, nodes, _ = self._validate(self._own(news))
-        found = survey(fleet, nodes)
-        problems = [*found.failures, *roll_out(found.plan, nodes), *_problems(found.plan, _resting(olds, found))]
+        found = planned(fleet, nodes)
+        _show(found.rollout)
+        problems = [*found.failures, *_errors(run(found.rollout, nodes)), *_problems(olds, found)]
         adopted = bool(olds.get("adopted"))
         if not problems and not adopted:
             # A second pass, since orders with a token could not remove what a playbook or a predecessor has made.
-            problems = roll_out(survey(fleet, nodes).plan, nodes, token)
+            problems = _errors(run(planned(fleet, nodes, token).rollout, nodes))
             adopted = not problems
-        for note in notes(found.plan):
-            say(f"warning: {note}")
-        for copy in found.plan.undeclared:
-            say(
-                f"warning: {copy.workload.name} on {copy.node.name} is no longer declared, and was kept. "
-                'Remove it with prune=True or state="absent".'
-            )
 
         # New before old: a node that has left the fleet keeps its servers until they all run elsewhere.
         former = {**olds.get("leaving", {}), **olds.get("nodes", {})}
@@ -210,11 +212,11 @@ class FleetProvider(Provider):
     def read(self, id_: str, props: Props) -> dynamic.ReadResult:
         with plain_errors():
             fleet, nodes, _ = self._validate(own(FleetInputs, props))
-            found = survey(fleet, nodes)
+            found = planned(fleet, nodes)
             outputs, errors = self._state(props, props, found, nodes)
             if errors := [*errors, *(str(it) for name, it in found.unread.items() if name not in found.away)]:
                 raise GpufleetError("\n".join(errors))
-            pending = [*changes_of(found.plan), *found.failures, *_problems(found.plan, _resting(props, found))]
+            pending = [*found.rollout.pending, *found.failures, *_problems(props, found)]
             return dynamic.ReadResult(id_, {**props, **outputs, "pending": [] if props["problems"] else pending})
 
     def delete(self, _id: str, props: Props) -> None:
@@ -222,7 +224,6 @@ class FleetProvider(Provider):
             nodes = [it for part in ("nodes", "leaving") for it in read_with(_NODES, props.get(part, {})).values()]
             by_place = {repr(node): node for node in nodes}
             errors = on_each(by_place, lambda place: _clear(by_place[place], props["name"], props["token"]))[1]
-            if problems := list(map(str, errors.values())) or reroute(
-                Fleet(props["name"]), read_with(_NODES, props["nodes"])
-            ):
+            problems, stay = list(map(str, errors.values())), read_with(_NODES, props["nodes"])
+            if problems := problems or _errors(run(reroute(planned(Fleet(props["name"]), stay).rollout), stay)):
                 raise GpufleetError("\n".join(problems))

@@ -14,9 +14,8 @@ from ansible_collections.gpufleet.llm.plugins.module_utils._allocate.requests im
 from ansible_collections.gpufleet.llm.plugins.module_utils._engines.registry import engine_for
 from ansible_collections.gpufleet.llm.plugins.module_utils._model import server
 from ansible_collections.gpufleet.llm.plugins.module_utils._model.errors import SpecError
-from ansible_collections.gpufleet.llm.plugins.module_utils._model.facts import NodeSettings
 from ansible_collections.gpufleet.llm.plugins.module_utils._model.instance import MOST_REPLICAS, replica_name
-from ansible_collections.gpufleet.llm.plugins.module_utils._model.kinds import MODEL_VOLUME, NAME, Verbatim
+from ansible_collections.gpufleet.llm.plugins.module_utils._model.kinds import MODEL_VOLUME, NAME
 from ansible_collections.gpufleet.llm.plugins.module_utils._model.schema import (
     REQUIRED,
     Choice,
@@ -34,6 +33,7 @@ from ansible_collections.gpufleet.llm.plugins.module_utils._model.schema import 
     key,
     keys_of,
 )
+from ansible_collections.gpufleet.llm.plugins.plugin_utils._control.connection import Connection
 
 from .unknowns import has_unknown
 
@@ -56,20 +56,7 @@ class CloudServer:
 
 
 @dataclass(frozen=True)
-class NodeInputs(NodeSettings):
-    name: str = key(Text(), "The node's name in messages.", REQUIRED)
-    host: str | None = key(Text(r"[^\s-]\S*", "a host name or address"), "As ssh takes it, so also a Host alias.")
-    local: bool = key(Flag(), "The machine that runs Pulumi.", False)
-    user: str | None = key(Text(), "The SSH user.")
-    port: int | None = key(Integer(1, 65535), "The SSH port.")
-    identity_file: str | None = key(Verbatim(), "The SSH key's path.")
-    ssh_options: tuple[str, ...] = key(ListOf(Verbatim()), "More arguments for ssh.", ())
-    become: bool = key(Flag(), "Run as root, through sudo without a password.", False)
-    python: str | None = key(Verbatim(), "The node's Python; default python3.")
-    host_key: str | None = key(
-        Text(r"[\w@.-]+ [A-Za-z0-9+/=]+( .*)?", "a public key, such as ssh-ed25519 AAAA…"),
-        "The only host key to accept; default those that your ssh knows.",
-    )
+class NodeInputs(Connection):
     wait: float = key(Number(0, 86400), "Seconds to wait for a machine that is still booting.", 0)
     setup: bool = key(Flag(), "Run the setup playbook, which installs drivers and Docker or Ollama.", False)
     setup_vars: Mapping[str, Any] = key(MapOf(Anything()), "Variables for that playbook.", {}, secret=True)
@@ -85,6 +72,10 @@ class NodeInputs(NodeSettings):
             yield "host", "give either host, or local=True."
         if self.setup_vars and not self.setup:
             yield "setup_vars", "needs setup=True."
+
+    @property
+    def identity(self) -> object:
+        return self.server
 
     @property
     def ledger(self) -> tuple[object, ...]:

@@ -9,10 +9,10 @@ from typing import Any
 
 from ansible_collections.gpufleet.llm.plugins.module_utils._model.facts import NodeSettings
 from ansible_collections.gpufleet.llm.plugins.module_utils._model.schema import keys_of, plain
+from ansible_collections.gpufleet.llm.plugins.plugin_utils._control.transport import ssh_options
 
 from .inputs import NodeInputs
 from .provider_base import present
-from .transport import ssh_options
 
 
 def as_text(value: Any) -> Any:

@@ -13,10 +13,10 @@ from pathlib import Path
 
 from ansible_collections.gpufleet.llm.plugins.module_utils._model import errors
 from ansible_collections.gpufleet.llm.plugins.module_utils._model.errors import GpufleetError, SpecError
+from ansible_collections.gpufleet.llm.plugins.plugin_utils._control.transport import say
 
 from .inputs import NodeInputs
 from .inventory import as_text, host_variables
-from .transport import say
 
 COLLECTION = Path(errors.__file__).parents[3]
 _PLAYS = [

@@ -14,11 +14,11 @@ from ansible_collections.gpufleet.llm.plugins.plugin_utils._cloud.flavors import
 from ansible_collections.gpufleet.llm.plugins.plugin_utils._cloud.images import login_user, pick_image
 from ansible_collections.gpufleet.llm.plugins.plugin_utils._cloud.quota import flavor_needs, refusal
 from ansible_collections.gpufleet.llm.plugins.plugin_utils._cloud.volume_types import pick_volume_type
+from ansible_collections.gpufleet.llm.plugins.plugin_utils._control.transport import say
 
 from .cloud import Cloud, Record, connected
 from .openstack_inputs import GIB, Wishes
 from .provider_base import present
-from .transport import say
 
 Chosen = Mapping[str, Any]
 

@@ -6,14 +6,25 @@ import json
 import os
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from ansible_collections.gpufleet.llm.plugins.module_utils._model.errors import GpufleetError
+from ansible_collections.gpufleet.llm.plugins.module_utils._model.orders import (
+    Answer,
+    Compare,
+    Order,
+    Upload,
+    request_of,
+)
+from ansible_collections.gpufleet.llm.plugins.module_utils._model.requests import Model
+from ansible_collections.gpufleet.llm.plugins.module_utils._model.schema import read
+from ansible_collections.gpufleet.llm.plugins.plugin_utils._control.transport import UnreachableError, ask
+from ansible_collections.gpufleet.llm.plugins.plugin_utils._control.uploads import files_of, source_of
 
 from .inputs import NodeInputs
-from .transport import UnreachableError, ask
 
 GONE = "GPUFLEET_GONE"
 _REMEMBERED_S = 20
@@ -43,11 +54,13 @@ def _explained(node: NodeInputs, error: UnreachableError) -> GpufleetError:
     return UnreachableError(f"{error}\nIf it is gone for good, run again with {GONE}={node.name} in the environment.")
 
 
-def _call_node(node: NodeInputs, operation: str, args: Mapping[str, Any], *, check: bool = False) -> dict[str, Any]:
+def _call_node(
+    node: NodeInputs, operation: str, args: Mapping[str, Any], files: Sequence[Path] = (), *, check: bool = False
+) -> dict[str, Any]:
     if node.state != "active":
         raise AwayError(f"{node.name} is {node.state}.", "stopped" if node.state == "shelved" else "absent")
     try:
-        return ask(node, operation, args, check=check)
+        return ask(node, operation, args, files, check=check)
     except UnreachableError as error:
         raise _explained(node, error) from None
 
@@ -62,12 +75,26 @@ class _Reading:
 _readings: dict[str, _Reading] = {}
 
 
-def call_node(node: NodeInputs, operation: str, args: Mapping[str, Any], *, check: bool = False) -> dict[str, Any]:
+def call_node(
+    node: NodeInputs, operation: str, args: Mapping[str, Any], files: Sequence[Path] = (), *, check: bool = False
+) -> dict[str, Any]:
     try:
-        return _call_node(node, operation, args, check=check)
+        return _call_node(node, operation, args, files, check=check)
     finally:
         if operation == "converge" and not check:
             _readings.clear()
+
+
+def send(node: NodeInputs, order: Order) -> Answer:
+    files = files_of(order) if isinstance(order, Upload) else ()
+    return read(Answer, call_node(node, *request_of(order), files), lenient=True)
+
+
+def send_copies(node: NodeInputs, models: Iterable[Model]) -> None:
+    sources = {model.upload_folder: source_of(model) for model in models if model.copy}
+    if sources:
+        for folder, has in send(node, Compare({name: it.signature for name, it in sources.items()})).digests.items():
+            send(node, sources[folder].upload(has))
 
 
 def cached_call(node: NodeInputs, operation: str, args: Mapping[str, Any]) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -9,6 +10,7 @@ from ansible_collections.gpufleet.llm.plugins.module_utils._model.errors import 
 from ansible_collections.gpufleet.llm.plugins.module_utils._model.facts import Node
 from ansible_collections.gpufleet.llm.plugins.module_utils._model.schema import plain, read
 from ansible_collections.gpufleet.llm.plugins.module_utils._model.server import Server
+from ansible_collections.gpufleet.llm.plugins.plugin_utils._control.transport import say
 
 from .inputs import InstanceInputs
 from .presence import cached_call, call_node
@@ -39,6 +41,14 @@ def check_fit(inputs: InstanceInputs) -> None:
     for path, some in (("sku", [bare]), (devices, servers[:1]), ("replicas", servers)):
         for name, why in decide(Orders(inputs.owner, tuple(some)), some, empty).refused.items():
             raise SpecError([(path, f"{name} on {node.name}: {why}")])
+
+
+def show_steps(inputs: InstanceInputs) -> None:
+    """What the node would do now. Other resources of the same run may take or free its cards first."""
+    orders = {"owner": inputs.owner, "instances": plain(inputs.servers, secrets=True)}
+    with contextlib.suppress(GpufleetError):
+        for line in call_node(inputs.node, "converge", orders, check=True)["summary"]:
+            say(f"plan: {line}")
 
 
 def _fits(inputs: InstanceInputs, servers: Sequence[Server]) -> bool:

@@ -13,13 +13,14 @@ from pulumi import dynamic
 from ansible_collections.gpufleet.llm.plugins.module_utils._model.errors import GpufleetError
 from ansible_collections.gpufleet.llm.plugins.module_utils._model.schema import plain, read
 from ansible_collections.gpufleet.llm.plugins.module_utils._model.server import Server
+from ansible_collections.gpufleet.llm.plugins.plugin_utils._control.transport import NodeError, say
+from ansible_collections.gpufleet.llm.plugins.plugin_utils._control.uploads import signatures
 
-from . import copies, node_setup, preview
+from . import node_setup, preview
 from .inputs import InstanceInputs, NodeInputs, Props, SkuInputs
-from .presence import AwayError, await_boot, cached_call, call_node
+from .presence import AwayError, await_boot, cached_call, call_node, send_copies
 from .provider_base import Provider, plain_errors, present
 from .records import record_of, tunnel_to, warn_left_behind, while_away
-from .transport import NodeError, say
 from .unknowns import has_unknown
 
 # What a card is, as opposed to what it is doing or where this boot put it.
@@ -119,10 +120,11 @@ class InstanceProvider(Provider):
 
     def _complete(self, olds: Props, news: Props) -> dict[str, Any]:
         inputs = self._read(news)
-        more = present({"copied": copies.signatures(inputs.sku.models, "sku.models") or None})
+        more = present({"copied": signatures(inputs.sku.models, "sku.models") or None})
         may_get_cards = (inputs.node.setup or inputs.node.server) and olds.get("node") != news["node"]
         if not may_get_cards and self._differs(olds, {**news, **more}):
             preview.check_fit(inputs)
+            preview.show_steps(inputs)
         return more
 
     def diff(self, _id: str, olds: Props, news: Props) -> dynamic.DiffResult:
@@ -172,7 +174,7 @@ class InstanceProvider(Provider):
     def _apply(self, olds: Props, news: Props, token: str) -> dict[str, Any]:
         inputs = self._read(news)
         try:
-            copies.send_for(inputs.node, inputs.servers)
+            send_copies(inputs.node, inputs.sku.models if inputs.replicas and inputs.state != "absent" else ())
             return self._state(news, token, self._converge(inputs, inputs.servers, token))
         except AwayError as away:
             if not away.declared:
@@ -187,7 +189,11 @@ class InstanceProvider(Provider):
                 return dynamic.CreateResult(f"{props['owner']}/{props['name']}/{token}", self._apply({}, props, token))
             except NodeError as error:
                 # Pulumi keeps no state of a failed create, so nothing could delete these later.
-                made = [Server(name=it["instance"], state="absent") for it in error.steps if it["action"] == "create"]
+                made = [
+                    Server(name=it["instance"], state="absent")
+                    for it in error.answer.get("steps", ())
+                    if it["action"] == "create"
+                ]
                 with contextlib.suppress(GpufleetError):  # protected ones stay, for the next up to adopt
                     self._converge(self._read(props), made, token, prune=False)
                 raise

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
+from ansible_collections.gpufleet.llm.plugins.plugin_utils._control.transport import destination, say
 from ansible_collections.gpufleet.llm.plugins.plugin_utils._report.addresses import outside_url, tunnel_command
 
 from .inputs import NodeInputs, Props
 from .presence import AwayError
 from .provider_base import present
-from .transport import destination, say
 
 _KEYS = ("name", "status", "drift", "url", "port", "devices", "backend", "runtime", "spec_hash")
 

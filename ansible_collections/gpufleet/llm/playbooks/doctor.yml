@@ -1,6 +1,6 @@
 ---
 - name: Find out whether Ollama is on the GPU
-  hosts: "{{ gpufleet_hosts | default('all') }}"
+  hosts: "{{ gpufleet_hosts | default('all') | gpufleet.llm._hosts(groups) }}"
   gather_facts: false
   vars:
     # Check mode shows the repair without being asked for one.

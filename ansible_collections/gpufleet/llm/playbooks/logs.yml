@@ -1,6 +1,6 @@
 ---
 - name: Show a server's log
-  hosts: "{{ gpufleet_hosts | default('all') }}"
+  hosts: "{{ gpufleet_hosts | default('all') | gpufleet.llm._hosts(groups) }}"
   gather_facts: false
   tasks:
     - name: Ask the nodes

@@ -1,9 +1,8 @@
 ---
 - name: Draw the fleet
-  hosts: "{{ gpufleet_hosts | default('all') }}"
+  hosts: "{{ gpufleet_hosts | default('all') | gpufleet.llm._hosts(groups) }}"
   gather_facts: false
   vars:
-    __gpufleet_newline: "\n"
     __gpufleet_spec: "{{ gpufleet | default({'name': 'none'}) }}"
     __gpufleet_everyone: "{{ query('ansible.builtin.inventory_hostnames', gpufleet_hosts | default('all')) }}"
     __gpufleet_facts: "{{ ansible_play_hosts | map('extract', hostvars, ['ansible_facts', 'gpufleet_node']) }}"

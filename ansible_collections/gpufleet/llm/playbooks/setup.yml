@@ -1,6 +1,6 @@
 ---
 - name: Set up the nodes where that interrupts nothing
-  hosts: "{{ gpufleet_hosts | default('all') }}"
+  hosts: "{{ gpufleet_hosts | default('all') | gpufleet.llm._hosts(groups) }}"
   gather_facts: false
   become: true
   tasks:

@@ -1,6 +1,6 @@
 ---
 - name: Show what runs where
-  hosts: "{{ gpufleet_hosts | default('all') }}"
+  hosts: "{{ gpufleet_hosts | default('all') | gpufleet.llm._hosts(groups) }}"
   gather_facts: false
   tasks:
     - name: Ask the nodes
@@ -14,4 +14,4 @@
       ansible.builtin.debug:
         msg: >-
           {{ ansible_play_hosts | map('extract', hostvars, ['__gpufleet_found', 'instances']) | flatten(1)
-             | gpufleet.llm._status_table(hostvars) }}
+             | gpufleet.llm._status_table(hostvars, ansible_play_hosts_all | difference(ansible_play_hosts) | sort) }}

@@ -1,19 +1,18 @@
 ---
 - name: Check the spec
   run_once: true # noqa: run-once[task]
-  ansible.builtin.fail:
-    msg: "{{ (['The spec has faults, and nothing was changed:'] + __gpufleet_faults) | join(__gpufleet_newline) }}"
-  vars:
-    __gpufleet_faults: "{{ __gpufleet_spec | gpufleet.llm._spec_faults(__gpufleet_owners) }}"
-    __gpufleet_owners: "{{ __gpufleet_everyone | map('extract', hostvars, ['gpufleet', 'name']) | map('default', '') }}"
-  when: __gpufleet_faults | length > 0
+  gpufleet.llm.deploy_step: # noqa: args[module]
+    stage: check
+    spec: "{{ __gpufleet_spec }}"
+    owners: "{{ __gpufleet_everyone | map('extract', hostvars, ['gpufleet', 'name']) | map('default', '') }}"
 
-- name: List the models whose sizes are needed
+- name: List what to ask the nodes
   run_once: true # noqa: run-once[task]
   no_log: true # a model's hub may take a token
   ansible.builtin.set_fact:
-    __gpufleet_estimate: "{{ __gpufleet_spec | gpufleet.llm._estimate }}"
+    __gpufleet_reading: "{{ __gpufleet_spec | gpufleet.llm._reading }}"
 
 - name: Read the nodes
   gpufleet.llm.gpu_facts:
-    estimate: "{{ __gpufleet_estimate }}"
+    estimate: "{{ __gpufleet_reading.estimate | default([]) }}"
+    skus: "{{ __gpufleet_reading.skus | default([]) }}"

@@ -51,15 +51,21 @@ _value:
   contains:
     placed: {description: 'By server, its node, cpus, memory_mib, watts and devices.', type: dict}
     unplaced: {description: 'By server, why it does not fit. One that already runs is left as it is.', type: dict}
-    refused: {description: 'By server, why it is not removed.', type: dict}
+    unknown:
+      description: Those of the unplaced that may be running, each with the unread nodes that could hold it.
+      type: dict
+    refused: {description: 'By server, why it is not removed, or under C(downtime) not changed.', type: dict}
     undeclared: {description: This fleet's servers that the spec no longer has., type: list, elements: dict}
-    steps: {description: 'create, update, detach, attach, move and remove, with instance and node.', type: list}
+    steps: {description: 'create, update, detach, attach, resize, move and remove, with instance and node.', type: list}
     waves: {description: 'The servers that change, in rollout order.', type: list, elements: list}
     power:
       description: For each domain its where, nodes, reserved_w, measured_w, used_w and limit_w, after the plan.
       type: list
       elements: dict
     cost: {description: 'per_hour, and the same for each of its instances.', type: dict}
+    impact: {description: 'For each instance with a step, its effect (none, reduced or outage) and why.', type: dict}
+    deletes: {description: 'All data that the run deletes, with node, kind and name.', type: list, elements: dict}
+    warnings: {description: 'What looks like a slip, though it fails nothing.', type: list, elements: str}
 """
 
 import gc
@@ -73,7 +79,7 @@ from ..module_utils._model.errors import GpufleetError
 from ..module_utils._model.schema import Number, read_with
 from ..plugin_utils._control.local_shapes import with_local_shapes
 from ..plugin_utils._plan.outcome import plan_data
-from ..plugin_utils._plan.plan import make_plan
+from ..plugin_utils._plan.planner import make_plan
 from ..plugin_utils._plan.requests.reading import read_fleet, read_nodes
 
 

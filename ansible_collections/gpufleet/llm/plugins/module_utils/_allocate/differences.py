@@ -62,4 +62,5 @@ def differences(owner: str, server: Server, old: Workload) -> list[str]:
         return found or ([f"spec_hash: {old.spec_hash} → {spec_hash(server, owner)}"] if old.spec_hash else [])
     # The old spec with the new secrets has the old hash, unless they differ.
     same_secrets = spec_hash(evolve(applied, secret_env=server.secret_env, api_key=server.api_key), owner)
-    return _between(applied, server) + ["secret_env or api_key: changed"] * (same_secrets != old.spec_hash)
+    found = _between(applied, server)
+    return found if found and same_secrets == old.spec_hash else [*found, "secret_env or api_key: changed"]

@@ -20,10 +20,12 @@ class NodeModule:
         self.ansible = AnsibleModule(argument_spec({**node_options(), **options}), supports_check_mode=True)
         self.args = {name: self.ansible.params[name] for name in options}
 
-    def ask(self, operation: str, args: Mapping[str, Any]) -> Answer:
+    def ask(self, operation: str, args: Mapping[str, Any], progress: str | None = None) -> Answer:
         settings = {name: self.ansible.params[name] for name in node_options()}
         node, check = settings.pop("node_name"), self.ansible.check_mode
-        answer = handle({"op": operation, "node": node, "settings": settings, "check": check, "args": args})
+        answer = handle(
+            {"op": operation, "node": node, "settings": settings, "check": check, "args": args, "progress": progress}
+        )
         if operation == "converge" and not check and not answer["errors"]:
             code_cache.keep()
         for warning in answer.pop("warnings", ()):

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from .facility import Facility
-from .instance import REPLICAS_AT_ONCE, Instance
+from .instance import DOWNTIME, REPLICAS_AT_ONCE, Instance
 from .kinds import NAME
 from .pools import Pool
 from .quantities import Percent
@@ -25,3 +25,5 @@ class Fleet:
     pools: Mapping[str, Pool] = key(MapOf(Record(Pool), NAME), "Pools by name.", {})
     price_list: str | None = key(Text(), "The currency or price list to cost the plan by, where prices have several.")
     max_unavailable: int | Percent = key(REPLICAS_AT_ONCE, "How many replicas of an instance change at once.", 1)
+    downtime: str = key(DOWNTIME, "refuse makes no change that leaves an instance unserved for a while.", "allow")
+    doubts: tuple[str, ...] = field(default=(), compare=False)  # about how the spec was written

@@ -26,6 +26,7 @@ class CountOrShare(Integer):
 
 
 REPLICAS_AT_ONCE = CountOrShare(1, MOST_REPLICAS)
+DOWNTIME = Choice("allow", "refuse")
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,7 @@ class Instance(Settings):
     pool: str | None = key(NAME, "The pool that limits and prices it.")
     tier: str = key(Choice("paid", "free"), "Its tier in that pool.", "paid")
     max_unavailable: int | Percent | None = key(REPLICAS_AT_ONCE, "Replicas that change at once; default the fleet's.")
+    downtime: str | None = key(DOWNTIME, "refuse makes no change that leaves it unserved; default the fleet's.")
     surge: bool = key(Flag(), "Behind a gateway, warm a changed server on another port before the old one stops.", True)
 
     @property

@@ -13,7 +13,7 @@ from .gateway import ROUTES, Route
 from .kinds import NAME, Verbatim
 from .progress import BYTES
 from .requests import Model
-from .schema import MOST_ITEMS, REQUIRED, Data, Flag, Integer, ListOf, MapOf, Record, Text, key
+from .schema import MOST_ITEMS, REQUIRED, Data, Flag, Integer, ListOf, MapOf, Record, Text, key, plain
 from .server import Server, Sku
 
 PLANNED = "planned"  # the status of a server that only a dry run has created
@@ -123,7 +123,6 @@ class Answer:
     """To any order. One with errors may have done part of the work."""
 
     errors: tuple[str, ...] = key(_LINES, "What failed.", ())
-    warnings: tuple[str, ...] = key(_LINES, "What an operator should know.", ())
     summary: tuple[str, ...] = key(_LINES, "What was done, in words.", ())
     instances: tuple[ServerReport, ...] = key(ListOf(Record(ServerReport, lenient=True), MOST_ITEMS), "To Orders.", ())
     facts: Node | None = key(Record(Node, lenient=True), "To Read.")
@@ -132,10 +131,15 @@ class Answer:
 
 
 Order = Union[Read, Measure, Compare, Upload, Orders]
-OPERATION_OF = {
+_OPERATIONS: Mapping[type, str] = {
     Read: "facts",
     Measure: "sizes",
     Compare: "compare_uploads",
     Upload: "receive_upload",
     Orders: "converge",
 }
+
+
+def request_of(order: Order) -> tuple[str, dict[str, Any]]:
+    """The operation of the node's entry, and its arguments. They hold secrets."""
+    return _OPERATIONS[type(order)], plain(order, secrets=True)

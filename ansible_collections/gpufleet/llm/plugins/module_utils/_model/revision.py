@@ -48,11 +48,15 @@ class Revision:
     @property
     def reach(self) -> str:
         """The address at which the node itself reaches it."""
-        return {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(self.address, self.address)
+        return reached_at(self.address)
 
     @property
     def url(self) -> str:
         return f"http://{host_port(self.reach, self.port)}"
+
+
+def reached_at(address: str) -> str:
+    return {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(address, address)
 
 
 def host_port(address: str, port: int) -> str:

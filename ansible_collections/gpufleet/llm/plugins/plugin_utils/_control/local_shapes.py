@@ -10,12 +10,12 @@ from ...module_utils._model.facts import Node
 from ...module_utils._model.fleet import Fleet
 from ...module_utils._model.shape import shape_key
 from ...module_utils._node.models.shapes import read_local_shapes
-from .._plan.rollout.batches import estimated
+from .._plan.requests.questions import declared
 
 
 def with_local_shapes(fleet: Fleet, nodes: Sequence[Node]) -> list[Node]:
     """A model that is to be copied is read here. So is a path that no node was asked about, if it is here too."""
-    servers = estimated(fleet)
+    servers = [server for server in declared(fleet) if server.is_estimated]
     asked = {key for node in nodes for key in (*node.models, *node.unread_models)} if servers else set()
     models = [
         model

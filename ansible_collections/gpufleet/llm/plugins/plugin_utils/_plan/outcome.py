@@ -10,14 +10,15 @@ from ...module_utils._model.facts import Node, Workload
 from ...module_utils._model.schema import plain
 from .limits.account import draw_for
 from .limits.cost import cost_of
-from .limits.domains import path_of, title
 from .limits.power import Draw, running_meter, tidy, watts_of
 from .plan import Plan
-from .rollout.routing import Router
+from .rollout.data import deletions
+from .rollout.impact import impacts
+from .warnings import warnings_of
 
 
 def untouched(plan: Plan) -> Iterator[tuple[Node, Workload]]:
-    """What the plan neither allocations nor removes."""
+    """What the plan neither allocates nor removes."""
     gone = {where for wave in plan.waves for where in (*wave.changes, *wave.departures)}
     for node in plan.nodes.values():
         for workload in node.instances:
@@ -49,6 +50,7 @@ def _power(plan: Plan, loads: dict[str, Draw]) -> list[dict[str, Any]]:
 def plan_data(plan: Plan, minutes: float | None = None) -> dict[str, Any]:
     """The plan as the `plan` filter returns it."""
     loads = _loads(plan)
+    power = _power(plan, loads)
     return {
         "placed": {
             name: {
@@ -61,25 +63,14 @@ def plan_data(plan: Plan, minutes: float | None = None) -> dict[str, Any]:
             for name, allocation in plan.allocations.items()
         },
         "unplaced": dict(plan.unplaced),
+        "unknown": {name: list(nodes) for name, nodes in plan.unknown.items()},
         "refused": dict(plan.refused),
         "undeclared": [{"instance": replica.workload.name, "node": replica.node.name} for replica in plan.undeclared],
         "steps": plain(plan.steps),
         "waves": [wave.names for wave in plan.waves],
-        "power": _power(plan, loads),
+        "power": power,
         "cost": cost_of(plan.fleet, {name: plan.requests[name] for name in plan.allocations}, minutes),
+        "impact": {name: {"effect": it.effect, "why": it.why} for name, it in impacts(plan).items()},
+        "deletes": [{"node": node, "kind": it.kind, "name": it.name} for node, it in deletions(plan)],
+        "warnings": list(warnings_of(plan, power)),
     }
-
-
-def notes(plan: Plan) -> Iterator[str]:
-    """What an operator should know, though it fails nothing."""
-    facility, router = plan.fleet.facility, Router(plan.fleet, plan.nodes)
-    paths = [set(path_of(facility, node)) for node in plan.nodes.values()] if facility.holds else []
-    for at, hold in enumerate(facility.holds):
-        if not any(path.issuperset(hold.where.items()) for path in paths):
-            yield f"facility.holds[{at}] holds no node: none has {dict(hold.where)}."
-    for row in _power(plan, _loads(plan)) if facility.budgets else ():
-        if row["limit_w"] is not None and row["used_w"] > row["limit_w"]:
-            yield f"{title(tuple(row['where'].items()))} uses {row['used_w']} W, above its limit of {row['limit_w']} W."
-    for name, allocation in plan.allocations.items() if router.gateways else ():
-        router.arrive(plan.requests[name].server, allocation)
-    yield from router.notes()

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from ...module_utils._allocate.allocator import Replica, replicas_of
 from ...module_utils._allocate.dependency_order import Change, idle_removals
+from ...module_utils._allocate.differences import differences
 from ...module_utils._allocate.node_state import allocation_of
 from ...module_utils._allocate.requests import PlacementRequest
 from ...module_utils._allocate.steps import held_back, interrupts, protected, steps_for
@@ -17,6 +18,8 @@ from ...module_utils._model.facts import Node
 from ...module_utils._model.fleet import Fleet
 from ...module_utils._model.instance import split_replica
 from ...module_utils._model.orders import Step
+from .filters.nodes import shut_out
+from .limits.domains import holds_by_node
 from .limits.power import Meter
 from .placement import Placement, place
 from .requests.replicas import ask
@@ -35,12 +38,20 @@ class Plan:
     requests: Mapping[str, PlacementRequest]  # what each allocation is for
     current: Mapping[str, Replica]
     unplaced: Mapping[str, str]
-    refused: Mapping[str, str]  # removals that are not made
+    unknown: Mapping[str, Sequence[str]]  # those of the unplaced that may run on these nodes, which were not read
+    refused: Mapping[str, str]  # removals and changes that are not made
     undeclared: tuple[Replica, ...]
     steps: tuple[Step, ...]
     waves: tuple[Wave, ...]
     disruptive: frozenset[str]  # servers that restart or move
     surging: frozenset[str]  # those of them that are warm before their predecessors stop
+
+    def is_allocated(self, where: Where) -> bool:
+        return where[1] in self.allocations and self.allocations[where[1]].node == where[0]
+
+    def stops_in_place(self, where: Where) -> bool:
+        """For one of a wave's changes: whether what runs there stops before a successor serves."""
+        return where[1] not in self.surging and (where[1] in self.disruptive or not self.is_allocated(where))
 
 
 def _where(replica: Replica) -> Where:
@@ -48,7 +59,7 @@ def _where(replica: Replica) -> Where:
 
 
 def _is_removed(fleet: Fleet, name: str) -> bool:
-    """For a server that no demand names."""
+    """For a server that no request names."""
     instance, number = split_replica(name)
     return fleet.prune or (number > 0 and instance in fleet.instances)
 
@@ -60,7 +71,8 @@ def _changes(owner: str, placement: Placement) -> tuple[list[Step], dict[str, li
     for name, allocation in placement.allocations.items():
         server, old = placement.chosen[name].server, placement.current.get(name)
         if old and old.node.name != allocation.node:
-            own, old = [Step("move", name, allocation.node, source=old.node.name)], None
+            reason = "; ".join(differences(owner, server, old.workload)) or None
+            own, old = [Step("move", name, allocation.node, source=old.node.name, reason=reason)], None
             disruptive.add(name)
         else:
             own = steps_for(owner, server, old.workload if old else None, allocation)
@@ -118,20 +130,31 @@ def labelled(fleet: Fleet, facts: Sequence[Node]) -> dict[str, Node]:
     return {node.name: node for node in sorted(nodes, key=lambda node: node.name)}
 
 
-def make_plan(fleet: Fleet, facts: Sequence[Node], now: float | None = None) -> Plan:
-    """`now` defaults to the time of the latest reading."""
+def _unknown(fleet: Fleet, nodes: Sequence[Node], missing: Iterable[PlacementRequest]) -> dict[str, list[str]]:
+    unread = [node for node in nodes if not node.reachable]
+    holds = holds_by_node(fleet.facility, unread)
+    found = {it.name: [node.name for node in unread if not shut_out(it, node, holds)] for it in missing}
+    return _in_order({name: where for name, where in found.items() if where})
+
+
+def draft_plan(fleet: Fleet, facts: Sequence[Node], now: float | None, frozen: Collection[str]) -> Plan:
+    """The instances in `frozen` stay as they are."""
     by_name = labelled(fleet, facts)
     nodes = list(by_name.values())
     now = max((node.read_at for node in nodes if node.read_at), default=None) if now is None else now
     asked = ask(fleet, nodes)
-    not_admitted = [request for request, __ in asked.refused]
-    wanted = {request.name for request in (*asked.requests, *not_admitted)}
+    requests = [it for it in asked.requests if split_replica(it.name)[0] not in frozen]
+    as_they_are = [it for it, __ in asked.refused] + [
+        it for it in asked.requests if split_replica(it.name)[0] in frozen
+    ]
+    wanted = {request.name for request in (*requests, *as_they_are)}
     replicas = sorted(replicas_of(fleet.name, nodes), key=lambda replica: split_replica(replica.workload.name))
     unwanted = [replica for replica in replicas if replica.workload.name not in wanted]
+    unwanted = [replica for replica in unwanted if split_replica(replica.workload.name)[0] not in frozen]
     removed = [replica for replica in unwanted if _is_removed(fleet, replica.workload.name)]
     leaving = [replica for replica in removed if not replica.workload.protect]
 
-    placement = place(fleet, asked.requests, nodes, set(map(_where, leaving)), not_admitted, now)
+    placement = place(fleet, requests, nodes, set(map(_where, leaving)), as_they_are, now)
     placement = replace(placement, allocations=_in_order(placement.allocations))
     allocations, current = placement.allocations, placement.current
     unplaced = _in_order({**placement.unplaced, **{request.name: why for request, why in asked.refused}})
@@ -163,7 +186,10 @@ def make_plan(fleet: Fleet, facts: Sequence[Node], now: float | None = None) -> 
     }
     down = {name for name, replica in stopping.items() if not replica.workload.is_serving}
     stuck = Counter(split_replica(name)[0] for name in lacking if name in current)
-    work = Work(changes, stopping.keys(), down, stuck, placement.phases, list(map(_where, left_behind)), freeing)
+    # A replica that is added goes before its siblings' restarts, like one that is down.
+    restarting = {split_replica(name)[0] for name in disruptive}
+    down |= {name for name in allocations if name not in current and split_replica(name)[0] in restarting}
+    work = Work(changes, stopping.keys() | down, down, stuck, placement.phases, list(map(_where, left_behind)), freeing)
     waves = make_waves(fleet, by_name, work)
     if surging := surges(fleet, by_name, placement, changes, waves, disruptive, now):
         allocations = {**allocations, **surging}
@@ -177,6 +203,7 @@ def make_plan(fleet: Fleet, facts: Sequence[Node], now: float | None = None) -> 
         requests=placement.chosen,
         current=current,
         unplaced=unplaced,
+        unknown=_unknown(fleet, nodes, (it for it in requests if it.name in unplaced and it.name not in current)),
         refused=_in_order(refused),
         undeclared=tuple(replica for replica in unwanted if not _is_removed(fleet, replica.workload.name)),
         steps=tuple(steps),

@@ -12,7 +12,7 @@ from ...module_utils._model.revision import host_port
 
 def _address(server: Mapping[str, Any]) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
     try:
-        return ipaddress.ip_address(server.get("address", ""))
+        return ipaddress.ip_address(server.get("address") or "")
     except ValueError:  # it is absent, or Ansible has masked a part of it as a secret
         return None
 

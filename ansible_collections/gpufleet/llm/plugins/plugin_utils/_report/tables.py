@@ -2,13 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
+from ...module_utils._allocate.allocator import replicas_of
 from ...module_utils._model.instance import split_replica
+from ...module_utils._model.orders import Compare, Measure, Order, Orders, Read, ServerReport, Upload
+from ...module_utils._model.revision import host_port, reached_at
+from .._plan.plan import Plan
+from .._plan.rollout.waves import Where
 from .addresses import outside_url, tunnel_command
 
 Row = Mapping[str, Any]
+_TITLES: Mapping[type, str] = {
+    Read: "read the nodes again",
+    Compare: "compare the copies of models",
+    Measure: "look up the size of downloads",
+    Upload: "copy models",
+}
 
 
 def table(headings: Sequence[str], rows: Sequence[Sequence[object]]) -> list[str]:
@@ -48,3 +60,85 @@ def tunnels(servers: Sequence[Row], hosts: Row) -> list[str]:
             if command := tunnel_command(server, [*port, login]):
                 lines.append(f"{server['name']} listens on its node's loopback. Reach it with: {command}")
     return lines
+
+
+def status_table(found: Sequence[Row], hosts: Row, unread: Sequence[str]) -> list[str]:
+    servers = in_order(found)
+    rows = [
+        (
+            it["name"],
+            it["owner"],
+            it["node"],
+            ", ".join(it["cards"]),
+            url_from_here(it, hosts),
+            f"{it['engine']} {it['version'] or ''}".strip(),
+            it["runtime"],
+            it["status"],
+            "healthy" if it["healthy"] else "no answer" if it["status"] == "running" else None,
+            it["backend"],
+        )
+        for it in servers
+    ]
+    headings = ("INSTANCE", "OWNER", "NODE", "CARDS", "URL", "VERSION", "RUNTIME", "STATUS", "HEALTH", "BACKEND")
+    notes = [f"{it['name']} has drifted: {'; '.join(it['drift'])}." for it in servers if it["drift"]]
+    notes += [
+        f"{it['name']}: {it['diagnosis']['summary']}"
+        for it in servers
+        if it.get("diagnosis") and it["backend"] != "gpu"
+    ]
+    notes += [f"{name} could not be read, so what runs there is unknown." for name in unread]
+    return [*(table(headings, rows) if rows else ()), *notes, *tunnels(servers, hosts)] or ["No servers."]
+
+
+def _as_read(plan: Plan) -> Iterator[tuple[Where, ServerReport]]:
+    for it in replicas_of(plan.fleet.name, plan.nodes.values()):
+        was, cards = it.workload, tuple(map(str, it.workload.devices))
+        report = ServerReport(
+            was.name, it.node.name, was.status, cards, was.address, was.port, was.backend, was.runtime
+        )
+        yield (it.node.name, was.name), report
+    for name, nodes in plan.unknown.items():
+        yield ("", name), ServerReport(name, f"{nodes[0]}?" if len(nodes) == 1 else None)
+
+
+def deploy_table(plan: Plan, reported: Mapping[Where, ServerReport], hosts: Row, *, dry_run: bool) -> list[str]:
+    """In a dry run, a server has the status that it has now."""
+    before, servers = dict(_as_read(plan)), []
+    for where, it in {**before, **reported}.items():
+        if dry_run and where in before:
+            it = replace(it, status=before[where].status, backend=before[where].backend)
+        if it.status != "absent" or it.steps or it.error:
+            url = f"http://{host_port(reached_at(it.address), it.port)}" if it.address and it.port else None
+            servers.append({**vars(it), "owner": "", "node": it.node or "", "url": url})
+    servers = in_order(servers)
+    rows = [
+        (
+            it["name"],
+            it["node"],
+            ", ".join(it["cards"]),
+            url_from_here(it, hosts),
+            it["backend"] if it["status"] == "running" else None,
+            it["runtime"],
+            it["status"],
+            "FAILED" if it["error"] else ", ".join(dict.fromkeys(step.action for step in it["steps"])) or "none",
+        )
+        for it in servers
+    ]
+    headings = ("INSTANCE", "NODE", "CARDS", "URL", "BACKEND", "RUNTIME", "STATUS", "CHANGE")
+    chosen = {
+        f"{it['node']}: {it['runtime_reason']}"
+        for it in servers
+        if it["runtime_reason"] and it["name"] not in plan.current
+    }
+    return [*(table(headings, rows) if rows else ["No servers."]), *tunnels(servers, hosts), *sorted(chosen)]
+
+
+def round_title(orders: Mapping[str, Order]) -> str:
+    """What one round trip is for."""
+    names = [server.name for it in orders.values() if isinstance(it, Orders) for server in it.instances]
+    if names:
+        return f"converge {', '.join(names[:5])}" + (f" and {len(names) - 5} more" if names[5:] else "")
+    first = next(iter(orders.values()), None)
+    if isinstance(first, Orders):
+        return "set the gateway's routes" if first.routes is not None else "delete data" if first.deletes else "tidy up"
+    return _TITLES.get(type(first), "nothing is left")

@@ -11,11 +11,23 @@ from ....module_utils._model.errors import SpecError
 from ....module_utils._model.facts import Node
 from ....module_utils._model.fleet import Fleet
 from ....module_utils._model.instance import MOST_SERVERS, Instance, replica_name
-from ....module_utils._model.schema import MOST_ITEMS, Faults, ListOf, Record, attempt, child, read_with, suggest
+from ....module_utils._model.schema import (
+    MOST_ITEMS,
+    Faults,
+    ListOf,
+    Record,
+    attempt,
+    child,
+    evolve,
+    read_with,
+    suggest,
+)
 from ....module_utils._model.server import Server, Sku, combine
 from ..limits.cost import price_faults
 
 _NO_SKU = Sku()
+_FREE_TEXT = ("env", "secret_env", "selector", "registries", "price")
+_MOST_GIB_OF_A_CARD = 288
 DEEPEST = 12
 MOST_VALUES = 3_000_000
 
@@ -97,6 +109,36 @@ def _check_size(spec: dict[str, Any]) -> None:
         raise SpecError([("gpufleet", f"is nested deeper than the limit of {DEEPEST} levels.")])
 
 
+def _implausible(value: Any, path: str, is_size: bool) -> Iterator[str]:
+    if isinstance(value, Mapping):
+        for name, item in value.items():
+            if name not in _FREE_TEXT:
+                sized = name in ("memory", "disk", "size") or (is_size and name in ("min", "max", "total"))
+                yield from _implausible(item, child(path, name), sized)
+    elif isinstance(value, (list, tuple)):
+        for at, item in enumerate(value):
+            yield from _implausible(item, f"{path}[{at}]", False)
+    elif is_size and str(value).strip().replace(".", "", 1).isdecimal() and 0 < float(value) <= _MOST_GIB_OF_A_CARD:
+        yield f"{path}: {float(value):g} is {float(value):g} MiB. Did you mean {float(value):g}GiB? Write the unit."
+
+
+def _doubts(spec: Mapping[str, Any]) -> Iterator[str]:
+    """A bare number is MiB, and a small one was meant as GiB."""
+    for part in ("skus", "instances", "pools"):
+        for name, written in (spec.get(part) or {}).items():
+            yield from _implausible(written, f"{part}.{name}", False)
+
+
+def misplaced(spec: Any, variables: Mapping[str, Any]) -> list[tuple[str, str]]:
+    """Keys that are indented too little, and so stand beside the spec."""
+    inside = spec if isinstance(spec, Mapping) else {}
+    return [
+        (name, f"is beside gpufleet, where nothing reads it. Indent it under gpufleet, or give that `{name}: {{}}`.")
+        for name in ("skus", "instances", "facility", "pools")
+        if name in variables and inside.get(name) is None and isinstance(variables[name], Mapping)
+    ]
+
+
 def read_fleet(spec: Any) -> Fleet:
     if not isinstance(spec, Mapping):
         raise SpecError([("gpufleet", "expected a mapping with name, skus and instances.")])
@@ -106,7 +148,7 @@ def read_fleet(spec: Any) -> Fleet:
     faults = unechoed(faults, _fleet_faults(fleet, spec))
     if faults:
         raise SpecError(faults)
-    return fleet
+    return evolve(fleet, doubts=tuple(_doubts(spec)))
 
 
 def read_nodes(facts: Any) -> tuple[Node, ...]:

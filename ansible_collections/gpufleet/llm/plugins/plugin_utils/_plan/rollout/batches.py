@@ -4,51 +4,20 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import replace
-from typing import Any
 
+from ....module_utils._allocate.allocator import replicas_of
 from ....module_utils._model.facts import Node
 from ....module_utils._model.fleet import Fleet
-from ....module_utils._model.instance import replica_name, split_replica
 from ....module_utils._model.orders import Orders
 from ....module_utils._model.schema import evolve, plain
-from ....module_utils._model.server import Server, Sku, combine
+from ....module_utils._model.server import Server
 from ..plan import Plan
-from ..requests.reading import first_server
+from .data import deletions
 from .routing import Router
 from .waves import Wave, Where
 
 Batch = dict[str, Orders]
-_FOR_HOSTS = ("HF_ENDPOINT", "HF_TOKEN", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY")
-
-
-def estimated(fleet: Fleet) -> list[Server]:
-    """One server of each instance that leaves a size to the memory estimate."""
-    servers = (first_server(fleet, name) for name, instance in fleet.instances.items() if instance.replicas)
-    return [server for server in servers if server.is_estimated]
-
-
-def questions(fleet: Fleet) -> dict[str, Any]:
-    """The arguments of the `facts` operation. They hold secrets: a hub may want a token."""
-    skus = []
-    for server in estimated(fleet):
-        # Every node is asked, so only what reaches a model's host goes along.
-        env, secret_env = (
-            {name: it[name] for name in _FOR_HOSTS if name in it} for it in (server.env, server.secret_env)
-        )
-        sku = Sku(
-            engine=server.engine, models=server.models, models_dir=server.models_dir, env=env, secret_env=secret_env
-        )
-        skus.append(plain(sku, secrets=True))
-    return {"estimate": list({repr(sku): sku for sku in skus}.values())}
-
-
-def _removal(fleet: Fleet, name: str) -> Server:
-    instance = fleet.instances.get(split_replica(name)[0])
-    if instance is None or not instance.purge:
-        return Server(name=name, state="absent")
-    # The models to purge are known from the SKU even when the server went in an earlier run.
-    return replace(combine(name, instance.sku, fleet.skus.get(instance.sku or "", Sku()), instance), require_gpu=None)
+Deletes = Mapping[str, Sequence[str]]  # by node, the ids of stored data
 
 
 def routing_batch(fleet: Fleet, nodes: Mapping[str, Node]) -> Batch:
@@ -57,11 +26,11 @@ def routing_batch(fleet: Fleet, nodes: Mapping[str, Node]) -> Batch:
     return {name: Orders(owner=fleet.name, routes=router.routes(name)) for name in router.gateways}
 
 
-class _Itinerary:
+class _Batches:
     def __init__(self, plan: Plan, *, at_once: bool) -> None:
         self.plan, self.surging = plan, frozenset() if at_once else plan.surging
         self.router = Router(plan.fleet, plan.nodes)
-        self.batches: list[Batch] = []
+        self.done: list[Batch] = []
         self.routed = {name: None if it.drift else it.routes for name, it in self.router.gateways.items()}
 
     def route(self, draining: Collection[Where] = (), *, wait: bool = False) -> None:
@@ -73,55 +42,43 @@ class _Itinerary:
             if wait or self.routed[name] != had:
                 batch[name] = Orders(owner=self.plan.fleet.name, routes=routes)
         if batch:
-            self.batches.append(batch)
+            self.done.append(batch)
 
-    def visit(self, servers: Sequence[Where], also: Collection[str] = (), *, clean: bool = False) -> None:
-        names: dict[str, list[str]] = defaultdict(list, {node: [] for node in sorted(also)})
+    def visit(self, servers: Sequence[Where], also: Collection[str] = (), deletes: Deletes | None = None) -> None:
+        deletes = deletes or {}
+        names: dict[str, list[str]] = defaultdict(list, {node: [] for node in sorted({*also, *deletes})})
         for node, name in servers:
             names[node].append(name)
         if names:
-            self.batches.append({node: self._orders(node, here, clean=clean) for node, here in names.items()})
+            self.done.append({node: self._orders(node, here, deletes.get(node, ())) for node, here in names.items()})
 
-    def _orders(self, node: str, names: list[str], *, clean: bool) -> Orders:
+    def _orders(self, node: str, names: list[str], deletes: Sequence[str]) -> Orders:
         plan = self.plan
-        allocated = {
-            name: allocation for name in names if (allocation := plan.allocations.get(name)) and allocation.node == node
-        }
+        allocated = {name: plan.allocations[name] for name in names if plan.is_allocated((node, name))}
         return Orders(
             owner=plan.fleet.name,
-            instances=tuple(plan.requests[it].server if it in allocated else _removal(plan.fleet, it) for it in names),
-            clean=clean,
+            instances=tuple(
+                plan.requests[it].server if it in allocated else Server(name=it, state="absent") for it in names
+            ),
             allocations=allocated,
-            planned_cards={
-                name: tuple(binding.id for binding in allocation.devices) for name, allocation in allocated.items()
-            },
-            planned_ports={
-                name: allocation.port
-                for name, allocation in allocated.items()
-                if allocation.port and self._needs_port(name)
-            },
+            planned_cards={name: tuple(it.id for it in allocation.devices) for name, allocation in allocated.items()},
+            planned_ports={name: allocation.port for name, allocation in allocated.items() if allocation.port},
             surge=tuple(name for name in allocated if name in self.surging),
+            deletes=tuple(deletes),
         )
-
-    def _needs_port(self, name: str) -> bool:
-        """Whether the node must keep to the planned port: a gateway is told of it, or its range may be tight."""
-        return bool(self.routed) or self.plan.requests[name].server.port is not None
 
     def record(self, changes: Sequence[Where]) -> None:
         for node, name in changes:
-            allocation = self.plan.allocations.get(name)
-            if allocation and allocation.node == node:
-                self.router.arrive(self.plan.requests[name].server, allocation)
+            if self.plan.is_allocated((node, name)):
+                self.router.arrive(self.plan.requests[name].server, self.plan.allocations[name])
             else:
                 self.router.depart((node, name))
 
-    def roll(self, wave: Wave, rechecked: Sequence[Where], *, wait: bool) -> None:
+    def roll(self, wave: Wave, rechecked: Sequence[Where], untidy: Collection[str], *, wait: bool) -> None:
         """Close what stops, change it, open what is new and close what it succeeds, and remove that."""
-        plan = self.plan
-        stopping = (it for it in wave.changes if it[1] in plan.disruptive or it[1] not in plan.allocations)
-        closed = {it for it in stopping if it[1] not in self.surging and it in self.router.serving}
+        closed = {it for it in wave.changes if self.plan.stops_in_place(it) and it in self.router.serving}
         self.route(closed, wait=wait or bool(closed))
-        self.visit([*wave.changes, *rechecked])
+        self.visit([*wave.changes, *rechecked], untidy)
         self.record(wave.changes)
         retiring = {node for node, name in wave.changes if name in self.surging}
         self.route(set(wave.departures), wait=bool(wave.departures or retiring))
@@ -129,39 +86,41 @@ class _Itinerary:
         self.record(wave.departures)
 
 
-def batches_of(plan: Plan, *, at_once: bool = False) -> list[Batch]:
-    """`at_once` is for a dry run, in which a later wave would not find what an earlier one frees."""
-    fleet, reachable = plan.fleet, [node.name for node in plan.nodes.values() if node.reachable]
+def unfinished(plan: Plan) -> list[Where]:
+    """The servers of which a killed run has left a step, or a predecessor. Any orders to their node end that."""
+    replicas = replicas_of(plan.fleet.name, plan.nodes.values())
+    left = (it for it in replicas if it.workload.status == "interrupted" or it.workload.pending_port)
+    return [(it.node.name, it.workload.name) for it in left]
+
+
+def _needs_a_look(plan: Plan, name: str) -> bool:
+    """For a server with no step: its record is to be reworded, or its node could not vouch for it."""
+    old = plan.current[name]
+    is_settled = old.workload.status in ("running", "stopped") and not old.node.untidy
+    return not is_settled or old.workload.spec != plain(plan.requests[name].server)
+
+
+def batches_of(plan: Plan, *, at_once: bool = False, everyone: bool = False) -> list[Batch]:
+    """`at_once` is for a dry run, in which a later wave would not find what an earlier one frees.
+
+    A server with nothing to change gets no orders, unless `everyone` is to.
+    """
     everything = [where for wave in plan.waves for where in (*wave.changes, *wave.departures)]
     changing = set(everything)
-    # The node rechecks even those that the plan leaves alone.
-    rechecked = [
-        (allocation.node, name)
-        for name, allocation in plan.allocations.items()
-        if (allocation.node, name) not in changing
-    ]
-    purged = [
-        (node, replica_name(name, number))
-        for name, instance in fleet.instances.items()
-        for number in range(1, instance.replicas + 1 if instance.purge else 0)
-        for node in reachable
-    ]
-    purged = [where for where in purged if where not in changing and where[1] not in plan.refused]
-    clean = fleet.clean and not plan.unplaced
-    itinerary = _Itinerary(plan, at_once=at_once)
+    staying = ((it.node, name) for name, it in plan.allocations.items() if (it.node, name) not in changing)
+    rechecked = [where for where in staying if everyone or _needs_a_look(plan, where[1])]
+    deletes: dict[str, list[str]] = defaultdict(list)
+    for node, stored in deletions(plan):
+        deletes[node].append(stored.id)
+    batches, untidy = _Batches(plan, at_once=at_once), {node for node, __ in unfinished(plan)}
     if at_once:
-        itinerary.visit([*everything, *rechecked, *purged], reachable if clean else (), clean=clean)
-        itinerary.record(everything)
+        batches.visit([*everything, *rechecked], (), deletes)
+        batches.record(everything)
     else:
-        # A run that was killed may have left a predecessor, which the first visit removes.
-        left_over = any(replica.workload.pending_port for replica in plan.current.values())
-        for at, wave in enumerate(plan.waves or [Wave()]):
-            itinerary.roll(wave, () if at else rechecked, wait=left_over and not at)
-        itinerary.visit(purged, reachable if clean else (), clean=clean)
-    itinerary.route()
-    return itinerary.batches
-
-
-def changes_in_words(plan: Plan, batches: Sequence[Batch]) -> list[str]:
-    routed = {name for batch in batches for name, orders in batch.items() if orders.routes is not None}
-    return [*map(str, plan.steps), *(f"set the routes of the gateway on {name}" for name in sorted(routed))]
+        first, *later = plan.waves or [Wave()]
+        batches.roll(first, rechecked, untidy, wait=bool(untidy))
+        for wave in later:
+            batches.roll(wave, (), (), wait=False)
+        batches.visit((), (), deletes)  # data goes last
+    batches.route()
+    return batches.done

@@ -13,17 +13,18 @@ import stat
 import subprocess
 import sys
 import tempfile
+import threading
 from collections.abc import Mapping, Sequence
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
-from ansible_collections.gpufleet.llm.plugins.module_utils._model.errors import GpufleetError
-from ansible_collections.gpufleet.llm.plugins.module_utils._model.facts import NodeSettings
-from ansible_collections.gpufleet.llm.plugins.module_utils._model.schema import keys_of, plain
-from ansible_collections.gpufleet.llm.plugins.module_utils._node.bundle import bundle
-
-from .inputs import NodeInputs
+from ...module_utils._model.errors import GpufleetError
+from ...module_utils._model.facts import NodeSettings
+from ...module_utils._model.progress import STDOUT, Progress
+from ...module_utils._model.schema import keys_of, plain, read
+from ...module_utils._node.bundle import bundle
+from .connection import Connection
 
 NOT_CACHED = 86
 # The command line stays one plain line, which every login shell reads alike; all else goes by standard input.
@@ -63,7 +64,7 @@ class NodeError(GpufleetError):
 
     def __init__(self, answer: Mapping[str, Any]) -> None:
         super().__init__("\n".join(answer["errors"]))
-        self.steps = answer.get("steps", ())
+        self.answer = answer
 
 
 def say(line: str) -> None:
@@ -72,18 +73,18 @@ def say(line: str) -> None:
     sys.stderr.flush()
 
 
-def _multiplexing(node: NodeInputs) -> list[str]:
+def _multiplexing(node: Connection) -> list[str]:
     folder = Path(tempfile.gettempdir(), f"gpufleet-{os.getuid()}")
     folder.mkdir(0o700, exist_ok=True)
     found = folder.lstat()
-    socket = folder / hashlib.sha256(repr((destination(node), node.server)).encode()).hexdigest()[:16]
+    socket = folder / hashlib.sha256(repr((destination(node), node.identity)).encode()).hexdigest()[:16]
     # Whoever can reach the socket can use the connection; and a socket's path has a limit, less ssh's own suffix.
     if found.st_uid != os.getuid() or found.st_mode != stat.S_IFDIR | 0o700 or len(bytes(socket)) > 85:
         return []
     return ["-o", "ControlMaster=auto", "-o", f"ControlPath={socket}", "-o", "ControlPersist=30"]
 
 
-def ssh_options(node: NodeInputs) -> list[str]:
+def ssh_options(node: Connection) -> list[str]:
     if not node.host_key:
         return list(node.ssh_options)
     # In place of a known_hosts file, so that state and the commands shown are good on any controller.
@@ -92,12 +93,12 @@ def ssh_options(node: NodeInputs) -> list[str]:
     return [*(word for option in pinned for word in ("-o", option)), *node.ssh_options]
 
 
-def destination(node: NodeInputs) -> list[str]:
+def destination(node: Connection) -> list[str]:
     flags = (("-l", node.user), ("-p", node.port), ("-i", node.identity_file))
     return [*ssh_options(node), *(str(word) for flag in flags if flag[1] for word in flag), str(node.host)]
 
 
-def _command(node: NodeInputs) -> list[str]:
+def _command(node: Connection) -> list[str]:
     python = node.python or (sys.executable if node.local else "python3")
     command = [*(["sudo", "-n", "-H"] if node.become else []), python, "-c", _LOADER]
     if node.local:
@@ -117,32 +118,43 @@ def _digest() -> str:
     return digest.hexdigest()[:16]
 
 
-def _run(node: NodeInputs, request: bytes, files: Sequence[Path], code: bytes) -> tuple[int, str, str]:
+def _feed(pipe: IO[bytes], head: bytes, files: Sequence[Path]) -> None:
+    # The node says why it stopped reading, or that a file arrived incomplete.
+    with contextlib.suppress(OSError, ValueError), pipe:
+        pipe.write(head)
+        for path in files:
+            with path.open("rb") as file:
+                shutil.copyfileobj(file, pipe)
+
+
+def _run(node: Connection, request: bytes, files: Sequence[Path], code: bytes) -> tuple[int, bytes, str]:
     values = {"SIZE": len(code), "DIGEST": _digest(), "NOT_CACHED": NOT_CACHED}
     bootstrap = "".join(f"{name} = {value!r}\n" for name, value in values.items()) + _BOOTSTRAP
-    with tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as err:
-        with contextlib.suppress(BrokenPipeError):  # its exit status says why it stopped reading
-            child = subprocess.Popen(_command(node), stdin=subprocess.PIPE, stdout=out, stderr=err)
-            assert child.stdin
-            with child.stdin as pipe:
-                pipe.write(f"{bootstrap!r}\n".encode() + code + request)
-                for path in files:
-                    with path.open("rb") as file:
-                        shutil.copyfileobj(file, pipe)
+    head = f"{bootstrap!r}\n".encode() + code + request
+    with tempfile.TemporaryFile() as err:
+        child = subprocess.Popen(_command(node), stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=err)
+        threading.Thread(target=_feed, args=(child.stdin, head, files), daemon=True).start()
+        answer = b""
+        with child.stdout or contextlib.nullcontext(()) as lines:
+            for line in lines:  # a login script may print lines of its own
+                if line.startswith(b'{"progress"'):
+                    say(read(Progress, json.loads(line)["progress"], lenient=True).line(node.name))
+                elif line.startswith(b'{"errors"'):
+                    answer = line
+                    break
         status = child.wait()
-        out.seek(0)
         err.seek(0)
-        return status, out.read().decode(errors="replace"), err.read().decode(errors="replace")
+        return status, answer, err.read().decode(errors="replace")
 
 
 def ask(
-    node: NodeInputs, operation: str, args: Mapping[str, Any], files: Sequence[Path] = (), *, check: bool = False
+    node: Connection, operation: str, args: Mapping[str, Any], files: Sequence[Path] = (), *, check: bool = False
 ) -> dict[str, Any]:
     """One round trip; two when the node does not have this version of the core yet."""
     settings = {name: value for name, value in plain(node).items() if name in keys_of(NodeSettings)}
     if node.local:
         settings.setdefault("engine_path", [os.path.dirname(sys.executable)])
-    whole = {"op": operation, "node": node.name, "settings": settings, "check": check, "args": args}
+    whole = {"op": operation, "node": node.name, "settings": settings, "check": check, "args": args, "progress": STDOUT}
     request = json.dumps(whole).encode() + b"\n"
     try:
         status, out, err = _run(node, request, files, b"")
@@ -152,11 +164,9 @@ def ask(
         raise GpufleetError(f"{node.name}: {error.filename}: {error.strerror}.") from None
     if status == 255:
         raise UnreachableError(f"{node.name} cannot be reached over SSH: {err.strip()[-2000:]}")
-    if status:
+    if status or not out:
         raise GpufleetError(f"{node.name} could not run gpufleet (exit status {status}): {err.strip()[-2000:]}")
-    answer: dict[str, Any] = json.loads(
-        next(line for line in reversed(out.splitlines()) if line.startswith('{"errors"'))
-    )
+    answer: dict[str, Any] = json.loads(out)
     for warning in answer.get("warnings", ()):
         say(f"warning: {node.name}: {warning}")
     if answer["errors"]:

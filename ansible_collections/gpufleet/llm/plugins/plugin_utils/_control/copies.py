@@ -1,0 +1,72 @@
+"""A fleet's models that are copied from the controller: which nodes' copies are stale, and what to send them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+
+from ...module_utils._model.errors import GpufleetError
+from ...module_utils._model.facts import Node, Workload
+from ...module_utils._model.fleet import Fleet
+from ...module_utils._model.orders import Compare, Upload
+from ...module_utils._model.server import fetch_key
+from .._plan.plan import Plan
+from .._plan.requests.questions import declared
+from .uploads import Digests, Source, source_of
+
+
+@dataclass(frozen=True)
+class Copies:
+    fleet: Fleet
+    sources: Mapping[str, Source]  # by their folder on a node
+    errors: tuple[str, ...]
+    digests: Mapping[str, Mapping[str, Digests]] = field(default_factory=dict)  # by node and folder
+
+    @classmethod
+    def of(cls, fleet: Fleet) -> Copies:
+        sources, errors = {}, []
+        for model in dict.fromkeys(it for server in declared(fleet) for it in server.models if it.copy):
+            try:
+                sources[model.upload_folder] = source_of(model)
+            except (GpufleetError, OSError) as error:
+                errors.append(str(error))
+        return cls(fleet, sources, tuple(errors))
+
+    def comparisons(self, nodes: Iterable[Node]) -> dict[str, Compare]:
+        """Other sizes or times need not mean other bytes, so such a copy is hashed before its servers restart."""
+        found = {}
+        for node in nodes:
+            ours = ((it, self.sources[it.id].signature) for it in node.stored if it.id in self.sources and it.used_by)
+            if signatures := {it.id: signature for it, signature in ours if it.signature != signature}:
+                found[node.name] = Compare(signatures)
+        return found
+
+    def with_drift(self, node: Node) -> Node:
+        """The node as it will find itself once its stale copies are replaced."""
+        stale = {it for it, has in self.digests.get(node.name, {}).items() if self.sources[it].differs(has)}
+        if not stale:
+            return node
+
+        def drifted(workload: Workload) -> Workload:
+            server = f"{workload.owner}/{workload.name}"
+            used = (self.sources[it.id].model for it in node.stored if it.id in stale and server in it.used_by)
+            return replace(workload, drift=(*workload.drift, *(f"model {model.name} has changed" for model in used)))
+
+        again = [
+            fetch_key(it, model) for it in declared(self.fleet) for model in it.models if model.upload_folder in stale
+        ]
+        return replace(node, instances=tuple(map(drifted, node.instances)), lacking=(*node.lacking, *again))
+
+    def uploads(self, plan: Plan) -> list[tuple[str, Upload]]:
+        """Each with its node."""
+        if not self.sources:
+            return []
+        there = {(name, it.id): it.signature for name, node in plan.nodes.items() for it in node.stored}
+        models = (
+            (it.node, model) for name, it in plan.allocations.items() for model in plan.requests[name].server.models
+        )
+        return [
+            (node, self.sources[folder].upload(self.digests.get(node, {}).get(folder, {})))
+            for node, folder in sorted({(node, model.upload_folder) for node, model in models if model.copy})
+            if folder in self.sources and there.get((node, folder)) != self.sources[folder].signature
+        ]

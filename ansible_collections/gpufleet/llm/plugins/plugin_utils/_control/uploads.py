@@ -1,0 +1,66 @@
+"""Models that are copied from the controller: their files, and which of them a node lacks."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from ...module_utils._model.errors import GpufleetError, SpecError
+from ...module_utils._model.orders import Upload
+from ...module_utils._model.requests import Model
+from ...module_utils._node.models.huggingface import file_digest
+
+Digests = Mapping[str, str]  # the SHA-256 of each file that a node has
+
+
+@cache
+def _digest(path: Path, _signature: str) -> str:
+    return file_digest(path)
+
+
+@dataclass(frozen=True)
+class Source:
+    model: Model
+    files: Mapping[str, Path]  # by their path in the node's folder
+    signature: str
+
+    def upload(self, has: Digests) -> Upload:
+        kept = tuple(
+            name for name, path in self.files.items() if name in has and has[name] == _digest(path, self.signature)
+        )
+        sizes = {name: path.stat().st_size for name, path in self.files.items() if name not in kept}
+        return Upload(self.model, self.signature, kept, sizes)
+
+    def differs(self, has: Digests) -> bool:
+        """No engine loads a hidden file, such as git's."""
+        upload = self.upload(has)
+        return any("/." not in name for name in (*upload.sizes, *has.keys() - upload.kept))
+
+
+def source_of(model: Model) -> Source:
+    source = Path(str(model.source)).expanduser().absolute()
+    if not source.exists():
+        raise GpufleetError(f"model {model.name}: {source} does not exist on the controller. Put it there.")
+    found = [Path(folder, name) for folder, __, names in os.walk(source, followlinks=True) for name in names]
+    inside = {path: path.relative_to(source) for path in sorted(found or [source]) if path.is_file()}
+    files = {str(model.upload_name / part): path for path, part in inside.items() if ".git" not in part.parts}
+    seen = [(name, path.stat().st_size, path.stat().st_mtime_ns) for name, path in files.items()]
+    return Source(model, files, hashlib.sha256(repr(seen).encode()).hexdigest()[:16])
+
+
+def files_of(upload: Upload) -> list[Path]:
+    """Those to send, in order."""
+    files = source_of(upload.model).files
+    return [files[name] for name in upload.sizes if name in files]
+
+
+def signatures(models: Iterable[Model], path: str) -> list[str]:
+    """As a resource's inputs, they make a changed file a change of the resource."""
+    try:
+        return [source_of(model).signature for model in models if model.copy]
+    except GpufleetError as error:
+        raise SpecError([(path, str(error))]) from None

@@ -1,0 +1,32 @@
+"""The planner's entry: a plan that keeps to each instance's `downtime`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from ...module_utils._model.facts import Node
+from ...module_utils._model.fleet import Fleet
+from ...module_utils._model.instance import split_replica
+from .plan import Plan, draft_plan
+from .rollout.impact import impacts
+
+
+def make_plan(fleet: Fleet, facts: Sequence[Node], now: float | None = None) -> Plan:
+    """`now` defaults to the time of the latest reading."""
+    strict = {name for name, it in fleet.instances.items() if (it.downtime or fleet.downtime) == "refuse"}
+    refused: dict[str, str] = {}
+    while True:
+        # What stays as it is frees nothing, so the others are planned again.
+        plan = draft_plan(fleet, facts, now, {split_replica(name)[0] for name in refused})
+        found = impacts(plan) if strict else {}
+        outages = {
+            name: it.why for name, it in found.items() if name in strict and it.effect == "outage" and not it.asked
+        }
+        if not outages:
+            return replace(plan, refused={**plan.refused, **refused})
+        for step in (it for it in plan.steps if split_replica(it.instance)[0] in outages):
+            refused[step.instance] = (
+                f"{step.instance} is not changed, since downtime is refuse and {outages[split_replica(step.instance)[0]]}. "
+                "Add a replica, or a gateway and room for a successor; lower max_unavailable; or set downtime: allow."
+            )

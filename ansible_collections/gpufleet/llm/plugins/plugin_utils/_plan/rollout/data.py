@@ -1,0 +1,75 @@
+"""What a rollout fetches, and what it deletes."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from ....module_utils._allocate.retention import Retention, data_keys, model_keys
+from ....module_utils._model.instance import replica_name, split_replica
+from ....module_utils._model.requests import Model
+from ....module_utils._model.schema import evolve
+from ....module_utils._model.server import Server, fetch_key
+from ....module_utils._model.stored import Stored
+from ..plan import Plan
+from ..requests.reading import first_server
+
+
+class Fetch(NamedTuple):
+    node: str
+    server: Server  # the first that needs it
+    model: Model
+
+    @property
+    def key(self) -> str:
+        return fetch_key(self.server, self.model)
+
+
+def fetches(plan: Plan) -> list[Fetch]:
+    """In the order of the waves."""
+    lacking = {name: set(node.lacking) for name, node in plan.nodes.items() if node.lacking}
+    found: dict[tuple[str, str], Fetch] = {}
+    for node, name in (it for wave in plan.waves for it in wave.changes if it[0] in lacking and plan.is_allocated(it)):
+        for fetch in (Fetch(node, plan.requests[name].server, it) for it in plan.requests[name].server.models):
+            if fetch.key in lacking[node]:
+                found.setdefault((node, fetch.key), fetch)
+    return list(found.values())
+
+
+def _purged(plan: Plan) -> Iterator[Server]:
+    """The SKU tells the models even when the servers went in an earlier run."""
+    fleet, removed = plan.fleet, [step.instance for step in plan.steps if step.action == "remove"]
+    for instance in (name for name, it in fleet.instances.items() if it.purge):
+        names = {replica_name(instance, number + 1) for number in range(fleet.instances[instance].replicas)}
+        names.update(name for name in removed if split_replica(name)[0] == instance)
+        yield from (evolve(first_server(fleet, instance), name=name) for name in names - plan.refused.keys())
+
+
+def deletions(plan: Plan) -> list[tuple[str, Stored]]:
+    """Each with its node. What a declared instance names is kept on every node while it has no server anywhere."""
+    fleet, owner = plan.fleet, plan.fleet.name
+    purged = {key for server in _purged(plan) for key in data_keys(owner, server)}
+    clean = fleet.clean and not plan.unplaced
+    if not purged and not clean:
+        return []
+    placed = {split_replica(name)[0] for name in plan.allocations}
+    waiting = (name for name, it in fleet.instances.items() if it.state != "absent" and name not in placed)
+    everywhere = {key for name in waiting for key in data_keys(owner, first_server(fleet, name))}
+    wanted: dict[str, set[str]] = defaultdict(set)
+    leaving: dict[str, set[str]] = defaultdict(set)
+    refetched: dict[str, set[str]] = defaultdict(set)
+    for name, allocation in plan.allocations.items():
+        wanted[allocation.node] |= data_keys(owner, plan.requests[name].server)
+    for node, name in (it for wave in plan.waves for it in (*wave.changes, *wave.departures)):
+        if not plan.is_allocated((node, name)) or name in plan.disruptive:
+            leaving[node].add(f"{owner}/{name}")
+    for fetch in fetches(plan):
+        refetched[fetch.node] |= model_keys(fetch.server, fetch.model)
+    return [
+        (name, it)
+        for name, node in plan.nodes.items()
+        for it in Retention(clean, purged, leaving[name], wanted[name] | everywhere, refetched[name]).deleted(
+            node.stored
+        )
+    ]

@@ -1,0 +1,80 @@
+"""The worst that a rollout does to each instance's service."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from ....module_utils._allocate.allocator import replicas_of
+from ....module_utils._model.instance import split_replica
+from ..plan import Plan
+from .routing import gateways_of
+from .waves import Where
+
+
+@dataclass(frozen=True)
+class Impact:
+    effect: str  # none, reduced or outage
+    why: str
+    asked: bool = False  # the spec says that it is to end
+
+
+def _instance(where: Where) -> str:
+    return split_replica(where[1])[0]
+
+
+def _served(plan: Plan) -> tuple[Counter[str], Counter[str], Counter[str]]:
+    """By instance, how many replicas serve before the rollout, at the worst moment, and after it."""
+    replicas = replicas_of(plan.fleet.name, plan.nodes.values())
+    serving = {(it.node.name, it.workload.name) for it in replicas if it.workload.is_serving}
+    before = Counter(map(_instance, serving))
+    now, least = before.copy(), before.copy()
+
+    def stop(stopping: Iterator[Where]) -> None:
+        for where in stopping:
+            if where in serving:
+                serving.remove(where)
+                now[_instance(where)] -= 1
+                least[_instance(where)] = min(least[_instance(where)], now[_instance(where)])
+
+    for wave in plan.waves:
+        stop(filter(plan.stops_in_place, wave.changes))
+        for where in wave.changes:
+            if where not in serving and plan.is_allocated(where) and plan.requests[where[1]].server.state == "started":
+                serving.add(where)
+                now[_instance(where)] += 1
+        stop(iter(wave.departures))
+    return before, least, now
+
+
+def _judged(before: int, least: int, after: int, *, routed: bool) -> Impact:
+    if before == 0:
+        return Impact("none", "none of it serves now")
+    if after == 0:
+        return Impact("outage", "it is stopped or removed", asked=True)
+    if least == 0 and before > 1:
+        return Impact("outage", f"its {before} replicas are down at once")
+    if least == 0:
+        way = "as it cannot start beside its predecessor" if routed else "and there is no gateway"
+        return Impact("outage", f"its only replica restarts in place, {way}")
+    if least < min(before, after):
+        return Impact("reduced", f"{least} of its {before} replicas {'serves' if least == 1 else 'serve'} for a while")
+    if after < before:
+        return Impact("reduced", f"it goes from {before} replicas to {after}")
+    return Impact("none", "no replica stops before another serves in its place")
+
+
+def impacts(plan: Plan) -> dict[str, Impact]:
+    """For each instance that has a step."""
+    if not plan.steps:
+        return {}
+    (before, least, after), routed = _served(plan), bool(gateways_of(plan.fleet, plan.nodes))
+    found = {}
+    for name in sorted({split_replica(step.instance)[0] for step in plan.steps}):
+        found[name] = _judged(before[name], least[name], after[name], routed=routed)
+    for name, allocation in plan.allocations.items():
+        instance = split_replica(name)[0]
+        if allocation.takes_over and instance in found and not least[instance] and after[instance]:
+            found[instance] = Impact("outage", f"it takes over from {allocation.takes_over}, which stops first")
+    return found

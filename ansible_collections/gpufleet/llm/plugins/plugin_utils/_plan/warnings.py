@@ -1,0 +1,64 @@
+"""What an operator should know of a plan, though it fails nothing."""
+
+from __future__ import annotations
+
+import difflib
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from ...module_utils._model.facility import NODE
+from .limits.domains import title
+from .plan import Plan
+from .rollout.routing import Router
+
+
+def _nearest(word: str, known: Iterable[str]) -> str:
+    near = difflib.get_close_matches(word, sorted(known), n=1, cutoff=0.5)
+    return f" Did you mean {near[0]}?" if near else ""
+
+
+def _matching_nothing(plan: Plan) -> Iterator[str]:
+    fleet, facility = plan.fleet, plan.fleet.facility
+    having: dict[str, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))  # nodes by label and value
+    for node in plan.nodes.values():
+        for label, value in {**node.labels, NODE: node.name}.items():
+            having[label][value].add(node.name)
+    written: dict[str, Mapping[str, str]] = {
+        **{f"facility.budgets[{at}]": it.where for at, it in enumerate(facility.budgets)},
+        **{f"facility.holds[{at}]": it.where for at, it in enumerate(facility.holds)},
+        **{f"facility.labels.{name}": {NODE: name} for name in facility.labels},
+        **{f"pools.{name}.selector": it.selector for name, it in fleet.pools.items()},
+        **{f"instances.{name}.selector": it.selector for name, it in fleet.instances.items()},
+        **{
+            f"instances.{name}.prefer_node": {NODE: it.prefer_node}
+            for name, it in fleet.instances.items()
+            if it.prefer_node
+        },
+    }
+    for path, where in written.items():
+        nodes = [having.get(label, {}).get(value, set()) for label, value in where.items()]
+        if where and not set.intersection(*nodes):
+            label, value = next((it for it, here in zip(where.items(), nodes) if not here), ("", ""))
+            hint = _nearest(value, having[label]) if label in having else _nearest(label, having)
+            yield f"{path}: {{{', '.join(map(': '.join, where.items()))}}} holds no node.{hint}"
+    for name, it in fleet.instances.items():
+        if it.spread and it.spread not in having and it.replicas > 1 and plan.nodes:
+            yield f"instances.{name}.spread: no node has the label {it.spread}, so they count as one {it.spread}."
+
+
+def warnings_of(plan: Plan, power: Iterable[Mapping[str, Any]]) -> Iterator[str]:
+    yield from plan.fleet.doubts
+    yield from _matching_nothing(plan)
+    for row in power:
+        if row["limit_w"] is not None and row["used_w"] > row["limit_w"]:
+            yield f"{title(tuple(row['where'].items()))} uses {row['used_w']} W, above its limit of {row['limit_w']} W."
+    router = Router(plan.fleet, plan.nodes)
+    for name, allocation in plan.allocations.items() if router.gateways else ():
+        router.arrive(plan.requests[name].server, allocation)
+    yield from router.notes()
+    for it in plan.undeclared:
+        yield (
+            f"{it.workload.name} on {it.node.name} is no longer declared, and is kept. "
+            "To remove it, declare it with state: absent, or set prune: true."
+        )

@@ -1,0 +1,109 @@
+"""A plan as the text that an operator approves. Every front end shows this."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from ...module_utils._model.orders import Step, Upload
+from ...module_utils._model.quantities import format_bytes
+from .._plan.outcome import plan_data
+from .._plan.plan import Plan
+from .._plan.rollout.batches import Batch, unfinished
+from .._plan.rollout.data import Fetch, deletions, fetches
+from .templates import render
+
+Uploads = Sequence[tuple[str, Upload]]  # each with its node
+
+
+def _step(plan: Plan, step: Step) -> str:
+    allocation = plan.allocations.get(step.instance)
+    if allocation is None or step.action not in ("create", "move"):
+        return str(step)
+    held = [*map(str, allocation.devices), f"port {allocation.port}"]
+    held += [f"in place of {allocation.takes_over}"] if allocation.takes_over else []
+    return f"{step}{';' if step.reason else ':'} {', '.join(held)}"
+
+
+def _fetch(fetch: Fetch, sizes: Mapping[str, int]) -> str:
+    if fetch.model.is_local:
+        return f"import {fetch.model.name} on {fetch.node}"
+    size = format_bytes(sizes[fetch.key]) if fetch.key in sizes else "size unknown"
+    return f"download {fetch.model.name} to {fetch.node} ({size})"
+
+
+def _waves(plan: Plan, sizes: Mapping[str, int]) -> Iterator[list[str]]:
+    """A wave fetches first, and removes last."""
+    fetched: dict[tuple[str, str], list[str]] = defaultdict(list)
+    steps: dict[tuple[str, str], list[str]] = defaultdict(list)
+    for fetch in fetches(plan):
+        fetched[fetch.node, fetch.server.name].append(_fetch(fetch, sizes))
+    for step in plan.steps:
+        steps[step.node, step.instance].append(_step(plan, step))
+    for wave in plan.waves:
+        lines = [line for where in wave.changes for line in fetched[where]]
+        for where in (*sorted(wave.changes, key=plan.is_allocated), *wave.departures):
+            lines += steps[where]
+            if where[1] in plan.surging and plan.is_allocated(where):
+                lines.append(f"{where[1]} is warm before its predecessor stops")
+        if lines:
+            yield lines
+
+
+def pending(plan: Plan, batches: Sequence[Batch], uploads: Uploads, sizes: Mapping[str, int]) -> dict[str, list[str]]:
+    """All that a rollout does, in its order, under headings."""
+    copies = [
+        f"copy {it.model.name} to {node} ({format_bytes(sum(it.sizes.values()))})" for node, it in uploads if it.sizes
+    ]
+    routed = {node for batch in batches for node, orders in batch.items() if orders.routes is not None}
+    parts = {
+        "First": [*copies, *(f"finish an interrupted change of {name} on {node}" for node, name in unfinished(plan))],
+        **{f"Wave {at}": lines for at, lines in enumerate(_waves(plan, sizes), 1)},
+        "Along the way": [f"set the routes of the gateway on {node}" for node in sorted(routed)],
+        "Last": list(dict.fromkeys(f"delete {it} on {node}" for node, it in deletions(plan))),
+    }
+    return {heading: lines for heading, lines in parts.items() if lines}
+
+
+def problems(plan: Plan) -> dict[str, str]:
+    """By server, what a rollout leaves undone. Any fails it."""
+    found = {}
+    for name, why in plan.unplaced.items():
+        runs = name in plan.current and plan.current[name].workload.status == "running"
+        verdict = "is unknown" if name in plan.unknown else "cannot be placed"
+        found[name] = f"{name} {verdict}: {why}" + " The server that runs now is left as it is." * runs
+    return {**found, **{name: " ".join(filter(None, (found.get(name), why))) for name, why in plan.refused.items()}}
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count or 'no'} {noun}{'s' * (count > 1)}"
+
+
+def _total(plan: Plan, data: Mapping[str, Any], uploads: Uploads, sizes: Mapping[str, int]) -> str:
+    kinds = {
+        (it.instance, it.node): it.action if it.action in ("create", "move", "remove") else "change"
+        for it in plan.steps
+    }
+    counts = Counter(kinds.values())
+    parts = [", ".join(f"{counts[kind]} to {kind}" for kind in ("create", "change", "move", "remove"))]
+    downloads = [sizes.get(fetch.key) for fetch in fetches(plan) if not fetch.model.is_local]
+    if known := sum(filter(None, downloads)) + sum(sum(it.sizes.values()) for __, it in uploads):
+        parts.append(f"{'at least ' * (None in downloads)}{format_bytes(known)} to download")
+    elif downloads:
+        parts.append(f"{_counted(len(downloads), 'download')} of unknown size")
+    parts.append(_counted(sum(it["effect"] == "outage" for it in data["impact"].values()), "outage"))
+    parts.append(_counted(len(data["deletes"]), "deletion") + " of data")
+    return "; ".join(parts)
+
+
+def plan_text(plan: Plan, batches: Sequence[Batch], uploads: Uploads, sizes: Mapping[str, int]) -> list[str]:
+    data = plan_data(plan)
+    return render(
+        "plan.txt.j2",
+        parts=pending(plan, batches, uploads, sizes),
+        impact=data["impact"],
+        warnings=data["warnings"],
+        problems=problems(plan).values(),
+        total=_total(plan, data, uploads, sizes),
+    ).splitlines()
