@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import json
 import os
 import shutil
@@ -78,29 +77,15 @@ class Demo:
             **os.environ,
             "ANSIBLE_HOME": str(self.folder / "ansible"),
             "ANSIBLE_REMOTE_TEMP": str(self.folder / "ansible"),
-            "ANSIBLE_DISPLAY_SKIPPED_HOSTS": "false",
-            "ANSIBLE_CALLBACK_RESULT_FORMAT": "yaml",
-            "ANSIBLE_CALLBACK_YAML_WIDTH": "-1",
         }
         command = [str(BIN / "ansible-playbook"), "-i", str(inventory), "gpufleet.llm.deploy", *flags]
         with subprocess.Popen(command, env=env, stdin=subprocess.DEVNULL) as playbook:
             try:
-                self._show_download(playbook)
+                playbook.wait()
             finally:
                 playbook.terminate()
         if playbook.returncode:
             sys.exit("The demo failed: see the message above.")
-
-    def _show_download(self, playbook: subprocess.Popen[bytes]) -> None:
-        shown = 0
-        while playbook.poll() is None:
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                playbook.wait(2)
-            with contextlib.suppress(OSError):  # a finished file is moved away
-                size = sum(file.stat().st_size for file in self.folder.glob("state/models/*/.gpufleet-downloads/*/*"))
-                if size > shown:
-                    shown = size
-                    print(f"    downloaded {size >> 20} MiB", flush=True)
 
     def _node(self, operation: str, **args: object) -> dict[str, Any]:
         return handle({"op": operation, "settings": self.settings, "args": args})

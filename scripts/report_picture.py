@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ansible_collections.gpufleet.llm.plugins.plugin_utils._plan.outcome import plan_data
-from ansible_collections.gpufleet.llm.plugins.plugin_utils._plan.plan import make_plan
+from ansible_collections.gpufleet.llm.plugins.plugin_utils._plan.planner import make_plan
 from ansible_collections.gpufleet.llm.plugins.plugin_utils._plan.requests.reading import read_fleet, read_nodes
 from ansible_collections.gpufleet.llm.plugins.plugin_utils._report.fleet import report_data
 from ansible_collections.gpufleet.llm.plugins.plugin_utils._report.page import report_page

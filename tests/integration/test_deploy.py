@@ -26,19 +26,24 @@ def test_only_the_difference_is_applied_and_a_dry_run_names_it(site, node, sku):
     assert not site.state.exists()
     first = site.deploy(fleet(sku, chat=cards("a", "b")))
     before = node.servers()["chat-1"]
-    assert first.shown("Show the plan") == foreseen.shown("Show the plan") == ["create chat-1 on gpu1"]
-    assert first.shown("Show the servers")[1].split()[:6] == ["chat-1", "gpu1", "GPU-a,", "GPU-b", before["url"], "cpu"]
+    assert first.plan == foreseen.plan
+    assert first.steps == ["import tiny on gpu1", f"create chat-1 on gpu1: GPU-a, GPU-b, port {before['port']}"]
+    assert foreseen.said("Show the servers")[1].split()[-2:] == ["planned", "create"]
+    assert first.said("Show the servers")[1].split()[:6] == ["chat-1", "gpu1", "GPU-a,", "GPU-b", before["url"], "cpu"]
     assert before["url"] in foreseen.out
 
     untouched = snapshot(site.state)
-    assert not site.deploy(fleet(sku, chat=cards("a", "b"))).changed()
+    again = site.deploy(fleet(sku, chat={**cards("a", "b"), "state": "present"}))
+    assert (again.changed(), again.plan) == (False, ["Total: nothing to change."])
+    assert "On the nodes" not in again.out, "it takes one round trip"
+    assert again.said("Show the servers")[1].split()[:-1] == first.said("Show the servers")[1].split()[:-1]
     foreseen = site.deploy(fleet(sku, chat=cards("a", "c")), "--check", "--diff")
     assert '-            "GPU-b"\n+            "GPU-c"' in foreseen.out
     assert (snapshot(site.state), node.servers()["chat-1"]["pid"]) == (untouched, before["pid"])
 
     applied = site.deploy(fleet(sku, chat=cards("a", "c")))
     steps = ["detach GPU-b from chat-1 on gpu1", "attach GPU-c to chat-1 on gpu1"]
-    assert applied.shown("Show the plan") == foreseen.shown("Show the plan") == steps
+    assert applied.steps == foreseen.steps == steps
     after = node.servers()["chat-1"]
     assert environment_of(after["pid"])["CUDA_VISIBLE_DEVICES"] == "GPU-a,GPU-c"
     assert answer(after["url"])
@@ -66,8 +71,7 @@ def test_each_mistake_gives_one_message_and_the_server_runs_on(site, node, sku):
     }
     for message, mistake in mistakes.items():
         run = site.deploy(fleet({**sku, **mistake}, chat={}), ok=False)
-        assert run.out.count("[ERROR]") == 1
-        assert message in run.out
+        assert (run.out.count("[ERROR]"), run.out.count(message)) == (1, 1), run.out
     assert node.servers()["chat-1"]["pid"] == before["pid"]
 
 
@@ -86,7 +90,7 @@ def test_a_killed_server_is_drift_and_removal_keeps_the_models(site, node, sku):
     node.kill(node.servers()["chat-1"])
     assert "dead" in site.playbook("gpufleet.llm.status").shown("Show the servers")[1]
     foreseen = site.deploy(fleet(sku, chat={"replicas": 2}), "--check")
-    assert (foreseen.changed(), foreseen.shown("Show the plan")) == (True, ["update chat-1 on gpu1: it is not running"])
+    assert (foreseen.changed(), foreseen.steps) == (True, ["update chat-1 on gpu1: it is not running"])
     site.deploy(fleet(sku, chat={}))
     (server,) = node.servers().values()
     assert answer(server["url"])
@@ -104,7 +108,8 @@ def test_a_killed_server_is_drift_and_removal_keeps_the_models(site, node, sku):
     site.deploy(fleet(sku, chat={"state": "absent"}))
     assert processes_under(site.folder) == []
     assert list(site.state.glob("models/ollama/manifests/*/*/tiny/latest"))
-    site.deploy(fleet(sku, chat={"state": "absent", "purge": True}))
+    purged = site.deploy(fleet(sku, chat={"state": "absent", "purge": True}))
+    assert purged.steps == ["delete model tiny on gpu1"]
     assert not list(site.state.glob("models/ollama/blobs/*"))
 
 
@@ -157,9 +162,10 @@ def test_over_ssh_with_a_model_copied_from_the_controller(site, node, sku, ggufs
     server = node.servers()["chat-1"]
     assert f"ssh -N -L {server['port']}:127.0.0.1:{server['port']} labnode" in run.out
     said = answer(server["url"])
+    (site.folder / "here.gguf").touch()
     assert not site.deploy(spec).changed()
     shutil.copy(ggufs[1], site.folder / "here.gguf")
-    site.deploy(spec)
+    assert "update chat-1 on gpu1: model tiny has changed" in site.deploy(spec).out
     assert answer(server["url"]) != said
 
 
@@ -171,7 +177,7 @@ def test_a_move_starts_the_new_server_first_and_a_limit_duplicates_nothing(site,
 
     site.deploy(fleet({**sku, "require_gpu": True}, chat={"node": "gpu1"}), ok=False)
     assert processes_under(site.folder / "state2")
-    assert site.deploy(fleet(sku, chat={"node": "gpu1"})).shown("Show the plan") == ["move chat-1 from gpu2 to gpu1"]
+    assert site.deploy(fleet(sku, chat={"node": "gpu1"})).steps[-1].startswith("move chat-1 from gpu2 to gpu1: GPU-")
     assert answer(node.servers()["chat-1"]["url"])
     assert processes_under(site.folder / "state2") == []
 
@@ -180,3 +186,15 @@ def test_hosts_of_different_fleets_are_not_planned_as_one(site, sku):
     site.hosts["gpu2"] = {**site.local_host(site.folder / "state2"), "gpufleet": {"name": "stage"}}
     assert "different fleets (prod, stage)" in site.deploy(fleet(sku, chat={}), "--check", ok=False).out
     assert site.deploy(fleet(sku, chat={}), "--check", "-e", "gpufleet_hosts=gpu1").changed()
+
+
+def test_a_run_with_no_host_or_with_keys_beside_the_spec_fails(site, sku):
+    spec = fleet(sku, chat={})
+    assert "There is no inventory" in site.run("ansible-playbook", "gpufleet.llm.deploy", ok=False).out
+    assert "No host matches gpufleet_hosts=gpus" in site.deploy(spec, "-e", "gpufleet_hosts=gpus", ok=False).out
+    site.hosts["web"] = {}
+    assert "--limit leaves no host" in site.deploy(spec, "-e", "gpufleet_hosts=gpu1", "-l", "web", ok=False).out
+    del site.hosts["web"]
+    run = site.playbook("gpufleet.llm.deploy", instances=spec.pop("instances"), gpufleet=spec, ok=False)
+    assert run.out.count("instances: is beside gpufleet") == 1
+    assert not site.state.exists()

@@ -50,7 +50,8 @@ def test_a_node_that_is_down_stops_only_what_it_could_hold(site, sku):
     site.hosts = {"down": down("r2"), **site.hosts}
     instances = {"here": {"sku": "s", "selector": {"rack": "r1"}}, "anywhere": {"sku": "s"}}
     run = site.deploy({"name": "prod", "skus": {"s": sku}, "instances": instances}, ok=False)
-    assert "anywhere-1 cannot be placed: it may already run on down" in run.out
+    assert "anywhere-1 is unknown: it may already run on down" in run.out
+    assert run.said("Show the servers")[1].split() == ["anywhere-1", "down?", *"----", "unknown", "none"]
     assert list(nodes["a"].servers()) == ["here-1"]
 
 

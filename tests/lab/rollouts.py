@@ -1,7 +1,7 @@
 """A deploy with no front end, which is quicker than a playbook and can end after any trip."""
 
 from ansible_collections.gpufleet.llm.plugins.module_utils._model.schema import plain
-from ansible_collections.gpufleet.llm.plugins.plugin_utils._plan.plan import make_plan
+from ansible_collections.gpufleet.llm.plugins.plugin_utils._plan.planner import make_plan
 from ansible_collections.gpufleet.llm.plugins.plugin_utils._plan.requests.reading import read_fleet, read_nodes
 from ansible_collections.gpufleet.llm.plugins.plugin_utils._plan.rollout.batches import batches_of
 

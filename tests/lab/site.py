@@ -40,6 +40,21 @@ class Run:
         text = self.out.partition(f"TASK [{task}]")[2]
         return json.JSONDecoder().raw_decode(text[text.index("{\n") :])[0]["msg"]
 
+    def said(self, task):
+        """The plain lines that a task of deploy printed."""
+        return self.out.partition(f"TASK [{task}]")[2].partition("\nok: [")[0].splitlines()[1:]
+
+    @property
+    def plan(self):
+        before, total, after = self.out.partition("\nTotal: ")
+        return (before + total + after.partition("\n")[0]).rpartition("***\n")[2].splitlines()
+
+    @property
+    def steps(self):
+        """The plan's lines about changes."""
+        changes = "\n".join(self.plan).partition("\nImpact:")[0]
+        return [line.strip() for line in changes.splitlines() if line.startswith("  ")]
+
 
 def call(url, path, body=None):
     opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))

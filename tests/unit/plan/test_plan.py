@@ -29,7 +29,7 @@ def test_a_changed_slice_size_is_a_difference_and_equal_slices_stay_on_their_car
     held = [{"id": "A", "sharing": "shared", "memory_mib": 8192}, {"id": "B", "sharing": "shared", "memory_mib": 4096}]
     nodes = [node("L4", "L4", running=[holding("x-1", *held)])]
     assert steps(plan(fleet(x=[slice_of("4G"), slice_of("8G")]), nodes)) == []
-    assert steps(plan(fleet(x=[slice_of("6G"), slice_of("8G")]), nodes)) == ["detach x-1 B", "attach x-1 B"]
+    assert steps(plan(fleet(x=[slice_of("6G"), slice_of("8G")]), nodes)) == ["resize x-1 B"]
 
 
 def test_a_24_gb_card_has_24_gb_but_its_slices_sum_to_what_it_reports():

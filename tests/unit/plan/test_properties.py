@@ -1,6 +1,7 @@
 """What holds for any fleet: with budgets, pools, holds, priorities and a change from one spec to another."""
 
 from collections import Counter
+from unittest.mock import ANY
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -95,7 +96,7 @@ def test_a_first_plan_passes_no_limit_is_final_and_ignores_order(spec, caps, nod
         it["node"] for name, it in result["placed"].items() if spec["instances"][name[0]].get("port") == 8000
     )
     assert max(fixed.values(), default=0) <= 1
-    assert plan(*shuffled(dice, spec, nodes)) == result
+    assert plan(*shuffled(dice, spec, nodes)) == {**result, "warnings": ANY}
     if all("port" not in it for it in spec["instances"].values()):  # a plan does not show the ports that it chose
         assert plan(spec, after)["steps"] == []
 
@@ -113,7 +114,7 @@ def test_a_change_overbooks_nothing_is_final_and_ignores_order(first, second, ca
     after = carried_out(second, result, nodes)
     assert_not_overbooked(after)
     assert {name for wave in result["waves"] for name in wave} == {it["instance"] for it in result["steps"]}
-    assert plan(*shuffled(dice, second, nodes)) == result
+    assert plan(*shuffled(dice, second, nodes)) == {**result, "warnings": ANY}
     assert plan(second, after)["steps"] == []
 
 

@@ -2,10 +2,11 @@
 
 from ansible_collections.gpufleet.llm.plugins.filter.plan import plan
 from ansible_collections.gpufleet.llm.plugins.module_utils._allocate.decision import decide
-from ansible_collections.gpufleet.llm.plugins.plugin_utils._plan.outcome import notes
-from ansible_collections.gpufleet.llm.plugins.plugin_utils._plan.plan import make_plan
+from ansible_collections.gpufleet.llm.plugins.module_utils._model.schema import plain
+from ansible_collections.gpufleet.llm.plugins.plugin_utils._plan.planner import make_plan
+from ansible_collections.gpufleet.llm.plugins.plugin_utils._plan.requests.questions import questions
 from ansible_collections.gpufleet.llm.plugins.plugin_utils._plan.requests.reading import read_fleet, read_nodes
-from ansible_collections.gpufleet.llm.plugins.plugin_utils._plan.rollout.batches import batches_of, questions
+from ansible_collections.gpufleet.llm.plugins.plugin_utils._plan.rollout.batches import batches_of
 
 from .fleets import cards, fleet, holding, node, nodes_of, slice_of, steps
 
@@ -103,14 +104,9 @@ def test_a_server_starts_beside_its_predecessor_only_where_cards_and_power_allow
     assert not planned(spec, [{**nodes[0], "gateways": []}]).surging
 
 
-def test_a_hold_on_nothing_and_a_domain_over_its_limit_are_pointed_out():
-    facility = {"holds": [{"where": {"node": "gpu01"}}], "budgets": [{"where": {}, "cap_w": 100}]}
-    assert list(notes(planned({**fleet(), "facility": facility}, [node()]))) == [
-        "facility.holds[0] holds no node: none has {'node': 'gpu01'}.",
-        "the facility uses 150 W, above its limit of 90 W.",
-    ]
-
-
 def test_nodes_are_asked_about_models_with_no_secret_but_the_hubs():
     spec = fleet({"models": ["m"], "secret_env": {"HF_TOKEN": "t", "OTHER": "o"}}, x=[{"sharing": "shared"}])
-    assert questions(read_fleet(spec)) == {"estimate": [{"models": [{"name": "m"}], "secret_env": {"HF_TOKEN": "t"}}]}
+    assert plain(questions(read_fleet(spec)), secrets=True) == {
+        "estimate": [{"models": [{"name": "m"}], "secret_env": {"HF_TOKEN": "t"}}],
+        "skus": [{"models": [{"name": "m"}]}],
+    }

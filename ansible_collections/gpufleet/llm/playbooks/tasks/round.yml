@@ -7,7 +7,7 @@
   when: inventory_hostname in __gpufleet.calls
   register: __gpufleet_sent
 
-- name: Take their answers
+- name: Decide what comes next
   run_once: true # noqa: run-once[task]
   no_log: true # the orders hold secrets
   gpufleet.llm.deploy_step: # noqa: args[module]

@@ -12,7 +12,7 @@ from pathlib import Path
 from ...module_utils._model.errors import GpufleetError, SpecError
 from ...module_utils._model.orders import Upload
 from ...module_utils._model.requests import Model
-from ...module_utils._node.models.huggingface import file_digest
+from ...module_utils._node.host.files import file_digest
 
 Digests = Mapping[str, str]  # the SHA-256 of each file that a node has
 

@@ -11,6 +11,8 @@ from ...module_utils._model.instance import split_replica
 from .plan import Plan, draft_plan
 from .rollout.impact import impacts
 
+_WAYS_OUT = "Add a replica, or a gateway and room for a successor; lower max_unavailable; or set downtime: allow."
+
 
 def make_plan(fleet: Fleet, facts: Sequence[Node], now: float | None = None) -> Plan:
     """`now` defaults to the time of the latest reading."""
@@ -26,7 +28,5 @@ def make_plan(fleet: Fleet, facts: Sequence[Node], now: float | None = None) -> 
         if not outages:
             return replace(plan, refused={**plan.refused, **refused})
         for step in (it for it in plan.steps if split_replica(it.instance)[0] in outages):
-            refused[step.instance] = (
-                f"{step.instance} is not changed, since downtime is refuse and {outages[split_replica(step.instance)[0]]}. "
-                "Add a replica, or a gateway and room for a successor; lower max_unavailable; or set downtime: allow."
-            )
+            why = outages[split_replica(step.instance)[0]]
+            refused[step.instance] = f"{step.instance} is not changed, since downtime is refuse and {why}. {_WAYS_OUT}"

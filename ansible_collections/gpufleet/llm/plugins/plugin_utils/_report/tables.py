@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from ...module_utils._allocate.allocator import replicas_of
+from ...module_utils._model.facts import Node
 from ...module_utils._model.instance import split_replica
 from ...module_utils._model.orders import Compare, Measure, Order, Orders, Read, ServerReport, Upload
 from ...module_utils._model.revision import host_port, reached_at
@@ -101,9 +102,14 @@ def _as_read(plan: Plan) -> Iterator[tuple[Where, ServerReport]]:
         yield ("", name), ServerReport(name, f"{nodes[0]}?" if len(nodes) == 1 else None)
 
 
+def _chooses(node: Node) -> bool:
+    return node.runtimes is None or node.runtimes.setting == "auto"
+
+
 def deploy_table(plan: Plan, reported: Mapping[Where, ServerReport], hosts: Row, *, dry_run: bool) -> list[str]:
     """In a dry run, a server has the status that it has now."""
-    before, servers = dict(_as_read(plan)), []
+    before = dict(_as_read(plan))
+    servers: list[Row] = []
     for where, it in {**before, **reported}.items():
         if dry_run and where in before:
             it = replace(it, status=before[where].status, backend=before[where].backend)
@@ -128,7 +134,7 @@ def deploy_table(plan: Plan, reported: Mapping[Where, ServerReport], hosts: Row,
     chosen = {
         f"{it['node']}: {it['runtime_reason']}"
         for it in servers
-        if it["runtime_reason"] and it["name"] not in plan.current
+        if it["runtime_reason"] and it["name"] not in plan.current and _chooses(plan.nodes[it["node"]])
     }
     return [*(table(headings, rows) if rows else ["No servers."]), *tunnels(servers, hosts), *sorted(chosen)]
 

@@ -16,14 +16,6 @@ from ..machine import Machine
 from .operation import Converge
 
 
-def _without_deletions(machine: Machine, orders: Orders) -> Orders:
-    """What an unreadable record's engine keeps, and where, is not known."""
-    if orders.clean or any(server.purge for server in orders.instances):
-        names = ", ".join(machine.unreadable_records)
-        machine.notes.append(f"No data is deleted on {machine.name} while the record of {names} cannot be read.")
-    return replace(orders, clean=False, instances=tuple(replace(it, purge=False) for it in orders.instances))
-
-
 def _carry_out(machine: Machine, orders: Orders) -> dict[str, Any]:
     machine.entries()
     if not machine.unreadable_records:
@@ -35,7 +27,10 @@ def _carry_out(machine: Machine, orders: Orders) -> dict[str, Any]:
         if record.owner == orders.owner and (orders.prune or record.name in named)
     }
     others = replace(orders, instances=tuple(server for server in orders.instances if server.name not in refused))
-    answer = Converge(machine, _without_deletions(machine, others)).run()
+    if orders.clean or any(server.purge for server in orders.instances):
+        names = ", ".join(machine.unreadable_records)
+        machine.notes.append(f"No data is deleted on {machine.name} while the record of {names} cannot be read.")
+    answer = Converge(machine, others).run()
     for name, record in refused.items():
         outcome = {"changed": False, "steps": [], "error": record.refusal, "diagnosis": None, "runtime_reason": None}
         answer["instances"].append({**record.description(machine.name), **outcome})

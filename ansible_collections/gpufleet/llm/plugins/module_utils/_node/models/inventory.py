@@ -37,7 +37,8 @@ def inventory(machine: Machine, entries: Mapping[str, Entry]) -> dict[Stored, Ca
         for revision in entry.generations:
             for key in (revision.generation, *data_keys(revision.owner, revision.spec)):
                 users[key].add(instance)
+    unknown = machine.unreadable_records.keys()  # these may use anything
     return {
-        replace(it, used_by=tuple(sorted({user for key in it.keys for user in users[key]}))): delete
+        replace(it, used_by=tuple(sorted({user for key in it.keys for user in users[key]} | unknown))): delete
         for it, delete in _everything(machine)
     }

@@ -50,7 +50,7 @@ def _served(plan: Plan) -> tuple[Counter[str], Counter[str], Counter[str]]:
 
 def _judged(before: int, least: int, after: int, *, routed: bool) -> Impact:
     if before == 0:
-        return Impact("none", "none of it serves now")
+        return Impact("none", "no replica serves yet")
     if after == 0:
         return Impact("outage", "it is stopped or removed", asked=True)
     if least == 0 and before > 1:
