@@ -127,7 +127,6 @@ def test_cdi_names_come_from_the_engine_or_from_its_folders(engine, tmp_path):
         ({"ID": "x"}, {"network": "inner"}, "publishes no ports"),
         ({"ID": "x"}, {"name": "taken"}, "taken by another container"),
         ({"ID": "x"}, {"replaces": "fleeting"}, "started with --rm"),
-        ({"ID": "x"}, {"volumes": ["/gpufleet/models"]}, "the models are mounted at"),
         ({"ID": "x"}, {"image_archive": "/no/such.tar"}, "is not a file"),
         ({"ID": "x"}, {"registries": {"docker.io": {"auth": "s3cret"}}}, "base64 of user:password"),
     ],

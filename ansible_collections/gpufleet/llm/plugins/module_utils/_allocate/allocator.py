@@ -1,22 +1,27 @@
-"""Seating servers one at a time, exactly. A node rechecks its orders with this, and a plan keeps what runs with it."""
+"""Allocating servers one at a time. A node chooses with this where no plan has, and a plan keeps what runs with it."""
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import cached_property
 
 from .._model.allocation import Allocation
-from .._model.cards import Binding
+from .._model.cards import Binding, Gpu
 from .._model.facts import Node, Workload
 from .._model.instance import split_replica
+from .._model.orders import Orders
 from .._model.requests import SLICED
 from .._model.schema import evolve
-from .devices import diff_devices
+from .choice import Choice
+from .devices import diff_devices, serves
 from .fit_errors import FitError, summarise
 from .node_state import NodeState
-from .requests import PlacementRequest
+from .ports import PortRequest, Ports
+from .requests import NodeSelector, PlacementRequest, vendors_of_unknown_runtimes, wary
 from .scarcity import Scarcity
+from .steps import renews
 
 
 @dataclass(frozen=True)
@@ -32,122 +37,150 @@ def replicas_of(owner: str, nodes: Iterable[Node]) -> list[Replica]:
 
 
 class Allocator:
-    """The account of all nodes. What `staying` and `leaving` hold is planned anew; all else stays taken."""
+    """The account of the nodes. What `staying` and `leaving` hold is planned anew; all else stays taken."""
+
+    may_mix = True  # the cards of one request may be of different models
 
     def __init__(
         self,
         owner: str,
         requests: Sequence[PlacementRequest],
-        nodes: Sequence[Node],
+        node_states: Mapping[str, NodeState],
         staying: Mapping[str, Replica],
         leaving: Collection[tuple[str, str]],
-        *,
-        limits: Any = None,
-        may_mix: bool = True,
     ) -> None:
-        self.staying, self.limits, self.may_mix = staying, limits, may_mix
-        self.node_states = {node.name: NodeState(node, owner) for node in nodes if node.reachable}
-        self.scarcity = Scarcity(self.node_states, requests)
+        self.owner, self.requests, self.node_states, self.staying = owner, requests, node_states, staying
         self.allocations: dict[str, Allocation] = {}
         self.chosen: dict[str, PlacementRequest] = {}  # the variant that each allocation is for
         self.unplaced: dict[str, str] = {}
         self.cannot_stay: dict[str, FitError] = {}
         self._retained: dict[str, Allocation] = {}
+        self._portless: dict[Ports, dict[str, PortRequest]] = defaultdict(dict)
         replanned = {(replica.node.name, name) for name, replica in staying.items()}
-        for node_state in self.node_states.values():
+        for node_state in node_states.values():
             for workload in node_state.node.instances:
                 where = (node_state.node.name, workload.name)
                 if workload.owner != owner or (where not in replanned and where not in leaving):
                     node_state.hold(workload)
 
+    @cached_property
+    def scarcity(self) -> Scarcity:
+        return Scarcity(self.node_states, self.requests, self.selectors())
+
+    def selectors(self) -> Mapping[str, frozenset[NodeSelector]]:
+        """By node, the requests' selectors that it meets."""
+        return dict.fromkeys(self.node_states, frozenset([NodeSelector()]))
+
+    def admit(
+        self, request: PlacementRequest, node: str, cards: tuple[Gpu, ...], old: Replica | None, *, grows: bool
+    ) -> FitError | None:
+        """Count a server that fits against the limits that reach across nodes, or refuse it. One node has none."""
+        return None
+
     def retain(self, requests: Sequence[PlacementRequest]) -> list[PlacementRequest]:
-        """Let everything keep what still serves it, so that no change can take it away. Returns the unseated."""
+        """Let everything keep what still serves it, so that no change can take it away. Returns what needs more."""
         waiting = [request for request in requests if not (request.name in self.staying and self._keep(request))]
         if changing := [request for request in waiting if request.name in self.staying]:
             self.scarcity.weigh(requests, ())
         for request in changing:
             replica = self.staying[request.name]
-            node_state, likeliest = self.node_states[replica.node.name], _nearest_first(request, replica.workload)[0]
-            self._retained[request.name] = node_state.retained(
-                likeliest, replica.workload, self.scarcity.pressures(replica.node.name)
-            )
-            node_state.take(request.name, self._retained[request.name])
+            choice = self._choice(_nearest_first(request, replica.workload)[0], replica.node.name, replica.workload)
+            self._retained[request.name] = choice.retained(replica.workload)
+            choice.state.take(request.name, self._retained[request.name])
         if waiting:
             self.scarcity.weigh(self.chosen.values(), waiting)
         return waiting
 
     def _keep(self, request: PlacementRequest) -> bool:
-        """Seat a server that has all it needs."""
+        """Allocate a server that has all it needs."""
         replica = self.staying[request.name]
-        old, node_state = replica.workload, self.node_states[replica.node.name]
+        old, state = replica.workload, self.node_states[replica.node.name]
         request = _nearest_first(request, old)[0]
-        server = request.server
-        if server.cpus > old.cpus or server.memory > old.memory_mib or server.replaces:
+        server, choice = request.server, Choice(state, request, old, {})
+        if server.cpus > old.cpus or server.memory > old.memory_mib or choice.takes_over:
             return False
-        if not self.scarcity.is_served(request, replica.node.name, old.devices):
+        if (request.planned_port or server.port) and not request.accepts(old.port):
             return False
-        if server.port is not None and not (old.port and old.port in server.port):
+        if request.planned_cards and len(server.device_requests) > 1:
             return False
-        if request.planned_port not in (None, old.port):
+        if not serves(server.device_requests, old.devices, state.slot_by_id):
             return False
-        devices = node_state.as_bound_now(old.devices)
+        if any(choice.unfit(state.slot_by_id[binding.id]) for binding in old.devices):
+            return False
+        devices = state.as_bound_now(old.devices)
         allocation = Allocation(replica.node.name, server.cpus, server.memory, devices, old.port)
-        if self.limits and self.limits.update(request, replica, node_state.cards_of(devices), grows=False):
+        cards = state.cards_of(devices)
+        # The filters are about starting, so they evict nothing that can run on as it is.
+        if choice.refusal(list(zip(devices, cards))) and renews(self.owner, server, old, allocation):
             return False
-        self.assign(request, allocation)
+        if self.admit(request, allocation.node, cards, replica, grows=False):
+            return False
+        self.record(request, allocation)
         return True
 
-    def assign(self, request: PlacementRequest, allocation: Allocation) -> None:
+    def record(self, request: PlacementRequest, allocation: Allocation) -> None:
         self.allocations[request.name], self.chosen[request.name] = allocation, request
         self.node_states[allocation.node].take(request.name, allocation)
 
-    def fit(self, request: PlacementRequest, node: str, old: Workload | None = None) -> Allocation | FitError:
-        return self.node_states[node].fit(request, old, self.scarcity.pressures(node), may_mix=self.may_mix)
+    def assign(self, request: PlacementRequest, allocation: Allocation) -> None:
+        """An allocation with no port gets one from `settle_ports`."""
+        self.record(request, allocation)
+        if allocation.takes_over:
+            self.node_states[allocation.node].take_over(request.server, allocation)
+        if allocation.port is None:
+            ports, wanted = self.node_states[allocation.node].ports, PortRequest(allocation.node, request.ports)
+            ports.request(wanted)
+            self._portless[ports][request.name] = wanted
 
-    def update(self, request: PlacementRequest, replica: Replica, kept: Collection[Binding]) -> FitError | None:
-        """Seat a server where it runs, if it fits. The room must not count what it holds.
+    def settle_ports(self) -> None:
+        """Done last, and for all together, so that none takes the only port that another could have."""
+        for ports, wanted in self._portless.items():
+            names = sorted(wanted, key=split_replica)
+            for name, port in zip(names, ports.match([(wanted[it], f"{self.owner}/{it}") for it in names]) or ()):
+                ports.request(wanted[name], -1)
+                ports.take(port, name)
+                self.allocations[name] = evolve(self.allocations[name], port=port)
+        self._portless.clear()
+
+    def _choice(self, request: PlacementRequest, node: str, old: Workload | None) -> Choice:
+        return Choice(self.node_states[node], request, old, self.scarcity.pressures(node))
+
+    def choose(self, request: PlacementRequest, node: str, old: Workload | None = None) -> Allocation | FitError:
+        return self._choice(request, node, old).allocation(may_mix=self.may_mix)
+
+    def allocate(
+        self, request: PlacementRequest, node: str, replica: Replica | None = None, kept: Collection[Binding] = ()
+    ) -> FitError | None:
+        """Allocate a server on a node, if it fits. `replica` is how it runs there, which the state must not count.
 
         Of its bindings only `kept` were set aside for it. Others may have been given away.
         """
-        old, node_state, errors = replica.workload, self.node_states[replica.node.name], []
-        still = evolve(old, devices=tuple(it for it in old.devices if it in kept or node_state.has_room_for(it)))
-        for variant in _nearest_first(request, old):
-            fit = self.fit(variant, replica.node.name, still)
-            if isinstance(fit, Allocation) and self.limits:
-                grows = fit.cpus > old.cpus or bool(diff_devices(old.devices, fit.devices).attach)
-                fit = self.limits.update(variant, replica, node_state.cards_of(fit.devices), grows=grows) or fit
-            if isinstance(fit, Allocation):
-                self.assign(variant, fit)
+        state, old, errors = self.node_states[node], replica.workload if replica else None, []
+        still = old and evolve(
+            old,
+            devices=tuple(it for it in old.devices if it in kept or not state.fits(Allocation(node, devices=(it,)))),
+        )
+        for variant in _nearest_first(request, old) if old else request.variants:
+            found = self.choose(variant, node, still)
+            if isinstance(found, Allocation):
+                grows = not old or found.cpus > old.cpus or bool(diff_devices(old.devices, found.devices).attach)
+                found = self.admit(variant, node, state.cards_of(found.devices), replica, grows=grows) or found
+            if isinstance(found, Allocation):
+                self.assign(variant, found)
                 return None
-            errors.append(fit)
+            errors.append(found)
         return min(errors, key=lambda error: error.distance)
 
     def stay(self, request: PlacementRequest) -> None:
         replica, retained = self.staying[request.name], self._retained[request.name]
         self.node_states[replica.node.name].release(request.name, retained)
-        if error := self.update(request, replica, retained.devices):
+        if error := self.allocate(request, replica.node.name, replica, retained.devices):
             self.cannot_stay[request.name] = error
             self.node_states[replica.node.name].take(request.name, retained)
 
-    def allocate_on(self, request: PlacementRequest, node: str) -> FitError | None:
-        """Seat a server that is new to the node, if it fits."""
-        errors = []
-        for variant in request.variants:
-            fit = self.fit(variant, node)
-            if isinstance(fit, Allocation) and self.limits:
-                cards = self.node_states[node].cards_of(fit.devices)
-                fit = self.limits.refuse(variant, node, cards) or fit
-                if isinstance(fit, Allocation):
-                    self.limits.take(variant, node, cards)
-            if isinstance(fit, Allocation):
-                self.assign(variant, fit)
-                return None
-            errors.append(fit)
-        return min(errors, key=lambda error: error.distance)
-
     def takes_more(self, request: PlacementRequest) -> bool:
         kept, server = self._retained.get(request.name), request.server
-        return not kept or kept.cpus < server.cpus or len(kept.devices) < sum(it.count for it in server.device_requests)
+        return not kept or kept.cpus < server.cpus or len(kept.devices) < request.card_count
 
     def urgency(self, request: PlacementRequest) -> tuple[object, ...]:
         """What exists; then what has the fewest choices; then the largest."""
@@ -165,36 +198,46 @@ class Allocator:
 
 def _nearest_first(request: PlacementRequest, old: Workload) -> Sequence[PlacementRequest]:
     """A server keeps its number of cards while they hold its models."""
-    if not request.fallbacks:
-        return (request,)
+    needs_no_image = old.runtime not in (None, "docker")
     return sorted(
-        request.variants, key=lambda it: sum(each.count for each in it.server.device_requests) != len(old.devices)
+        request.variants, key=lambda it: (it.card_count != len(old.devices), needs_no_image and bool(it.shunned))
     )
 
 
 def allocate_on_node(
-    owner: str,
+    orders: Orders,
     requests: Sequence[PlacementRequest],
     node: Node,
-    leaving: Collection[tuple[str, str]],
+    given: Mapping[str, Allocation],
+    leaving: Collection[str],
     beside: Collection[str],
 ) -> Allocator:
-    """The servers in `beside` get an allocation of their own, and what they hold stays taken."""
-    requests = sorted(requests, key=lambda request: split_replica(request.name))
+    """One node's own choice, around the allocations that are `given` and without the servers in `leaving`.
+
+    The servers in `beside` get an allocation of their own, and what they hold stays taken.
+    """
+    owner, cards, ports = orders.owner, orders.planned_cards, orders.planned_ports
+    vendors = vendors_of_unknown_runtimes([node])
+    requests = [
+        wary(evolve(it, planned_cards=cards.get(it.name, ()), planned_port=ports.get(it.name)), vendors)
+        for it in sorted(requests, key=lambda request: split_replica(request.name))
+    ]
     names = {request.name for request in requests}.difference(beside)
-    current = {
-        replica.workload.name: replica for replica in replicas_of(owner, [node]) if replica.workload.name in names
-    }
+    current = {it.workload.name: it for it in replicas_of(owner, [node]) if it.workload.name in names}
     stuck: dict[str, FitError] = {}
     while True:
         # What cannot stay keeps all that it holds, which the others must then do without.
         staying = {name: replica for name, replica in current.items() if name not in stuck}
-        allocator = Allocator(owner, requests, [node], staying, leaving)
+        state = NodeState(node, owner)
+        for name, allocation in given.items():
+            state.take(name, allocation)
+        allocator = Allocator(owner, requests, {node.name: state}, staying, {(node.name, it) for it in leaving})
         for request in sorted(allocator.retain(requests), key=allocator.urgency):
             if request.name in staying:
                 allocator.stay(request)
-            elif error := stuck.get(request.name) or allocator.allocate_on(request, node.name):
+            elif error := stuck.get(request.name) or allocator.allocate(request, node.name):
                 allocator.unplaced[request.name] = summarise([(error, 1)])
         if not allocator.cannot_stay:
+            allocator.settle_ports()
             return allocator
         stuck.update(allocator.cannot_stay)

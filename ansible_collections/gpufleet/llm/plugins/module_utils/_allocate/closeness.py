@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 from .._model.cards import Gpu
 from .matching import cheapest_assignment
@@ -57,12 +57,31 @@ def _narrowed(rows: Sequence[Row], cards: Sequence[Gpu]) -> Iterator[list[Row]]:
         yield [(count, {at: cost for at, cost in costs.items() if at in its}) for (count, costs), its in zip(rows, mix)]
 
 
-def close_choices(rows: Sequence[Row], cards: Sequence[Gpu]) -> list[tuple[int, ...]]:
-    """Ways to serve every row, in which the cards of one request are of one model."""
-    found: dict[tuple[int, ...], None] = {}
-    for narrowed in _narrowed(rows, cards):
-        if all(len(costs) >= count for count, costs in narrowed):
-            chosen = assign(narrowed)
-            if None not in chosen:
-                found[tuple(at for at in chosen if at is not None)] = None
-    return list(found)
+def _served(narrowings: Iterable[Sequence[Row]]) -> Iterator[tuple[int, ...]]:
+    for rows in narrowings:
+        if all(len(costs) >= count for count, costs in rows) and None not in (chosen := assign(rows)):
+            yield tuple(at for at in chosen if at is not None)
+
+
+def _families(rows: Sequence[Row], cards: Sequence[Gpu]) -> Iterator[list[Row]]:
+    """The rows, kept to the cards of each vendor, of each IPC mode, and of both."""
+    traits = [(card.maker, card.container.ipc_mode if card.container else None) for card in cards]
+    for mode in dict.fromkeys(mode for __, mode in traits):
+        usable = {at for at, trait in enumerate(traits) if trait[1] in (None, mode)}
+        makers = dict.fromkeys(maker for maker, __ in traits)
+        for family in (usable, *({at for at in usable if traits[at][0] == maker} for maker in makers)):
+            yield [(count, {at: cost for at, cost in costs.items() if at in family}) for count, costs in rows]
+
+
+def close_choices(
+    rows: Sequence[Row], cards: Sequence[Gpu], go_together: Callable[[Sequence[int]], bool], *, may_mix: bool = False
+) -> list[tuple[int, ...]]:
+    """Ways to serve every row. Without `may_mix`, the cards of one request are of one model."""
+
+    def ways(among: Sequence[Row]) -> Iterator[tuple[int, ...]]:
+        return _served([*_narrowed(among, cards), *([among] if may_mix else [])])
+
+    found = {way: go_together(way) for way in dict.fromkeys(ways(rows))}
+    if not all(found.values()):
+        found.update({way: go_together(way) for family in _families(rows, cards) for way in ways(family)})
+    return [way for way, is_allowed in found.items() if is_allowed]

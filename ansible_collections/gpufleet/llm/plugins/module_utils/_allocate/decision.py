@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,9 +20,9 @@ from .._model.schema import (
     evolve,
 )
 from .._model.server import Server
-from .allocator import allocate_on_node
+from .acceptance import refusals
 from .dependency_order import Change, ChangeGroup, order_changes
-from .node_state import allocation_of
+from .node_state import allocation_of, replaced_by
 from .requests import PlacementRequest, server_faults, source_conflicts, unechoed
 from .steps import protected, renews, steps_for
 
@@ -79,6 +79,20 @@ def _requests(servers: Sequence[Server], node: Node, refused: dict[str, str]) ->
     return requests
 
 
+def _accepted(
+    orders: Orders, requests: Sequence[PlacementRequest], node: Node, leaving: Collection[str], beside: Collection[str]
+) -> tuple[dict[str, tuple[PlacementRequest, Allocation]], dict[str, str]]:
+    """Of the servers that have an allocation, those that the node takes, and why it refuses the others."""
+    planned = {}
+    for request in sorted(requests, key=lambda it: split_replica(it.name)):
+        if allocation := orders.allocations.get(request.name):
+            # An earlier replica may have taken over since the plan was made.
+            takes_over = allocation.takes_over if replaced_by(request.server, node) else None
+            planned[request.name] = request, evolve(allocation, node=node.name, takes_over=takes_over)
+    refused = refusals(orders.owner, node, planned, leaving, beside) if planned else {}
+    return {name: pair for name, pair in planned.items() if name not in refused}, refused
+
+
 def decide(orders: Orders, servers: Sequence[Server], node: Node) -> Decision:
     owner = orders.owner
     here = {workload.name: workload for workload in node.instances if workload.owner == owner}
@@ -92,14 +106,22 @@ def decide(orders: Orders, servers: Sequence[Server], node: Node) -> Decision:
             intents[server.name] = Intent(server, old, None, (Step("remove", server.name, node.name),), False)
 
     requests = _requests([it for it in servers if it.state != "absent"], node, refused)
-    cards, ports = orders.planned_cards, orders.planned_ports
-    requests = [evolve(it, planned_cards=cards.get(it.name, ()), planned_port=ports.get(it.name)) for it in requests]
+    ports = {**orders.planned_ports, **{name: it.port for name, it in orders.allocations.items()}}
     # Another run may have made the change since it was planned.
     beside = {name for name in orders.surge if name in here and here[name].port != ports.get(name)}
-    allocator = allocate_on_node(owner, requests, node, {(node.name, name) for name in intents}, beside)
-    refused.update(sorted(allocator.unplaced.items()))
-    for name, allocation in allocator.allocations.items():
-        old, server = here.get(name), allocator.chosen[name].server
+    leaving = set(intents)
+    allocated, problems = _accepted(orders, requests, node, leaving, beside)
+    if unplanned := [it for it in requests if it.name not in orders.allocations]:
+        from .allocator import allocate_on_node  # large, and a plan's orders have no use for it
+
+        given = {name: allocation for name, (__, allocation) in allocated.items()}
+        allocator = allocate_on_node(orders, unplanned, node, given, leaving | (given.keys() - beside), beside)
+        allocated.update({name: (allocator.chosen[name], it) for name, it in allocator.allocations.items()})
+        problems.update(allocator.unplaced)
+    refused.update(sorted(problems.items()))
+    for name, (request, allocation) in allocated.items():
+        old, count = here.get(name), len(allocation.devices)
+        server = next(it.server for it in request.variants if it.card_count == count)
         is_new = old is None or renews(owner, server, old, allocation)
         intents[name] = Intent(
             server, old, allocation, tuple(steps_for(owner, server, old, allocation)), is_new, name in beside

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from .._model.allocation import Allocation
 from .._model.facts import Node
 from .._model.instance import split_replica
-from .devices import diff_devices
-from .slots import Claim, has_room, slots_of
+from .node_state import NodeState, allocation_of, growth
 
 
 @dataclass(frozen=True)
@@ -17,6 +17,7 @@ class Change:
     name: str
     old: Allocation | None
     new: Allocation | None
+    phase: int = 0  # of the plan; nothing depends on a change of a later one
 
 
 @dataclass(frozen=True)
@@ -27,40 +28,46 @@ class ChangeGroup:
     after: frozenset[str]
 
 
-def _card_needs(node: Node, changes: Sequence[Change]) -> set[tuple[str, str]]:
-    diffs = {c.name: diff_devices(c.old.devices if c.old else (), c.new.devices if c.new else ()) for c in changes}
-    needs = set()
-    for slot in slots_of(node.gpus):
-        givers = [name for name, diff in diffs.items() if any(binding.id == slot.id for binding in diff.detach)]
-        taken = [Claim(name, new) for name, diff in diffs.items() for new in diff.attach if new.id == slot.id]
-        held = [Claim(h.name, old, h.foreign) for h in node.instances for old in h.devices if old.id == slot.id]
-        for claim in taken if givers else ():
-            others = [other for other in held + taken if other.workload != claim.workload]
-            if not has_room(claim.binding, slot.memory_mib, others):
-                needs |= {(claim.workload, giver) for giver in givers}
-    return needs
+def _freed(node: Node, change: Change) -> Iterator[str | int]:
+    """In the words of NodeState.shortages."""
+    takes_over = change.new.takes_over if change.new else None
+    given_up = [allocation_of(node, it) for it in node.instances if it.foreign and it.name == takes_over]
+    for less in given_up + ([growth(change.new, change.old)] if change.old else []):
+        yield from (binding.id for binding in less.devices)
+        yield from [less.port] if less.port else []
+        yield from (name for name, amount in (("cpus", less.cpus), ("memory", less.memory_mib)) if amount)
 
 
-def _size_needs(node: Node, changes: Sequence[Change], amount: str) -> set[tuple[str, str]]:
-    growth = {change.name: getattr(change.new, amount, 0) - getattr(change.old, amount, 0) for change in changes}
-    peak = sum(getattr(workload, amount) for workload in node.instances) + sum(max(0, more) for more in growth.values())
-    if getattr(node, amount) is None or peak <= getattr(node, amount):
-        return set()
-    return {(taker, giver) for taker in growth if growth[taker] > 0 for giver in growth if growth[giver] < 0}
+def _waits(node: Node, changes: Sequence[Change]) -> Iterator[tuple[Change, Change]]:
+    """(taker, giver), where the taker would not fit if all grew before any gave something up."""
+    givers: dict[str | int, list[Change]] = defaultdict(list)
+    peak = NodeState(node, None)
+    for workload in node.instances:
+        peak.take(workload.name, allocation_of(node, workload), foreign=workload.foreign)
+    for change in changes:
+        for what in _freed(node, change):
+            givers[what].append(change)
+        if change.new:
+            peak.take(change.name, growth(change.old, change.new))
+    for change in changes if givers else ():
+        if change.new:
+            own = list(filter(None, (change.old, growth(change.old, change.new))))
+            for part in own:
+                peak.release(change.name, part)
+            for what, __ in peak.shortages(change.new, change.old):
+                yield from ((change, it) for it in givers[what] if it is not change and it.phase <= change.phase)
+            for part in own:
+                peak.take(change.name, part)
 
 
 def _needs(node: Node, changes: Sequence[Change]) -> dict[str, set[str]]:
     """For each change, those that free what it takes."""
-    ports = {change.old.port: change.name for change in changes if change.old and change.old.port}
-    pairs = {(change.name, ports[change.new.port]) for change in changes if change.new and change.new.port in ports}
-    pairs |= _card_needs(node, changes) | _size_needs(node, changes, "cpus") | _size_needs(node, changes, "memory_mib")
-    removed = {change.name for change in changes if change.new is None}
     needs: dict[str, set[str]] = {change.name: set() for change in changes}
-    for taker, giver in sorted(pairs, key=lambda pair: split_replica(pair[0])):
-        needs[taker].add(giver)
-        if giver in removed and not needs[giver]:
+    for taker, giver in sorted(_waits(node, changes), key=lambda pair: (pair[0].phase, split_replica(pair[0].name))):
+        needs[taker.name].add(giver.name)
+        if giver.new is None and not needs[giver.name]:
             # A server that makes way is gone only once the first that takes its place is verified.
-            needs[giver].add(taker)
+            needs[giver.name].add(taker.name)
     return needs
 
 
@@ -75,7 +82,7 @@ def _reachable(name: str, needs: Mapping[str, set[str]]) -> set[str]:
 
 def order_changes(node: Node, changes: Sequence[Change]) -> list[ChangeGroup]:
     """Groups in the order to apply them. Removals that nobody waits for come last."""
-    if all(change.old is None for change in changes):  # nothing is freed
+    if not any(it.old or (it.new and it.new.takes_over) for it in changes):  # nothing is freed
         return [ChangeGroup((name,), frozenset()) for name in sorted((it.name for it in changes), key=split_replica)]
     needs = _needs(node, changes)
     reach = {name: _reachable(name, needs) for name in needs}

@@ -2,15 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
 from .._engines.registry import engine_for
+from .._model.cards import Binding, Gpu
+from .._model.errors import GpufleetError
+from .._model.facts import Node
 from .._model.instance import Instance
 from .._model.quantities import format_size
+from .._model.requests import PortRange
 from .._model.schema import Faults, child, evolve, keys_of
-from .._model.server import Server, Settings, Sku
+from .._model.server import DEFAULT_PORTS, Server, Settings, Sku
+from .._render.container import image_of
+from .filters import Bound, Platform, draft, refusal
+from .fit_errors import FitError
 from .slots import Slot
 
 if TYPE_CHECKING:
@@ -18,7 +25,7 @@ if TYPE_CHECKING:
 
 
 class NodeSelector(NamedTuple):
-    """The nodes that a demand may go to."""
+    """The nodes that a server may go to."""
 
     node: str | None = None
     labels: tuple[tuple[str, str], ...] = ()
@@ -35,7 +42,8 @@ class PlacementRequest:
     planned_port: int | None = None
     amounts: tuple[tuple[str, Decimal], ...] = ()  # what its pool counts
     least_mib: int = 0  # what its models need on each whole card
-    fallbacks: tuple[PlacementRequest, ...] = ()  # the same server on more cards, to try in turn
+    shunned: frozenset[str | None] = frozenset()  # vendors
+    fallbacks: tuple[PlacementRequest, ...] = ()  # the same server on more or other cards, to try in turn
 
     @property
     def name(self) -> str:
@@ -46,10 +54,31 @@ class PlacementRequest:
         return self, *self.fallbacks
 
     @property
+    def card_count(self) -> int:
+        return sum(device.count for device in self.server.device_requests)
+
+    @property
+    def ports(self) -> PortRange:
+        """Where a new port comes from."""
+        port = self.planned_port
+        return PortRange(port, port) if port else self.server.port or DEFAULT_PORTS
+
+    def accepts(self, port: int | None) -> bool:
+        """A server that asks for no port may keep any."""
+        return port is not None and (port in self.ports or not (self.planned_port or self.server.port))
+
+    @property
     def class_key(self) -> tuple[object, ...]:
-        """Equal for demands that the same cards serve."""
+        """Equal for requests that the same cards serve, on a node that takes both."""
         server = self.server
-        return server.device_requests, self.selector, self.least_mib, engine_for(server).build_of(server)
+        build = engine_for(server).build_of(server), *server.image.items()
+        return server.device_requests, self.selector, self.least_mib, self.shunned, build
+
+    def refusal(self, platform: Platform, bound: Bound) -> FitError | None:
+        """Why a new generation could not start with these cards among its own."""
+        if self.shunned and platform.runtime is None and any(card.maker in self.shunned for __, card in bound):
+            platform = platform._replace(runtime="docker")
+        return refusal(draft(self.server, platform.runtime, bound), platform)
 
     def unfit(self, slot: Slot) -> str | None:
         """Why a slot is of no use to it, whatever its requests say."""
@@ -61,6 +90,26 @@ class PlacementRequest:
     def named(self, name: str) -> PlacementRequest:
         fallbacks = tuple(it.named(name) for it in self.fallbacks)
         return evolve(self, server=evolve(self.server, name=name), fallbacks=fallbacks)
+
+
+def vendors_of_unknown_runtimes(nodes: Iterable[Node]) -> dict[str, Gpu]:
+    """A card of each vendor that the nodes have whose facts do not say what would run a server."""
+    return {gpu.maker: gpu for node in nodes if node.runtimes is None for gpu in node.gpus if gpu.maker}
+
+
+def wary(request: PlacementRequest, vendors: Mapping[str, Gpu]) -> PlacementRequest:
+    """The runtime may well be Docker, so the cards that the server has no image for come last."""
+    shunned = set()
+    for vendor, card in vendors.items() if request.server.devices and len(vendors) > 1 else ():
+        try:
+            image_of(draft(request.server, "docker", [(Binding(card.id), card)]))
+        except GpufleetError:
+            shunned.add(vendor)
+    if not shunned:
+        return request
+    variants = [evolve(it, fallbacks=()) for it in request.variants]
+    first, *others = (evolve(it, server=evolve(it.server), shunned=frozenset(shunned)) for it in variants)
+    return evolve(first, fallbacks=(*others, *variants))
 
 
 def server_faults(server: Server) -> Iterator[tuple[str, str]]:

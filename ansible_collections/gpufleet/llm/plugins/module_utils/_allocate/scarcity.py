@@ -10,21 +10,22 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Optional
 
-from .._model.cards import Binding
 from .._model.requests import SLICED
+from .._render.container_cards import CDI_PREFIX
+from .filters import Platform, platform_of
 from .node_state import NodeState
 from .requests import NodeSelector, PlacementRequest
-from .slots import Slot, binding_for
+from .slots import UNKNOWN_SIZE_MIB, Slot, binding_for, slice_mib
 
-UNKNOWN_SIZE_MIB = 10**7  # a card that does not say takes any slice
 Offers = Mapping["CardType", Optional[int]]  # the MiB that a request takes of each type that serves it; None for all
 
 
 @dataclass(eq=False)
 class CardType:
-    """Slots that no demand can tell apart."""
+    """Slots that no request can tell apart."""
 
     example: Slot
+    platform: Platform  # of the example's node
     total_mib: int
     share: float  # of a card; below one for a MIG device
     supply: int = 0
@@ -37,12 +38,13 @@ class CardType:
 
 @dataclass(eq=False)
 class RequestClass:
-    """What demands with the same requests, engine and reach can take."""
+    """What servers with the same device requests, engine and selector can take."""
 
     example: PlacementRequest
     device_requests: tuple[tuple[int, Offers], ...]  # each with its count
     size: float  # in cards
     choices: int  # the slots that could serve its hardest request
+    closed: frozenset[str]  # the kinds of platform that refuse it, whatever the cards
 
     @property
     def is_one_slice(self) -> bool:
@@ -50,55 +52,55 @@ class RequestClass:
         return len(device_requests) == 1 and device_requests[0].count == 1 and device_requests[0].sharing in SLICED
 
 
-def _selectors_by_node(
-    node_states: Mapping[str, NodeState], selectors: Iterable[NodeSelector]
-) -> dict[str, frozenset[NodeSelector]]:
-    having: dict[tuple[str, str], set[str]] = defaultdict(set)
-    for name, node_state in node_states.items():
-        for label in node_state.node.labels.items():
-            having[label].add(name)
-    found: dict[str, list[NodeSelector]] = {name: [] for name in node_states}
-    for selector in selectors:
-        names = node_states.keys() & {selector.node} if selector.node else set(node_states)
-        for name in names.intersection(*(having[label] for label in selector.labels)):
-            found[name].append(selector)
-    return {name: frozenset(here) for name, here in found.items()}
-
-
 class Scarcity:
-    def __init__(self, node_states: Mapping[str, NodeState], requests: Sequence[PlacementRequest]) -> None:
-        self.node_states, self.requests = node_states, requests
-        variants = [(it.class_key, it) for request in requests for it in request.variants]
-        kinds = list(dict(variants).values())
-        self.selectors = _selectors_by_node(node_states, {request.selector for request in kinds})
-        self._named = {it.id.lower() for request in kinds for it in request.server.device_requests if it.id}
+    def __init__(
+        self,
+        node_states: Mapping[str, NodeState],
+        requests: Sequence[PlacementRequest],
+        selectors: Mapping[str, frozenset[NodeSelector]],
+    ) -> None:
+        self.node_states, self.selectors = node_states, selectors
+        variants = [it for request in requests for it in request.variants]
+        self._platforms = {name: platform_of(state.node) for name, state in node_states.items()}
+        self.platform_kinds = {name: platform.kind for name, platform in self._platforms.items()}
+        examples = {self.platform_kinds[name]: platform for name, platform in self._platforms.items()}
+        self._named = {it.id.lower() for request in variants for it in request.server.device_requests if it.id}
         self._known: dict[tuple[object, ...], CardType] = {}
         self._within: dict[NodeSelector, list[CardType]] = defaultdict(list)
         self.types = {
             name: {slot.id: self._type(name, slot) for slot in node_state.slots}
             for name, node_state in node_states.items()
         }
-        classes = {request.class_key: self._class(request) for request in kinds}
-        # A key is slow to hash, and a demand is looked up often. Each variant has a server of its own.
-        self._classes = {id(request.server): classes[key] for key, request in variants}
+        classes: dict[tuple[object, ...], RequestClass] = {}
+        # A key is slow to hash, and a request is looked up often. Each variant has a server of its own.
+        self._classes: dict[int, RequestClass] = {}
+        for request in variants:
+            closed = frozenset(kind for kind, platform in examples.items() if request.refusal(platform, ()))
+            key = request.class_key, closed
+            self._classes[id(request.server)] = classes.get(key) or classes.setdefault(
+                key, self._class(request, closed)
+            )
 
     def _type(self, node: str, slot: Slot) -> CardType:
         card = slot.card
         ids = self._named and self._named & {slot.id.lower(), card.id.lower(), (card.pci_address or "").lower()}
         what = (card.vendor, card.type, card.model, card.memory_mib, slot.memory_mib, slot.mig_profile, slot.is_mig)
         state = (card.mig is None, card.problem, card.driver_version, card.compute_capability, card.gfx)
-        key = (self.selectors[node], what, state, card.power_limit_w, card.island, card.numa_node, *sorted(ids))
+        platform = self._platforms[node]
+        reach = (card.container, bool(card.device_nodes), CDI_PREFIX + slot.id in platform.facts.cdi_names)
+        where = (self.selectors[node], self.platform_kinds[node], reach)
+        key = (where, what, state, card.power_limit_w, card.island, card.numa_node, *sorted(ids))
         if key not in self._known:
             total = slot.memory_mib or UNKNOWN_SIZE_MIB
             share = min(1, total / (card.memory_mib or total)) if slot.is_mig else 1
-            self._known[key] = CardType(slot, total, share)
+            self._known[key] = CardType(slot, platform, total, share)
             for selector in self.selectors[node]:
                 self._within[selector].append(self._known[key])
         found = self._known[key]
         found.supply += 1
         return found
 
-    def _class(self, request: PlacementRequest) -> RequestClass:
+    def _class(self, request: PlacementRequest, closed: frozenset[str]) -> RequestClass:
         usable = [
             it
             for it in self._within[request.selector]
@@ -107,28 +109,21 @@ class Scarcity:
         device_requests = []
         for device in request.server.device_requests:
             bindings = ((it, binding_for(device, it.example)) for it in usable)
-            offers = {it: got.memory_mib if device.sharing in SLICED else None for it, got in bindings if got}
+            offers = {
+                it: slice_mib(got)
+                for it, got in bindings
+                if got and not request.refusal(it.platform, [(got, it.example.card)])
+            }
             device_requests.append((device.count, offers))
         size = sum(
             count * max((it.share_of(taken) for it, taken in offers.items()), default=0)
             for count, offers in device_requests
         )
         choices = min((sum(it.supply for it in offers) for __, offers in device_requests), default=10**9)
-        return RequestClass(request, tuple(device_requests), size, choices)
+        return RequestClass(request, tuple(device_requests), size, choices, closed)
 
     def request_class(self, request: PlacementRequest) -> RequestClass:
         return self._classes[id(request.server)]
-
-    def is_served(self, request: PlacementRequest, node: str, bound: Sequence[Binding]) -> bool:
-        """True if these bindings plainly are what it asks for. False only means that it takes a closer look."""
-        device_requests, types = self.request_class(request).device_requests, self.types[node]
-        if len(device_requests) != 1:
-            return not device_requests and not bound
-        (count, offers), sharing = device_requests[0], request.server.device_requests[0].sharing
-        return len({it.id for it in bound}) == count == len(bound) and all(
-            it.sharing == sharing and types.get(it.id) in offers and offers[types[it.id]] in (None, it.memory_mib)
-            for it in bound
-        )
 
     def weigh(self, settled: Iterable[PlacementRequest], waiting: Iterable[PlacementRequest]) -> None:
         """A request presses on the cards that serve it, and the harder the fewer they are.
@@ -139,7 +134,7 @@ class Scarcity:
         for name, node_state in self.node_states.items():
             for slot in node_state.slots:
                 card_type = self.types[name][slot.id]
-                free[card_type] += card_type.share_of(node_state.free_mib(slot, card_type.total_mib))
+                free[card_type] += card_type.share_of(node_state.free(slot).mib)
         whole = {it: it.supply * it.share for it in free}
         for card_type in free:
             card_type.wanted = defaultdict(float)

@@ -43,7 +43,7 @@ def _need(server: Server, shapes: Shapes, cards: int, card_mib: int = 0) -> int:
 
 
 def _on_cards(request: PlacementRequest, shapes: Shapes, count: int, sizes: Sequence[int]) -> PlacementRequest | None:
-    """The demand on so many cards; None if that many do not hold its models."""
+    """The request on so many cards; None if that many do not hold its models."""
     server, device = request.server, replace(request.server.device_requests[0], count=count)
     if device.sharing in SLICED:
         need = _need(server, shapes, count)
@@ -71,7 +71,7 @@ def _by_count(request: PlacementRequest, shapes: Shapes, nodes: Sequence[Node]) 
 
 
 def sized(request: PlacementRequest, nodes: Sequence[Node]) -> PlacementRequest:
-    """The demand with nothing left to estimate. Raises SpecError if a model cannot be read."""
+    """The request with nothing left to estimate. Raises SpecError if a model cannot be read."""
     server = request.server
     shapes = _shapes(server, nodes)
     if server.device_requests[0].count != AUTO:

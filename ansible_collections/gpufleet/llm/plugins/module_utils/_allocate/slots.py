@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from .._model.card_names import name_matches
 from .._model.cards import Binding, Gpu
@@ -13,6 +14,7 @@ from .._model.requests import SLICED, DeviceRequest
 # A desktop or a monitor holds a little memory on every card; that must not make the card unusable.
 TOLERATED_FOREIGN_SHARE = 0.1
 TOLERATED_FOREIGN_MIB = 512
+UNKNOWN_SIZE_MIB = 10**7  # a card that does not say takes any slice
 
 
 @dataclass(frozen=True)
@@ -85,10 +87,27 @@ def claimed_mib(claims: Iterable[Claim]) -> int:
     return sum(claim.binding.memory_mib or 0 for claim in claims)
 
 
-def has_room(binding: Binding, total_mib: int | None, claims: Sequence[Claim]) -> bool:
+def slice_mib(binding: Binding) -> int | None:
+    """What a binding takes of its slot; None for all of it."""
+    return (binding.memory_mib or 1) if binding.sharing in SLICED else None
+
+
+class Free(NamedTuple):
+    """What is left of a slot."""
+
+    mib: int  # for slices
+    whole: bool
+
+    def has(self, taken_mib: int | None) -> bool:
+        return self.whole if taken_mib is None else taken_mib <= self.mib
+
+    def after(self, taken_mib: int | None) -> Free:
+        return Free(0 if taken_mib is None else self.mib - taken_mib, False)
+
+
+def free_of(total_mib: int | None, claims: Sequence[Claim]) -> Free:
     if any(claim.binding.sharing not in SLICED for claim in claims):
-        return False
-    if binding.sharing in SLICED:
-        return not total_mib or claimed_mib(claims) + (binding.memory_mib or 0) <= total_mib
-    tolerated = max(TOLERATED_FOREIGN_MIB, (total_mib or 0) * TOLERATED_FOREIGN_SHARE)
-    return all(claim.foreign for claim in claims) and claimed_mib(claims) <= tolerated
+        return Free(0, False)
+    claimed, tolerated = claimed_mib(claims), max(TOLERATED_FOREIGN_MIB, (total_mib or 0) * TOLERATED_FOREIGN_SHARE)
+    whole = claimed <= tolerated and all(claim.foreign for claim in claims)
+    return Free(max(0, (total_mib or UNKNOWN_SIZE_MIB) - claimed), whole)

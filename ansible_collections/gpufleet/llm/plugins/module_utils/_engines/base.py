@@ -90,7 +90,7 @@ class Engine:
         return {**defaults, **revision.spec.env, **cards}
 
     def check(self, revision: Revision) -> None:
-        """Refuse what shows only once the cards are chosen."""
+        """Refuse cards that it cannot run on, or not together."""
         for refusal in sharing.refusals(revision):
             raise GpufleetError(f"devices: {refusal}")
 

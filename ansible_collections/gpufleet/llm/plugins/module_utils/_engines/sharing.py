@@ -77,8 +77,10 @@ def overdraft(revision: Revision, used_mib: int) -> str | None:
 
 
 def refusals(revision: Revision) -> Iterator[str]:
-    count = len(revision.devices)
-    if count > 1 and any(binding.sharing == "mig" for binding in revision.devices):
+    """The revision may have only some of its cards yet, and no runtime if that is not known."""
+    kinds = {request.sharing for request in revision.spec.device_requests}
+    count = sum(request.count for request in revision.spec.device_requests)
+    if count > 1 and "mig" in kinds:
         yield "a server cannot span a MIG device and anything else. Ask for one larger device, or for replicas."
     for binding, card in slices(revision):
         if binding.sharing == "hami" and card.maker == "hygon":
@@ -88,7 +90,7 @@ def refusals(revision: Revision) -> Iterator[str]:
             )
         elif binding.sharing == "hami" and card.maker not in ("nvidia", None):
             yield f"HAMi-core caps only NVIDIA cards, and {card.id} is {card.maker}'s. Use sharing: shared."
-    if is_capped(revision) and count > HAMI_MOST_CARDS:
+    if "hami" in kinds and count > HAMI_MOST_CARDS:
         yield f"HAMi-core caps at most {HAMI_MOST_CARDS} cards of a server."
-    if is_capped(revision) and count > 1 and revision.runtime != "docker":
+    if "hami" in kinds and count > 1 and revision.runtime in ("systemd", "process"):
         yield "HAMi-core tells several cards apart only inside a container. Use the docker runtime, or one card."

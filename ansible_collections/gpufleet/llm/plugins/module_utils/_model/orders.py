@@ -27,7 +27,7 @@ class Read:
     estimate: tuple[Sku, ...] = key(
         SKUS, "SKUs whose models' headers to read, for the memory estimate. This may reach a registry or a hub.", ()
     )
-    skus: tuple[Sku, ...] = key(SKUS, "SKUs that may be placed here, to learn which of their models are lacking.", ())
+    skus: tuple[Sku, ...] = key(SKUS, "SKUs that may be placed here, to learn what the node lacks for them.", ())
 
 
 @dataclass(frozen=True)

@@ -65,20 +65,6 @@ class Machine:
     def client(self, server: Server) -> EngineClient:
         return self.clients[server.engine]
 
-    def choose_runtime(self, old: Revision | None) -> tuple[str, str]:
-        """A runtime, and why it is the one."""
-        if self.settings.runtime == "auto" and old is None:
-            passed_over: list[str] = []
-            for name, runtime in self.runtimes.items():
-                problem = runtime.unusable()
-                if problem is None:
-                    return name, " ".join([f"auto chose {name}.", *passed_over])
-                passed_over.append(problem)
-        name = old.runtime if old and self.settings.runtime == "auto" else self.settings.runtime
-        if problem := self.runtimes[name].unusable():
-            raise GpufleetError(f"the {name} runtime cannot be used. {problem}")
-        return name, f"auto kept {name}." if self.settings.runtime == "auto" else f"{name} was asked for."
-
     def _stored(self, skip: frozenset[str]) -> tuple[list[Revision], list[UnreadableRecord]]:
         """The revisions kept with the servers: in the state folder, or else in the runtime."""
         saved = [(path.parent.name, read_text(path)) for path in self.state.saved() if path.parent.name not in skip]

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from ...module_utils._allocate.allocator import Allocator, Replica, replicas_of
-from ...module_utils._allocate.fit_errors import FitError, barred
+from ...module_utils._allocate.allocator import Replica, replicas_of
+from ...module_utils._allocate.fit_errors import FitError
 from ...module_utils._allocate.node_state import replaced_by
 from ...module_utils._allocate.requests import PlacementRequest
 from ...module_utils._model.allocation import Allocation
@@ -16,7 +17,8 @@ from ...module_utils._model.facts import Node
 from ...module_utils._model.fleet import Fleet
 from ...module_utils._model.instance import split_replica
 from ...module_utils._model.schema import evolve
-from .filters.nodes import NodeFilters, shut_out
+from .allocator import FleetAllocator
+from .filters.nodes import NodeFilters, barred, shut_out
 from .filters.unplaced import FitErrors
 from .limits.account import LimitAccount
 from .limits.domains import holds_by_node
@@ -51,7 +53,7 @@ def _by_priority(requests: Sequence[PlacementRequest]) -> Iterator[list[Placemen
 
 
 class _Attempt:
-    """One pass over the demands. Those in `displaced` cannot stay, so what they hold is not free yet."""
+    """One pass over the requests. Those in `displaced` cannot stay, so what they hold is not free yet."""
 
     def __init__(self, situation: _Situation, displaced: Mapping[str, FitError]) -> None:
         self.situation, self.displaced = situation, displaced
@@ -63,74 +65,93 @@ class _Attempt:
             self.limits = LimitAccount(fleet, situation.nodes, situation.now, running)
         staying = {it.name: current[it.name] for it in situation.requests if it.name in current}
         staying = {name: replica for name, replica in staying.items() if name not in displaced}
-        self.allocator = Allocator(
-            fleet.name,
-            situation.requests,
-            situation.nodes,
-            staying,
-            situation.leaving,
-            limits=self.limits,
-            may_mix=False,
+        self.allocator = FleetAllocator(
+            fleet.name, situation.requests, situation.nodes, staying, situation.leaving, self.limits
         )
         self.phase = 0
         self.phases: dict[str, int] = {}
         self.packer: Packer | None = None
+        self.unallocated: list[PlacementRequest] = []
         self.waiting: list[PlacementRequest] = []
-        self.not_vacated = [
-            replica for replica in situation.replicas if staying.get(replica.workload.name) is not replica
-        ]
+        self.hopeless: dict[str, str] = {}  # why, for those that can be given no other node
+        # The replicas that are not to stay: by name until their servers have a new place, and then ready to go.
+        self.outgoing: dict[str, list[Replica]] = defaultdict(list)
+        for replica in situation.replicas:
+            if staying.get(replica.workload.name) is not replica and not replica.workload.protect:
+                self.outgoing[replica.workload.name].append(replica)
+        self.ready: list[Replica] = []
+        self.in_this_phase: list[str] = []
+        self.to_update: dict[str, list[PlacementRequest]] = defaultdict(list)  # by node
         self.filters = NodeFilters(fleet, situation.nodes, situation.holds, current, displaced)
 
     def run(self) -> None:
         allocator = self.allocator
-        unallocated = [
-            request for request in allocator.retain(self.situation.requests) if not self._is_hopeless(request)
-        ]
-        for level in _by_priority(unallocated):
+        self.unallocated = allocator.retain(self.situation.requests)
+        self._note_placed([*allocator.allocations, *sorted(name for __, name in self.situation.leaving)])
+        self.in_this_phase = []
+        for request in self.unallocated:
+            if request.name in allocator.staying:
+                self.to_update[allocator.staying[request.name].node.name].append(request)
+            elif problem := self.filters.why(request):
+                self.hopeless[request.name] = problem
+        for level in _by_priority(self.unallocated):
             self._allocate(level)
-            while self.waiting and not allocator.cannot_stay and self._vacate():
-                self._retry()
+            self._use_what_is_freed()
         if allocator.cannot_stay:
             return
+        # What displaced a server in an earlier pass may be elsewhere now, and a late change may have freed something.
+        left = len(self.waiting) + 1
+        while 0 < len(self.waiting) < left and any(
+            it.server.replaces or it.name in self.displaced for it in self.unallocated
+        ):
+            left = len(self.waiting)
+            self._retry()
+            self._use_what_is_freed()
         self._commit()
-        if self.waiting:
-            allocator.unplaced.update(
-                FitErrors(self._packer(), self.situation.holds, self.displaced).explain(self.waiting)
-            )
+        allocator.settle_ports()
+        allocator.unplaced.update({it.name: self.hopeless[it.name] for it in self.waiting if it.name in self.hopeless})
+        if waiting := [it for it in self.waiting if it.name not in self.hopeless]:
+            allocator.unplaced.update(FitErrors(self._packer(), self.situation.holds, self.displaced).explain(waiting))
 
-    def _is_hopeless(self, request: PlacementRequest) -> bool:
-        if request.name not in self.allocator.staying and (problem := self.filters.why(request)):
-            self.allocator.unplaced[request.name] = problem
-        return request.name in self.allocator.unplaced
+    def _use_what_is_freed(self) -> None:
+        while self.waiting and not self.allocator.cannot_stay and self._vacate():
+            self._retry()
 
     def _packer(self) -> Packer:
         if self.packer is None:
             it = self.situation
-            self.packer = Packer(self.allocator, it.fleet.facility, it.requests, it.holds, it.current)
+            self.packer = Packer(self.allocator, it.fleet.facility, self.unallocated, it.holds, it.current)
         return self.packer
 
     def _commit(self) -> None:
         if self.packer:
             self.waiting += self.packer.commit()
-            self.packer = None
-        self.phases = {name: self.phases.get(name, self.phase) for name in self.allocator.allocations}
+
+    def _changed(self, node: str) -> None:
+        if self.packer:
+            self.packer.refresh(node)
+
+    def _note_placed(self, names: Iterable[str]) -> None:
+        for name in names:
+            self.phases[name] = self.phase
+            self.in_this_phase.append(name)
+            self.ready += self.outgoing.pop(name, ())
 
     def _allocate(self, level: Sequence[PlacementRequest]) -> None:
-        """Demands of one priority."""
+        """Requests of one priority."""
         allocator = self.allocator
         exact = [it for it in level if it.name in allocator.staying or it.server.replaces or self._may_return(it)]
         if exact:
             self._commit()
             self._loosened()
-        # Those that only give something back go first.
-        for request in sorted(exact, key=lambda it: (allocator.takes_more(it), allocator.urgency(it))):
-            self._allocate_exactly(request)
+        self._allocate_exactly(exact)
         if allocator.cannot_stay:  # this attempt will be made again, and has only to find the others that cannot
             return
         if exact and self._loosened() and self.waiting:
-            self._commit()
             self._retry()
         new = [it for it in level if it.name not in allocator.allocations and it.name not in allocator.staying]
+        self.waiting += [it for it in new if it.name in self.hopeless]
+        new = [it for it in new if it.name not in self.hopeless]
         # What runs and has to move comes before what is only wished for.
         self._pack([it for it in new if it.name in self.displaced])
         self._pack([it for it in new if it.name not in self.displaced])
@@ -140,12 +161,15 @@ class _Attempt:
         loosened = bool(self.limits and self.limits.loosened)
         if self.limits:
             self.limits.loosened = False
+        if loosened and self.packer:
+            self.packer.index.forget()
         return loosened
 
     def _pack(self, requests: Sequence[PlacementRequest]) -> None:
         first = {request.name: request for request in requests}
         while requests:
             left = self._packer().pack(requests)
+            self._note_placed(sorted({it.name for it in requests} - {it.name for it in left}))
             self.waiting += [first[it.name] for it in left if not it.fallbacks]
             requests = [evolve(it.fallbacks[0], fallbacks=it.fallbacks[1:]) for it in left if it.fallbacks]
 
@@ -154,28 +178,50 @@ class _Attempt:
         old = self.situation.current.get(request.name)
         return bool(self.phase and old and not shut_out(request, old.node, self.situation.holds))
 
-    def _allocate_exactly(self, request: PlacementRequest) -> None:
+    def _allocate_exactly(self, requests: Sequence[PlacementRequest]) -> None:
+        allocator = self.allocator
+        requests = [
+            it for it in requests if it.name not in allocator.allocations and it.name not in allocator.cannot_stay
+        ]
+        # Those that only give something back go first.
+        for request in sorted(requests, key=lambda it: (allocator.takes_more(it), allocator.urgency(it))):
+            if node := self._allocate_in_place(request):
+                self._changed(node)
+        self._note_placed(it.name for it in requests if it.name in allocator.allocations)
+
+    def _allocate_in_place(self, request: PlacementRequest) -> str | None:
+        """On the node where it runs, or where what it replaces does. Returns the node whose state has changed."""
         allocator, old = self.allocator, self.situation.current.get(request.name)
+        if old is None:
+            for name, state in () if request.name in self.hopeless else allocator.node_states.items():
+                is_open = name not in self.situation.holds and not barred(request, state.node)
+                if is_open and replaced_by(request.server, state.node) and not allocator.allocate(request, name):
+                    return name
+            return None
         if request.name in allocator.staying:
             allocator.stay(request)
-        elif old and self._may_return(request):
+        elif self._may_return(request):
             allocator.node_states[old.node.name].vacate(old.workload)
-            if allocator.update(request, old, old.workload.devices):
+            if allocator.allocate(request, old.node.name, old, old.workload.devices):
                 allocator.node_states[old.node.name].hold(old.workload)
             else:
-                self.not_vacated.remove(old)
-        elif not old:
-            for name, node_state in allocator.node_states.items():
-                is_open = name not in self.situation.holds and not barred(request, node_state.node)
-                if (
-                    is_open
-                    and replaced_by(request.server, node_state.node)
-                    and not allocator.allocate_on(request, name)
-                ):
-                    return
+                self.outgoing[request.name] = [it for it in self.outgoing[request.name] if it is not old]
+                if self.packer:
+                    self.packer.index.forget()
+        return old.node.name
+
+    def _end_phase(self) -> None:
+        self._commit()
+        # What this phase has taken, an update of a lower priority may have to give up first.
+        nodes = dict.fromkeys(self.allocator.allocations[it].node for it in self.in_this_phase)
+        for level in _by_priority([it for node in nodes for it in self.to_update.pop(node, ())]):
+            self._allocate_exactly(level)
+        self.allocator.settle_ports()  # none may get a port that is free only in a later phase
+        self.in_this_phase = []
 
     def _retry(self) -> None:
         """Offer those that wait what has been freed, in a later phase."""
+        self._end_phase()
         self.phase += 1
         waiting, self.waiting = self.waiting, []
         for level in _by_priority(waiting):
@@ -183,24 +229,24 @@ class _Attempt:
 
     def _vacate(self) -> bool:
         """Free what moves and removals leave. Returns whether that is anything."""
-        allocator, situation = self.allocator, self.situation
-        waiting = {request.name for request in self.waiting}
-        if all(replica.workload.name in waiting or replica.workload.protect for replica in self.not_vacated):
+        if not self.ready:
             return False
-        self._commit()
+        self._end_phase()
         freed = False
-        for replica in list(self.not_vacated):
-            name, node = replica.workload.name, replica.node.name
-            if (node, name) in situation.leaving:  # its node's dependency order takes care of all but its power
+        for replica in self.ready:
+            node = replica.node.name
+            if (node, replica.workload.name) in self.situation.leaving:
+                # Its node's dependency order takes care of all but its power.
                 freed = freed or bool(self.limits and self.limits.meter.draws[node].capped)
-            elif name in allocator.allocations and not replica.workload.protect:
-                allocator.node_states[node].vacate(replica.workload)
-                freed = True
             else:
-                continue
-            self.not_vacated.remove(replica)
+                self.allocator.node_states[node].vacate(replica.workload)
+                self._changed(node)
+                freed = True
             if self.limits:
                 self.limits.vacate(replica)
+        self.ready = []
+        if self.packer:
+            self.packer.index.forget()
         return freed
 
 
@@ -212,7 +258,7 @@ def place(
     refused: Sequence[PlacementRequest],
     now: float | None,
 ) -> Placement:
-    """Seat every demand. `nodes` are sorted. `leaving` has the (node, name) of the servers that are being removed."""
+    """Place every request. `nodes` are sorted. `leaving` has the (node, name) of the servers that are being removed."""
     requests = sorted(requests, key=lambda request: split_replica(request.name))
     wanted, holds = {request.name: request for request in (*requests, *refused)}, holds_by_node(fleet.facility, nodes)
     replicas = [
@@ -233,5 +279,6 @@ def place(
         attempt.run()
         allocator = attempt.allocator
         if not allocator.cannot_stay:
-            return Placement(allocator.allocations, allocator.chosen, allocator.unplaced, current, attempt.phases)
+            phases = {name: attempt.phases[name] for name in allocator.allocations}
+            return Placement(allocator.allocations, allocator.chosen, allocator.unplaced, current, phases)
         displaced = {**displaced, **allocator.cannot_stay}

@@ -79,7 +79,7 @@ def _changes(owner: str, placement: Placement) -> tuple[list[Step], dict[str, li
         if own:
             steps += own
             changes[allocation.node].append(
-                Change(name, allocation_of(old.node, old.workload) if old else None, allocation)
+                Change(name, allocation_of(old.node, old.workload) if old else None, allocation, placement.phases[name])
             )
             if old and interrupts(owner, server, old.workload, allocation):
                 disruptive.add(name)

@@ -59,7 +59,7 @@ class Ollama(Engine):
         return (manifest_path(model.name) or model.name).lower()
 
     def build_of(self, server: Server) -> tuple[object, ...]:
-        return self.name, server.version, _is_custom(server), gfx.OVERRIDE in server.env
+        return self.name, server.version, _is_custom(server), wants_vulkan(server), gfx.OVERRIDE in server.env
 
     def cannot_use(self, server: Server, card: Gpu) -> str | None:
         if _is_custom(server):

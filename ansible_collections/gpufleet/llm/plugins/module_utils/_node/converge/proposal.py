@@ -5,23 +5,25 @@ from __future__ import annotations
 import ipaddress
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 from ..._allocate.decision import Decision, Intent, decide
+from ..._allocate.filters import Platform, refusal
 from ..._allocate.requests import source_conflicts
 from ..._allocate.slots import slots_of
 from ..._allocate.steps import held_back
-from ..._engines.registry import engine_for
 from ..._model.allocation import Allocation
 from ..._model.cards import Gpu
 from ..._model.errors import GpufleetError
 from ..._model.facts import Node
 from ..._model.orders import Orders
 from ..._model.revision import Revision, host_port
+from ..._model.runtime_facts import RuntimeFacts, address_for
 from ..._model.server import Server, spec_hash
-from ..host import firewall
-from ..host.network import free_port, resolve_bind
+from ..host.network import addresses, free_port
 from ..ledger import Entry
 from ..machine import Machine
+from ..runtime_facts import read_runtime_facts
 from ..runtimes.storage import check_storage
 from .verification import new_id
 
@@ -77,26 +79,27 @@ def _check_shared_store(orders: Orders, server: Server, old: Revision | None, en
 
 
 def _new_revision(
-    machine: Machine, orders: Orders, server: Server, allocation: Allocation, runtime: str, node: Node, twin: bool
+    machine: Machine, orders: Orders, server: Server, allocation: Allocation, platform: Platform, node: Node, twin: bool
 ) -> Revision:
     slots = {slot.id: slot for slot in slots_of(node.gpus)}
-    address = resolve_bind(server.bind)
-    free_port(address)
+    runtime = str(platform.runtime)
     revision = Revision(
         owner=orders.owner,
         generation=new_id(),
         runtime=runtime,
         spec=server,
         spec_hash=spec_hash(server, orders.owner),
-        address=address,
+        address=address_for(server.bind, platform.addresses or {}),
         port=allocation.port or 0,
         devices=allocation.devices,
         cards=tuple(lasting(slots[binding.id].card) for binding in allocation.devices),
         host_vendors=tuple(sorted({gpu.maker for gpu in node.gpus if gpu.maker})),
         twin=twin,
     )
-    engine_for(server).check(revision)
-    firewall.check(revision)
+    if error := refusal(revision, platform):
+        raise GpufleetError(f"{error.detail}.")
+    # What follows shows only on the node.
+    free_port(revision.address)
     check_storage(machine.state, revision)
     program = machine.runtimes[runtime].check(revision)
     machine.client(server).check(server)
@@ -107,6 +110,10 @@ class _Checker:
     def __init__(self, machine: Machine, orders: Orders, entries: Mapping[str, Entry], node: Node) -> None:
         self.machine, self.orders, self.entries, self.node = machine, orders, entries, node
         self.runtime_reasons: dict[str, str] = {}
+
+    @cached_property
+    def facts(self) -> RuntimeFacts:
+        return read_runtime_facts(self.machine, self.orders.instances)
 
     def revision(self, intent: Intent) -> Revision | None:
         machine, server = self.machine, intent.server
@@ -121,10 +128,12 @@ class _Checker:
         if old and not intent.renews:
             return replace(old, spec=server, token=token)
         _check_shared_store(self.orders, server, old, self.entries)
-        runtime, self.runtime_reasons[server.name] = machine.choose_runtime(old)
+        kept = old.runtime if old else None
+        platform = Platform(self.facts.choose(kept), self.facts, addresses())
+        self.runtime_reasons[server.name] = self.facts.reason(kept)
         twin = old is not None and old.twin != intent.surges
         return replace(
-            _new_revision(machine, self.orders, server, intent.allocation, runtime, self.node, twin), token=token
+            _new_revision(machine, self.orders, server, intent.allocation, platform, self.node, twin), token=token
         )
 
 

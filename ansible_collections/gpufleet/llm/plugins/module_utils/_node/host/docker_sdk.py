@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import importlib.util
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
@@ -12,13 +11,12 @@ from typing import Any
 from ..._model.errors import GpufleetError
 from .. import progress
 from . import units
-from .docker_socket import route
+from .docker_socket import INSTALL_SDK, route
 from .docker_without_sdk import PlainApiClient
 from .http_client import NoAnswerError, RefusedError, SocketClient
 
 TIMEOUT_S = 600
 UNIT = "docker.service"
-_INSTALL = "Install python3-docker, or `pip install docker`, for the node's Python."
 # What the engine says, and the way out.
 _ADVICE = (
     (
@@ -76,12 +74,6 @@ class Sdk:
     def __init__(self, path: str, *, optional: bool = False) -> None:
         self.path, self.optional = path, optional
 
-    @staticmethod
-    def missing() -> str | None:
-        spec = importlib.util.find_spec("docker")
-        # Any folder named docker passes for a package, but has no origin.
-        return None if spec and spec.origin else f"The Docker SDK is missing. {_INSTALL}"
-
     @cached_property
     def _client(self) -> Any:
         try:
@@ -92,7 +84,7 @@ class Sdk:
             if self.optional:
                 return PlainApiClient(self.path, TIMEOUT_S)
             if isinstance(error, ImportError):
-                raise GpufleetError(f"The Docker SDK cannot be loaded: {error}. {_INSTALL}") from None
+                raise GpufleetError(f"The Docker SDK cannot be loaded: {error}. {INSTALL_SDK}") from None
             raise
 
     @contextlib.contextmanager

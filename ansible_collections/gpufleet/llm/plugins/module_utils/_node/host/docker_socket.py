@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import importlib.util
 import json
 import os
 from collections.abc import Generator, Iterator, Mapping, Sequence
@@ -16,11 +17,18 @@ from .http_client import NoAnswerError, RefusedError, Response, SocketClient
 
 DOCKER_SOCKET, PODMAN_SOCKET = "/var/run/docker.sock", "/run/podman/podman.sock"
 TIMEOUT_S = 60
+INSTALL_SDK = "Install python3-docker, or `pip install docker`, for the node's Python."
 _TAIL_LINES = 5000
 
 
 def runtime_folder() -> str:
     return os.environ.get("XDG_RUNTIME_DIR") or f"/run/user/{os.geteuid()}"
+
+
+def missing_sdk() -> str | None:
+    spec = importlib.util.find_spec("docker")
+    # Any folder named docker passes for a package, but has no origin.
+    return None if spec and spec.origin else f"The Docker SDK is missing. {INSTALL_SDK}"
 
 
 def find_socket() -> str:

@@ -6,7 +6,6 @@ import ipaddress
 import os
 from pathlib import Path
 
-from ..._model.errors import GpufleetError
 from ..._model.revision import Revision
 from . import units
 from .commands import run, which
@@ -38,11 +37,11 @@ def ruleset(revision: Revision) -> str:
     )
 
 
-def check(revision: Revision) -> None:
-    if revision.spec.allow_from and os.geteuid() != 0:
-        raise GpufleetError("allow_from: firewall rules need root. Use become.")
-    if revision.spec.allow_from and not which("nft"):
-        raise GpufleetError("allow_from: this node has no nft. Install the nftables package.")
+def unavailable() -> str | None:
+    """Why rules cannot be set, with the way out."""
+    if os.geteuid() != 0:
+        return "firewall rules need root. Use become."
+    return None if which("nft") else "this node has no nft. Install the nftables package."
 
 
 def guard(revision: Revision) -> None:

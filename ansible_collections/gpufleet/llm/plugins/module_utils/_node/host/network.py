@@ -13,13 +13,13 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from ..._model.errors import GpufleetError
+from ..._model.runtime_facts import address_for
 from . import procs
 from .files import read_text
 
 _LISTEN = "0A"
 _SIOCGIFADDR = 0x8915
 _PRIVATE = ("10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "100.64.0.0/10")
-_NEEDS = {"docker": "Docker's bridge, docker0", "private": "a private IPv4 address"}
 _LOCAL_BRIDGES = ("docker", "br-", "podman", "cni", "virbr", "veth", "lxc", "lxd")
 
 
@@ -70,11 +70,7 @@ def identity() -> str | None:
 
 
 def resolve_bind(bind: str) -> str:
-    if bind not in _NEEDS:
-        return bind
-    if address := addresses().get(bind):
-        return address
-    raise GpufleetError(f"bind: {bind} needs {_NEEDS[bind]}, and this node has none. Give an address.")
+    return address_for(bind, addresses())
 
 
 def free_port(address: str) -> int:

@@ -12,7 +12,7 @@ from ..._model.revision import Revision
 from ..._render.container import GENERATION, REVISION
 from ..._render.container_cards import own_nodes
 from ..._render.container_reading import drift_of
-from ..host.docker_socket import EngineSocket, labels_of
+from ..host.docker_socket import EngineSocket, labels_of, missing_sdk
 from ..ledger import Takeover
 from . import docker_foreign
 from .base import Foreign, Runtime, Seen
@@ -52,7 +52,7 @@ class DockerRuntime(Runtime):
         return None
 
     def unusable(self) -> str | None:
-        return self.unreadable() or self.changes.sdk.missing()
+        return self.unreadable() or missing_sdk()
 
     def kept(self) -> dict[str, str]:
         self._listing = self.engine.containers()

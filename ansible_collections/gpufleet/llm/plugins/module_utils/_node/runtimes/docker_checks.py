@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from ..._allocate.filters import check_podman_path
 from ..._model.errors import GpufleetError
 from ..._model.revision import Revision
 from ..._model.schema import suggest
-from ..._render.container import INSTANCE, STATE_DIR, STORE, Daemon, serving_name
+from ..._render.container import INSTANCE, STATE_DIR, Daemon, serving_name
 from ..host.docker_socket import EngineSocket
 from ..host.files import read_text
 from .docker_node import boot_pass
@@ -54,8 +54,6 @@ def check_limits(daemon: Daemon, revision: Revision) -> None:
 
 def check_config(daemon: Daemon, revision: Revision, config: Mapping[str, Any]) -> None:
     host, folder = config["HostConfig"], boot_pass(revision)
-    if STORE in [it.path for it in revision.spec.volumes] + [it.mount or it.path for it in revision.spec.host_paths]:
-        raise GpufleetError(f"host_paths: the models are mounted at {STORE}. Use models_dir, or mount it elsewhere.")
     if folder and not os.access(folder.parents[1], os.W_OK):
         raise GpufleetError(f"devices: these cards need a note in {folder.parents[1]}, which is missing. Use become.")
     for source in (bind.partition(":")[0] for bind in host.get("Binds", ())):
@@ -65,14 +63,5 @@ def check_config(daemon: Daemon, revision: Revision, config: Mapping[str, Any]) 
                 f"devices: its cards need {source}, which does not exist. "
                 "Install their driver, or give container.binds in gpufleet_gpus."
             )
-    if not daemon.podman:
-        return
-    if any(request["Driver"] != "cdi" for request in host.get("DeviceRequests", ())):
-        raise GpufleetError(
-            "devices: Podman's socket gives NVIDIA cards only by CDI, and only from release 5.4. "
-            "With such a release, run `nvidia-ctk cdi generate --output=/etc/cdi/nvidia.yaml`."
-        )
-    for path in (mount[end] for mount in host["Mounts"] for end in ("Source", "Target")):
-        # Its API joins a mount's fields with commas, and splits them again.
-        if re.search('[,="\n\r]', path):
-            raise GpufleetError(f'host_paths: Podman cannot mount {path!r}. Use a path without , = " or a newline.')
+    for mount in host["Mounts"] if daemon.podman else ():
+        check_podman_path(mount["Source"])

@@ -33,16 +33,18 @@ def _cdi_names(folders: Iterable[str]) -> Iterator[str]:
                 yield from (CDI_PREFIX + it for it in re.findall(r"""name"?:\s*["']?((?:GPU|MIG)-[\w-]+)""", text))
 
 
+def cdi_names_of(engine: EngineSocket, info: dict[str, Any]) -> list[str]:
+    if engine.podman and engine.podman_release < (5, 4):
+        return []  # its Docker API accepts a request for them, and ignores it
+    if info.get("DiscoveredDevices") is not None:
+        return [device["ID"] for device in info["DiscoveredDevices"]]
+    return list(_cdi_names(_PODMAN_CDI_FOLDERS if engine.podman else info.get("CDISpecDirs") or ()))
+
+
 def read_daemon(engine: EngineSocket) -> Daemon:
     info = engine.get("/info") or {}
     options = {option.partition(",")[0] for option in info.get("SecurityOptions") or ()}
     machine = info.get("Architecture") or os.uname().machine
-    if engine.podman and engine.podman_release < (5, 4):
-        names = []  # its Docker API accepts a request for them, and ignores it
-    elif info.get("DiscoveredDevices") is not None:
-        names = [device["ID"] for device in info["DiscoveredDevices"]]
-    else:
-        names = list(_cdi_names(_PODMAN_CDI_FOLDERS if engine.podman else info.get("CDISpecDirs") or ()))
     return Daemon(
         podman=engine.podman,
         rootless="name=rootless" in options,
@@ -52,7 +54,7 @@ def read_daemon(engine: EngineSocket) -> Daemon:
         enforces_cpus=engine.podman or info.get("CpuCfsQuota", True),
         enforces_memory=engine.podman or info.get("MemoryLimit", True),
         architecture=_ARCHITECTURES.get(machine, machine),
-        cdi_names=frozenset(names),
+        cdi_names=frozenset(cdi_names_of(engine, info)),
     )
 
 

@@ -14,7 +14,6 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ..._engines.base import Site
-from ..._engines.ollama.engine import wants_vulkan
 from ..._engines.registry import engine_for
 from ..._engines.visibility import visibility
 from ..._model.errors import GpufleetError
@@ -27,13 +26,6 @@ from ..host.proxies import network_environment
 from .base import STOP_GRACE_S, Runtime, Seen
 from .programs import find_program
 from .storage import create_storage
-
-
-def refuse_container_network(revision: Revision) -> None:
-    if revision.spec.network not in (None, "host"):
-        raise GpufleetError(
-            f"network: {revision.spec.network} needs the docker runtime; {revision.runtime} uses the host's."
-        )
 
 
 def visibility_drift(revision: Revision, pid: int, *, confined: bool) -> tuple[str, ...]:
@@ -82,17 +74,7 @@ class ProcessRuntime(Runtime):
         return seen
 
     def check(self, revision: Revision) -> str:
-        server = revision.spec
-        way_out = "Use the docker or systemd runtime."
-        refuse_container_network(revision)
-        if server.volumes:
-            raise GpufleetError(f"volumes: a plain process cannot mount anything. {way_out}")
-        for bound in server.host_paths:
-            if bound.read_only or bound.mount not in (None, bound.path):
-                raise GpufleetError(f"host_paths: a plain process sees {bound.path} only as it is. {way_out}")
-        if wants_vulkan(server):
-            raise GpufleetError(f"env.OLLAMA_VULKAN: Vulkan would show a plain process every card. {way_out}")
-        return find_program(server, self.settings.engine_path)
+        return find_program(revision.spec, self.settings.engine_path)
 
     def create(self, revision: Revision) -> None:
         create_storage(self.state, revision)

@@ -34,7 +34,8 @@ def _side_by_side(program: str) -> list[str]:
     return sorted(folders, key=lambda folder: [int(part) for part in re.findall("[0-9]+", folder)], reverse=True)
 
 
-def find_program(server: Server, engine_path: Sequence[str]) -> str:
+def programs_for(server: Server, engine_path: Sequence[str]) -> list[str]:
+    """The executables that could be the one, of whatever version. There is at least one."""
     engine = engine_for(server)
     if server.executable:
         if not shutil.which(server.executable):
@@ -56,6 +57,11 @@ def find_program(server: Server, engine_path: Sequence[str]) -> str:
             f"{engine.program} is not installed on this node. Install it, or give its path as executable."
             + (" The role gpufleet.llm.ollama installs it." if engine.name == "ollama" else "")
         )
+    return found
+
+
+def find_program(server: Server, engine_path: Sequence[str]) -> str:
+    engine, found = engine_for(server), programs_for(server, engine_path)
     if server.version is None:
         return found[0]
     for program in found:

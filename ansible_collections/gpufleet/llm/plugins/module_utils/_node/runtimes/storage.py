@@ -52,19 +52,8 @@ def mounts_of(state: State, revision: Revision) -> list[Mount]:
 
 def check_storage(state: State, revision: Revision) -> None:
     server = revision.spec
-    if server.models_dir and not os.path.isdir(server.models_dir):
-        raise GpufleetError(
-            f"models_dir: {server.models_dir} is not a folder on this node. Create it, or drop the key."
-        )
-    if is_capped(revision) and not os.path.isfile(server.hami_library):
-        raise GpufleetError(
-            f"hami_library: {server.hami_library} is not on this node. "
-            "Build HAMi-core's libvgpu.so and put it there, or use sharing: shared."
-        )
     for bound in server.host_paths:
         if not os.path.exists(bound.path):
-            if not bound.create:
-                raise GpufleetError(f"host_paths: {bound.path} does not exist. Create it, or add create: folder.")
             _account(bound.owner, bound.group)
     for volume in server.volumes:
         _account(volume.owner, volume.group)

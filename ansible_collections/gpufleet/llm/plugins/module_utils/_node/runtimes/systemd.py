@@ -20,7 +20,7 @@ from ..host.files import make_folder, read_text, write_atomic
 from ..ledger import Takeover
 from . import systemd_accounts, systemd_foreign
 from .base import Foreign, Runtime, Seen
-from .process import refuse_container_network, visibility_drift
+from .process import visibility_drift
 from .programs import find_program
 from .storage import create_storage, mounts_of
 
@@ -90,7 +90,6 @@ class SystemdRuntime(Runtime):
         return systemd_foreign.running_services(gpus, self._installed())
 
     def check(self, revision: Revision) -> str:
-        refuse_container_network(revision)
         name = unit.unit_name(revision)
         ours = _setting(self._installed().get(name, ""), "Description=") == f"gpufleet server {revision.instance}"
         if os.path.lexists(units.path_of(name)) and not ours:

@@ -21,8 +21,8 @@ from ..._setup.options import Options
 from ..._setup.packages import Packages
 from ..._setup.system import Host
 from ..host.commands import CommandError, run, which
-from ..host.docker_sdk import UNIT, Sdk
-from ..host.docker_socket import DOCKER_SOCKET
+from ..host.docker_sdk import UNIT
+from ..host.docker_socket import DOCKER_SOCKET, missing_sdk
 from .daemon import DaemonChange
 from .install import Installer
 from .job import Job, require_users
@@ -41,7 +41,7 @@ except Exception as error:
 
 
 def _sdk(host: Host) -> SdkSource:
-    if not Sdk.missing():
+    if not missing_sdk():
         return SdkSource()
     in_venv = sys.prefix != sys.base_prefix
     is_systems = not in_venv and os.path.realpath(sys.executable) == os.path.realpath("/usr/bin/python3")

@@ -5,15 +5,30 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from ....module_utils._allocate.allocator import Replica
-from ....module_utils._allocate.fit_errors import FitError, barred
+from ....module_utils._allocate.fit_errors import FitError
 from ....module_utils._allocate.requests import NodeSelector, PlacementRequest
 from ....module_utils._allocate.steps import protected
 from ....module_utils._model.facility import Hold
 from ....module_utils._model.facts import Node
 from ....module_utils._model.fleet import Fleet
 from ....module_utils._model.schema import suggest
+from ....module_utils._model.server import spec_hash
 from ..rollout.routing import Router
-from .unplaced import on_hold
+
+
+def barred(request: PlacementRequest, node: Node) -> FitError | None:
+    """Why its own `node` and `selector` keep it off a node."""
+    if request.selector.node not in (None, node.name):
+        return FitError("another name", f"{node.name} is not {request.selector.node}", 10**6)
+    for label, value in request.selector.labels:
+        if node.labels.get(label) != value:
+            return FitError(f"no label {label}={value}", f"{node.name} has no label {label}={value}", 10**5)
+    return None
+
+
+def on_hold(node: str, hold: Hold) -> FitError:
+    state = ("drained" if hold.drain else "on hold") + (f" ({hold.reason})" if hold.reason else "")
+    return FitError(state, f"{node} is {state}", 10**4, "are")
 
 
 def shut_out(request: PlacementRequest, node: Node, holds: Mapping[str, Hold]) -> FitError | None:
@@ -56,6 +71,11 @@ class NodeFilters:
     def _tie(self, request: PlacementRequest, old: Replica) -> str | None:
         if old.workload.protect:
             return protected(request.name)
+        refused_by = self.displaced[request.name].filter
+        if refused_by == "runtime":
+            return "it could not be removed there. Mend the runtime, or drain the node."
+        if refused_by and old.workload.spec_hash == spec_hash(request.server, str(old.workload.owner)):
+            return "its spec has not changed. Mend the node, or drain it."
         if self.router.is_routed((old.node.name, request.name)):
             others = (it for it in self.nodes.values() if it.reachable and not shut_out(request, it, self.holds))
             if not all(self.router.would_reach(request.server, node) for node in others):

@@ -12,6 +12,7 @@ from ....module_utils._allocate.slots import slots_of
 from ....module_utils._model.cards import Gpu
 from ....module_utils._model.facility import NODE, Budget, Facility
 from ....module_utils._model.facts import Node, Workload
+from ....module_utils._model.server import Server
 from .domains import Path, path_of, path_to, title
 
 
@@ -132,6 +133,18 @@ class Meter:
 
     def added_w(self, node: str, load: Draw) -> float:
         return watts_of(load, self.facility, self.draws[node].lit)
+
+    def room_w(self, node: str, idle: Sequence[Gpu]) -> float:
+        """No more than this can be added to a node that has a limit, were its `idle` cards not counted yet."""
+        draw = self.draws[node]
+        counted = watts_of(Draw(None, 0, tuple(card for card in idle if card.id in draw.lit)), self.facility)
+        return min((it.limit_w or 0) - it.used_w for it in draw.capped) + draw.used_w - draw.reserved_w + counted
+
+    def least_w(self, servers: Sequence[Server], count: int, cards: Sequence[Gpu]) -> float:
+        """What servers draw at least that share `count` idle cards, each like one of these."""
+        card_w = min((watts_of(Draw(None, 0, (card,)), self.facility) for card in cards), default=0)
+        own = sum(watts_of(Draw(it.watts, it.cpus, ()), self.facility) for it in servers)
+        return own + count * card_w * any(it.watts is None for it in servers)
 
     def refuse(self, node: str, load: Draw) -> FitError | None:
         draw = self.draws[node]

@@ -7,24 +7,18 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from ....module_utils._allocate.node_state import NodeState
+from ....module_utils._allocate.ports import PortRequest
 from ....module_utils._allocate.requests import PlacementRequest
-from ....module_utils._allocate.scarcity import RequestClass
+from ....module_utils._allocate.scarcity import RequestClass, Scarcity
 from ....module_utils._model.cards import Gpu
-from ....module_utils._model.server import DEFAULT_PORTS
+from ....module_utils._model.requests import PortRange
 from ..limits.account import LimitAccount
-from .device_state import DeviceState, DeviceStates, Moves
-
-UNLIMITED = 10**15  # what a node has of a resource that its facts do not state
-
-
-def micro(cpus: float) -> int:
-    """Cores are counted in whole millionths, so that taking and giving back is exact."""
-    return round(cpus * 10**6)
+from .device_state import DeviceStates, Moves
 
 
 @dataclass(eq=False)
 class Group:
-    """Demands that can take one another's place."""
+    """Requests that can take one another's place."""
 
     members: list[PlacementRequest]
     request_class: RequestClass
@@ -32,6 +26,7 @@ class Group:
     cpus: int
     memory_mib: int
     avoid: str | None  # the node that it is leaving
+    ports: PortRange
     left: int = 0
 
     @property
@@ -43,9 +38,12 @@ class Group:
         """It cares which of the nodes that fit it gets."""
         return bool(self.example.rules.spread or self.example.rules.prefer_node)
 
+    def is_over_quota(self, limits: LimitAccount | None) -> bool:
+        return bool(limits and limits.quota.refuse(self.example))
+
 
 class Item(NamedTuple):
-    """One placed member of a kind."""
+    """One placed member of a group."""
 
     group: Group
     slots: tuple[int, ...]
@@ -53,47 +51,51 @@ class Item(NamedTuple):
 
 
 class Bin:
+    """A view of a node's state in numbers, with what is packed but not yet committed. `fits` has the last word."""
+
     def __init__(
-        self, node_state: NodeState, state: DeviceState, device_states: DeviceStates, limits: LimitAccount | None
+        self, node_state: NodeState, scarcity: Scarcity, device_states: DeviceStates, limits: LimitAccount | None
     ) -> None:
-        node = node_state.node
-        self.node_state, self.name, self.device_states, self.limits = node_state, node.name, device_states, limits
-        self.state = self.first_state = state
-        self.cpus = self.first_cpus = UNLIMITED if node.cpus is None else max(0, micro(node.cpus - node_state.cpus))
-        self.memory_mib = UNLIMITED if node.memory_mib is None else max(0, node.memory_mib - node_state.memory_mib)
-        self.first_memory_mib = self.memory_mib
+        self.node_state, self.device_states, self.limits = node_state, device_states, limits
+        self.name = name = node_state.node.name
+        self.platform, self.types = scarcity.platform_kinds[name], scarcity.types[name]
+        self.selectors = scarcity.selectors[name]
+        self.reset()
+
+    def reset(self) -> None:
+        """To the node's state as it now is."""
+        node, states = self.node_state, self.device_states
+        candidates = tuple(states.candidate(self.types[slot.id], node.free(slot)) for slot in node.slots)
+        self.state = self.first_state = states.state(self.selectors, candidates)
+        self.cpus = self.first_cpus = max(0, node.free_cpus)
+        self.memory_mib = self.first_memory_mib = max(0, node.free_memory_mib)
         self.items: list[Item] = []
 
     def cards(self, slots: Sequence[int]) -> tuple[Gpu, ...]:
         return tuple(self.node_state.slots[at].card for at in slots)
 
     def has_port(self, group: Group) -> bool:
-        """Counts every new server whose range overlaps as taking one, unless its range is wider."""
-        ports, taken = group.example.server.port or DEFAULT_PORTS, self.node_state.ports
-        size = ports.last - ports.first + 1
-        if len(taken) + len(self.items) < size:
-            return True
-        theirs = (item.group.example.server.port or DEFAULT_PORTS for item in self.items)
-        rivals = sum(it.first <= ports.last and ports.first <= it.last and it.last - it.first < size for it in theirs)
-        return sum(port in ports for port in taken) + rivals < size
+        return self.node_state.ports.has_one_for(PortRequest(self.name, group.ports))
+
+    def suits(self, group: Group) -> bool:
+        """But for its cards, its port and the limits."""
+        is_open = group.avoid != self.name and self.platform not in group.request_class.closed
+        return is_open and group.cpus <= self.cpus and group.memory_mib <= self.memory_mib
 
     def try_put(self, item: Item) -> bool:
         """The item's cards must be free."""
         group = item.group
-        if group.cpus > self.cpus or group.memory_mib > self.memory_mib or group.avoid == self.name:
-            return False
-        if not self.has_port(group):
+        if not (self.suits(group) and self.has_port(group)):
             return False
         if self.limits and self.limits.refuse(group.example, self.name, self.cards(item.slots)):
             return False
         self.put(item)
         return True
 
-    def try_kind(self, group: Group) -> Item | None:
-        if group.cpus <= self.cpus and group.memory_mib <= self.memory_mib:
-            for move in group.moves[self.state]:
-                if self.try_put(item := Item(group, move.slots, move.taken_mib)):
-                    return item
+    def try_group(self, group: Group) -> Item | None:
+        for move in group.moves[self.state] if self.suits(group) else ():
+            if self.try_put(item := Item(group, move.slots, move.taken_mib)):
+                return item
         return None
 
     def put(self, item: Item) -> None:
@@ -118,3 +120,4 @@ class Bin:
         self.cpus -= sign * item.group.cpus
         self.memory_mib -= sign * item.group.memory_mib
         item.group.left -= sign
+        self.node_state.ports.request(PortRequest(self.name, item.group.ports), sign)

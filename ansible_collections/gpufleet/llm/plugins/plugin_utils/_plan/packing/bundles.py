@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
+import bisect
+from collections import Counter, defaultdict, deque
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -19,48 +20,51 @@ class Bundle(NamedTuple):
     fill: float  # how much of its cards it uses
 
 
-def _best_filling(room: int, stock: Mapping[int, int]) -> list[int]:
-    """Sizes from the stock that come closest to `room`. Of equals, the one with the largest pieces."""
-    sizes = sorted((size for size, left in stock.items() if left and size <= room), reverse=True)
+def _best_filling(room: int, sizes: Sequence[int], stock: Mapping[int, int]) -> list[int]:
+    """What comes closest to `room`; of equals, with the largest pieces. `sizes` are those in stock, ascending."""
     best: list[int] = []
     least_left, tries = room, 0
     # Depth first, so the first filling that is found is the greedy one, and the tries go to improving it.
-    stack: list[tuple[int, int, list[int]]] = [(0, room, [])]
+    stack: list[tuple[int, int, list[int]]] = [(len(sizes), room, [])]
     while stack and least_left and tries < _MOST_TRIES:
-        at, left, chosen = stack.pop()
+        end, left, chosen = stack.pop()
         if left < least_left:
             best, least_left = chosen, left
-        at = next((at for at in range(at, len(sizes)) if sizes[at] <= left), len(sizes))
-        if at == len(sizes):
+        at = bisect.bisect_right(sizes, left, 0, end) - 1
+        if at < 0:
             tries += 1
             continue
         most = min(stock[sizes[at]], left // sizes[at])
         for count in range(max(0, most - 8), most + 1):
-            stack.append((at + 1, left - count * sizes[at], chosen + [sizes[at]] * count))
+            stack.append((at, left - count * sizes[at], chosen + [sizes[at]] * count))
     return best
 
 
 def make_bundles(sizes: Mapping[Group, int], card_mib: int) -> list[Bundle]:
-    """Lots that hold everything that is left of these kinds. Each begins with the largest slice that remains."""
+    """Bundles that hold all that is left of these groups. Each begins with the largest slice that remains."""
     left = {group: group.left for group in sizes}
-    queues: dict[int, list[Group]] = defaultdict(list)
+    queues: dict[int, deque[Group]] = defaultdict(deque)
     stock: Counter[int] = Counter()
     for group, size in sizes.items():
         queues[size].append(group)
         stock[size] += group.left
-    bundles = []
-    for largest in sorted(stock, reverse=True):
-        while stock[largest]:
-            stock[largest] -= 1
-            pattern = [largest, *_best_filling(card_mib - largest, stock)]
-            stock[largest] += 1
-            while all(stock[size] >= count for size, count in Counter(pattern).items()):
-                groups = _draw(pattern, queues, left)
-                times = min(left[group] // count for group, count in Counter(groups).items())
-                for group in groups:
-                    left[group] -= times
-                    stock[sizes[group]] -= times
-                bundles.append(Bundle(groups, times, sum(pattern) / card_mib))
+    bundles, in_stock = [], sorted(stock)
+    while in_stock:
+        largest = in_stock[-1]
+        stock[largest] -= 1
+        pattern = [largest, *_best_filling(card_mib - largest, in_stock, stock)]
+        stock[largest] += 1
+        while all(stock[size] >= count for size, count in Counter(pattern).items()):
+            groups = _draw(pattern, queues, left)
+            times = min(left[group] // count for group, count in Counter(groups).items())
+            for group in groups:
+                left[group] -= times
+                stock[sizes[group]] -= times
+                while (queue := queues[sizes[group]]) and not left[queue[0]]:
+                    queue.popleft()
+            bundles.append(Bundle(groups, times, sum(pattern) / card_mib))
+        for size in (size for size in set(pattern) if not stock[size]):
+            del in_stock[bisect.bisect_left(in_stock, size)]
     return bundles
 
 

@@ -13,7 +13,7 @@ from .node_index import NodeIndex
 
 T = TypeVar("T")
 _Change = list[tuple[Bin, list[Item], list[Item]]]  # in each bin, what was lifted and what was put
-_MOST_RIVALS = 6  # of the kinds that wait, how many a step offers the room to
+_MOST_RIVALS = 6  # of the groups that wait, how many a step offers the room to
 _PATIENCE = 200  # steps without a gain, for each server that is in play
 
 
@@ -44,7 +44,8 @@ class LocalSearch:
 
     def __init__(self, index: NodeIndex, optional: Sequence[Group], mandatory: Collection[Group]) -> None:
         self.index, self.optional, self.mandatory, self.dice = index, optional, mandatory, Dice()
-        self.bins = list(index.bins.values())
+        self.bins = index.in_order
+        self.touched: dict[Bin, None] = {}
         self.movable = {group for group in (*optional, *mandatory) if not group.is_particular}
         self._hosts: dict[Group, list[Bin]] = {}
 
@@ -86,8 +87,9 @@ class LocalSearch:
         # Steps that only went sideways would leave a worse packing for what comes later.
         for change in reversed(since_gain):
             _undo(change)
-        for it in self.bins:
+        for it in self.touched:
             self.index.file(it)
+        self.index.forget()
         return step
 
     def _gain(self, change: _Change) -> tuple[float, int] | None:
@@ -108,6 +110,7 @@ class LocalSearch:
         for it in dict.fromkeys((dice.pick(self.hosts(first)), *others)):
             lifted = [item for item in it.items if item.group in self.movable and dice.roll() < share]
             it.lift(lifted)
+            self.touched[it] = None
             change.append((it, lifted, []))
         rivals = waiting if len(waiting) <= _MOST_RIVALS else [dice.pick(waiting) for __ in range(_MOST_RIVALS)]
         queue = [*(item.group for _bin, lifted, _put in change for item in lifted), *rivals]
@@ -130,7 +133,7 @@ class LocalSearch:
             return False
         start = int(self.dice.roll() * len(change))
         for it, __, put in change[start:] + change[:start]:
-            if item := it.try_kind(group):
+            if item := it.try_group(group):
                 put.append(item)
                 return True
         return False

@@ -1,123 +1,135 @@
-"""All bins, grouped by state, and the choice among them: the place that strands least."""
+"""Finding the bins that have room without looking at each. It may offer one too many, and never one too few."""
 
 from __future__ import annotations
 
-import heapq
-import itertools
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 
-from .bins import Bin, Group, Item
-from .device_state import DeviceState, Move, Moves
+from ....module_utils._allocate.requests import NodeSelector
+from ....module_utils._allocate.scarcity import CardType, RequestClass
+from ....module_utils._model.requests import PortRange
+from ..limits.account import LimitAccount
+from .bin_sets import Amounts, BinSet, union
+from .bins import Bin, Group
+from .device_state import DeviceState, Moves
 
-# Free cards begin to count as stranded when their node has less than this many times their usual cores or memory.
-_AMPLE = 1.2
-_STRANDED = 10  # what such a card weighs, against the worth of a free one
-_FULLER = 1e-5  # of equals, the node with fewer free cards; per card
-
-Rank = Callable[[Bin], tuple[int, int]]
+_Filed = tuple[DeviceState, int, int]  # its cards, cores and memory
 
 
 class NodeIndex:
-    def __init__(self, bins: Iterable[Bin], cpus_a_card: float, memory_a_card: float) -> None:
-        self.bins = {it.name: it for it in bins}
-        self.ample_cpus, self.ample_memory = cpus_a_card * _AMPLE, memory_a_card * _AMPLE
-        self.states: dict[DeviceState, dict[tuple[int, int], dict[Bin, None]]] = defaultdict(lambda: defaultdict(dict))
-        self._filed: dict[Bin, tuple[DeviceState, tuple[int, int]]] = {}
-        for it in self.bins.values():
+    def __init__(self, bins: Iterable[Bin], limits: LimitAccount | None) -> None:
+        self.in_order, self.limits = list(bins), limits
+        self.bins = {it.name: it for it in self.in_order}
+        self.sets = {it.name: 1 << at for at, it in enumerate(self.in_order)}
+        self.selected: dict[NodeSelector, BinSet] = defaultdict(int)
+        self.on_platform: dict[str, BinSet] = defaultdict(int)
+        self.having: dict[CardType, BinSet] = defaultdict(int)
+        self.alike: dict[_Filed, BinSet] = defaultdict(int)
+        self.cpus, self.memory_mib, self._watts = Amounts(), Amounts(), Amounts()
+        self.cards: dict[tuple[str, CardType | None], Amounts] = defaultdict(Amounts)  # as in DeviceState.summary
+        self.whole: Counter[CardType] = Counter()
+        self._filed: dict[Bin, _Filed] = {}
+        # What refusals have taught. It holds until a limit is loosened.
+        self._room_w: dict[Bin, int] = defaultdict(int)
+        self._metered: BinSet = 0
+        self._portless: dict[PortRange, BinSet] = defaultdict(int)
+        for it in self.in_order:
+            self.on_platform[it.platform] |= self.sets[it.name]
+            for selector in it.state.selectors:
+                self.selected[selector] |= self.sets[it.name]
+            for candidate in it.state.candidates:
+                self.having[candidate.type] |= self.sets[it.name]
             self.file(it)
+
+    def first(self, bins: BinSet) -> Bin:
+        return self.in_order[(bins & -bins).bit_length() - 1]
 
     def file(self, it: Bin) -> None:
         """After a bin has changed."""
-        if it in self._filed:
-            state, free = self._filed[it]
-            by_free = self.states[state]
-            del by_free[free][it]
-            if not by_free[free]:
-                del by_free[free]
-            if not by_free:
-                del self.states[state]
-        self._filed[it] = it.state, (it.cpus, it.memory_mib)
-        self.states[it.state][it.cpus, it.memory_mib][it] = None
+        own, new = self.sets[it.name], (it.state, it.cpus, it.memory_mib)
+        old = self._filed.get(it)
+        if old == new:
+            return
+        if old:
+            self.alike[old] ^= own
+            if not self.alike[old]:
+                del self.alike[old]
+        self._filed[it] = new
+        self.alike[new] |= own
+        self.cpus.change(own, old[1] if old else 0, it.cpus)
+        self.memory_mib.change(own, old[2] if old else 0, it.memory_mib)
+        for (what, card_type), amount in it.state.summary.items():
+            before = old[0].summary[what, card_type] if old else 0
+            if amount != before:
+                self.cards[what, card_type].change(own, before, amount)
+                if what == "whole" and card_type:
+                    self.whole[card_type] += amount - before
 
-    def _stranded(self, share: float, cpus: int, memory_mib: int) -> float:
-        """How many of a node's free cards may stay idle for want of cores or memory."""
-        stranded = 0.0
-        if cpus < (ample := share * self.ample_cpus):
-            stranded += (1 - cpus / ample) ** 2
-        if memory_mib < (ample := share * self.ample_memory):
-            stranded += (1 - memory_mib / ample) ** 2
-        return stranded * share * _STRANDED
+    def learn(self, it: Bin, group: Group) -> None:
+        """After a bin has refused what its cards, cores and memory had room for."""
+        if not it.has_port(group):
+            self._portless[group.ports] |= self.sets[it.name]
+        elif self.limits and self.limits.meter.draws[it.name].capped:
+            idle = it.cards([at for at, candidate in enumerate(it.state.candidates) if candidate.free.whole])
+            room_w = max(0, math.ceil(self.limits.meter.room_w(it.name, idle)) + 1)
+            self._watts.change(self.sets[it.name], self._room_w[it], room_w)
+            self._room_w[it] = room_w
+            self._metered |= self.sets[it.name]
 
-    def _cost(self, state: DeviceState, free: tuple[int, int], move: Move, wanted: tuple[int, int]) -> float:
-        cpus, memory_mib = free[0] - wanted[0], free[1] - wanted[1]
-        stranded = self._stranded(move.share_left, cpus, memory_mib) - self._stranded(state.share, *free)
-        return move.cost + stranded + _FULLER * state.share
+    def forget(self) -> None:
+        """After power or a port has been given back."""
+        self._metered = 0
+        self._portless.clear()
 
-    def _groups(
-        self, moves: Moves, wanted: tuple[int, int], *, holes: bool, only: Bin | None = None
-    ) -> Iterator[tuple[float, Iterable[Bin]]]:
-        """Bins in the same state, with what it costs to place there."""
-        only = only or self.bins.get(moves.selector.node or "")
-        states = {only.state: {(only.cpus, only.memory_mib): {only: None}}} if only else self.states
-        for state, by_free in states.items():
-            found = moves[state]
-            if found and (move := _in_a_hole(state, found) if holes else found[0]):
-                for free, bins in by_free.items():
-                    if free[0] >= wanted[0] and free[1] >= wanted[1]:
-                        yield self._cost(state, free, move, wanted), bins
+    def open_to(self, request_class: RequestClass) -> BinSet:
+        closed = union(self.on_platform[kind] for kind in request_class.closed)
+        return self.selected[request_class.example.selector] & ~closed
 
-    def place(
-        self, groups: Sequence[Group], moves: Moves, times: int, *, holes: bool = False, rank: Rank = lambda it: (0, 0)
-    ) -> Iterator[Bin]:
-        """Put the kinds together `times` times, each time where it costs least, and yield the bin.
+    def with_cards(self, moves: Moves, among: BinSet) -> Iterator[tuple[CardType | None, BinSet]]:
+        """The bins that could serve the first card, by type; that is None where the card is shared already."""
+        if not moves.cards:
+            yield None, among
+            return
+        among = self.cards["whole", None].at_least(moves.whole_cards, among)
+        for card_type, taken_mib in moves.device_requests[0][1].items():
+            whole = self.cards["whole", card_type].at_least(1, among)
+            if taken_mib is not None:
+                yield None, self.cards["hole", card_type].at_least(taken_mib, among)
+                whole = self.cards["free", card_type].at_least(taken_mib, whole)
+            yield card_type, whole
 
-        `holes` keeps to cards that are shared already. `rank` goes before cost, and must only grow.
-        """
-        wanted, order = (sum(it.cpus for it in groups), sum(it.memory_mib for it in groups)), itertools.count()
-        by_free = self._groups(moves, wanted, holes=holes)
-        heap = [((0, 0), cost, next(order), _one_by_one(bins)) for cost, bins in by_free]
-        heapq.heapify(heap)
-        while times and heap:
-            ranked, _cost, _order, bins = heap[0]
-            it = next(bins, None)
-            if it is None:
-                heapq.heappop(heap)
-                continue
-            if rank(it) == ranked:
-                if not _put_together(it, groups, moves, holes=holes):
-                    continue
-                times -= 1
-                self.file(it)
-                yield it
-            for cost, __ in self._groups(moves, wanted, holes=holes, only=it):
-                heapq.heappush(heap, (rank(it), cost, next(order), _one_by_one([it])))
+    def with_room(self, groups: Sequence[Group], moves: Moves, *, holes: bool) -> list[BinSet]:
+        """A set for each way to serve them."""
+        among = self.cpus.at_least(sum(group.cpus for group in groups), self.open_to(groups[0].request_class))
+        among = self.memory_mib.at_least(sum(group.memory_mib for group in groups), among)
+        for group in groups:
+            among &= self.open_to(group.request_class)
+            among &= ~self._portless.get(group.ports, 0) if self._portless else -1
+        found = []
+        for card_type, bins in self.with_cards(moves, among) if among else ():
+            if bins and not (holes and card_type):
+                metered = bins & self._metered
+                powered = self._watts.at_least(self._least_w(groups, moves, card_type), metered) if metered else 0
+                found.append(bins & ~metered | powered)
+        return found
 
+    def _least_w(self, groups: Sequence[Group], moves: Moves, card_type: CardType | None) -> int:
+        """Plus one, as the bins' room is."""
+        if self.limits is None:
+            return 0
+        count, offers = moves.device_requests[0] if card_type else (0, {})
+        cards = [it.example.card for it in (offers if count > 1 else filter(None, [card_type]))]
+        servers = [group.example.server for group in groups]
+        return math.floor(self.limits.meter.least_w(servers, count if moves.whole_cards else 1, cards)) + 1
 
-def _one_by_one(bins: Iterable[Bin]) -> Iterator[Bin]:
-    """A group changes as it is used, so this goes through a copy, which it makes only when it is first asked."""
-    yield from list(bins)
-
-
-def _in_a_hole(state: DeviceState, moves: Sequence[Move]) -> Move | None:
-    return next((move for move in moves if not state.candidates[move.slots[0]].whole), None)
-
-
-def _put_together(it: Bin, groups: Sequence[Group], moves: Moves, *, holes: bool) -> bool:
-    state = it.state
-    for move in moves[state]:
-        if holes and state.candidates[move.slots[0]].whole:
-            continue
-        if len(groups) == 1:
-            items = [Item(groups[0], move.slots, move.taken_mib)]
-        else:
-            card_type = state.candidates[move.slots[0]].type
-            items = [
-                Item(group, move.slots, (group.request_class.device_requests[0][1][card_type],)) for group in groups
-            ]
-        done = list(itertools.takewhile(it.try_put, items))
-        if len(done) == len(items):
-            return True
-        if done:
-            it.lift(done)
-    return False
+    def distinct(self, sets: Sequence[BinSet]) -> Iterator[tuple[Bin, BinSet]]:
+        """From each set in turn a bin, with all that are in the same state."""
+        left = union(sets)
+        while left:
+            for bins in sets:
+                if bins & left:
+                    it = self.first(bins & left)
+                    alike = self.alike[self._filed[it]] & left
+                    left ^= alike
+                    yield it, alike

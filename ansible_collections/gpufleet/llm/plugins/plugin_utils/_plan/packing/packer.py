@@ -3,107 +3,101 @@
 from __future__ import annotations
 
 import itertools
-from collections import Counter, defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
-from ....module_utils._allocate.allocator import Allocator, Replica
-from ....module_utils._allocate.fit_errors import FitError
-from ....module_utils._allocate.node_state import NodeState
+from ....module_utils._allocate.allocator import Replica
+from ....module_utils._allocate.node_state import micro
+from ....module_utils._allocate.ports import PortRequest
 from ....module_utils._allocate.requests import PlacementRequest
-from ....module_utils._allocate.scarcity import CardType, RequestClass
+from ....module_utils._allocate.scarcity import RequestClass
 from ....module_utils._model.allocation import Allocation
 from ....module_utils._model.cards import Binding
 from ....module_utils._model.facility import Facility
 from ....module_utils._model.instance import split_replica
-from ....module_utils._model.server import DEFAULT_PORTS
-from ..limits.domains import domain_at
-from .bins import Bin, Group, Item, micro
+from ..allocator import FleetAllocator
+from .bin_sets import BinSet, union
+from .bins import Bin, Group, Item
 from .bundles import Bundle, make_bundles
 from .device_state import DeviceStates, Moves
 from .local_search import LocalSearch
 from .node_index import NodeIndex
+from .scoring import Scorer
+from .spread import Spread, domains_by_node
 
+# How many bins are compared for each node and server of the fleet. Comparing all for each would take quadratic time.
+_LOOKS = 16
 _SEARCH_STEPS = 6000
 
 
 class Packer:
-    """`pack` once for each priority, the highest first, and then `commit`. The rooms must not change in between."""
+    """`pack` once for each priority, the highest first, and `commit` before anything else changes a node's state."""
 
     def __init__(
         self,
-        allocator: Allocator,
+        allocator: FleetAllocator,
         facility: Facility,
-        requests: Sequence[PlacementRequest],
+        waiting: Sequence[PlacementRequest],
         closed: Collection[str],
         current: Mapping[str, Replica],
     ) -> None:
         self.allocator, self.facility, self.current = allocator, facility, current
-        types = {it for here in allocator.scarcity.types.values() for it in here.values()}
+        scarcity, requests, states = allocator.scarcity, allocator.requests, allocator.node_states
+        types = {it for here in scarcity.types.values() for it in here.values()}
         mean_pressure = sum(sorted(it.pressure * it.supply for it in types)) / max(1, sum(it.supply for it in types))
         self.device_states = DeviceStates(1 / mean_pressure if mean_pressure else 1)
-        sized = [(size, it.server) for it in requests if (size := allocator.scarcity.request_class(it).size)]
+        sized = [(size, it.server) for it in requests if (size := scarcity.request_class(it).size)]
         cards = sum(size for size, __ in sized) or 1
         cpus, memory_mib = sum(micro(it.cpus) for __, it in sized), sum(it.memory for __, it in sized)
-        bins = (self._bin(node_state) for name, node_state in allocator.node_states.items() if name not in closed)
-        self.index = NodeIndex(bins, cpus / cards, memory_mib / cards)
-        self.packed: list[Group] = []
+        bins = (
+            Bin(states[name], scarcity, self.device_states, allocator.limits) for name in states if name not in closed
+        )
+        self.index = NodeIndex(bins, allocator.limits)
+        self.scorer = Scorer(self.index, cpus / cards, memory_mib / cards)
+        self.looks = _LOOKS * (len(states) + len(requests)) // max(1, len(set(map(self._key, waiting))))  # a group
         # Time grows with a fleet's size, and a large fleet has little to gain here.
         self.steps_left = _SEARCH_STEPS * 200 // (200 + len(requests))
         self._moves: dict[tuple[RequestClass, ...], Moves] = {}
-        self._turns: dict[Group, list[Bin]] = defaultdict(list)  # where particular kinds went, in order
-        self._replicas: dict[str, list[str]] = defaultdict(list)
-        for name, allocation in allocator.allocations.items():
-            self._replicas[split_replica(name)[0]].append(allocation.node)
+        self._domains: dict[str, dict[str, BinSet]] = {}  # by level
+        # Since the last commit:
+        self._packed: dict[Group, None] = {}
+        self._all_placed = True
+        self._used: dict[Bin, None] = {}
+        self._turns: dict[str, list[tuple[Group, Bin]]] = defaultdict(list)  # by instance, where particular groups went
 
-    def _bin(self, node_state: NodeState) -> Bin:
-        scarcity, name = self.allocator.scarcity, node_state.node.name
-        typed = ((slot, scarcity.types[name][slot.id]) for slot in node_state.slots)
-        candidates = tuple(
-            self.device_states.candidate(it, node_state.free_mib(slot, it.total_mib), node_state.is_whole(slot))
-            for slot, it in typed
-        )
-        return Bin(
-            node_state,
-            self.device_states.state(scarcity.selectors[name], candidates),
-            self.device_states,
-            self.allocator.limits,
-        )
+    def refresh(self, node: str) -> None:
+        """After its state has changed."""
+        if it := self.index.bins.get(node):
+            it.reset()
+            self.index.file(it)
 
     def moves(self, *classes: RequestClass) -> Moves:
-        """Several wishes are slices that are to share a card."""
+        """Several classes are of slices that are to share a card."""
         if classes not in self._moves:
             device_requests = classes[0].device_requests
             if len(classes) > 1:
                 offers = [request_class.device_requests[0][1] for request_class in classes]
                 common = (it for it in offers[0] if all(it in each for each in offers))
                 device_requests = ((1, {it: sum(each[it] or 0 for each in offers) for it in common}),)
-            self._moves[classes] = Moves(self.device_states, classes[0].example.selector, device_requests)
+            self._moves[classes] = Moves(self.device_states, classes[0], device_requests)
         return self._moves[classes]
+
+    def _key(self, request: PlacementRequest) -> tuple[object, ...]:
+        """Equal for requests that can take one another's place."""
+        server, rules, old = request.server, request.rules, self.current.get(request.name)
+        pooled = rules.pool and (rules.pool, rules.tier, request.amounts, old and request.name)
+        where = rules.prefer_node, rules.spread and split_replica(request.name)[0], old and old.node.name
+        size = server.cpus, server.memory, server.port, server.watts
+        return self.allocator.scarcity.request_class(request), size, where, pooled, rules.priority
 
     def groups_of(self, requests: Sequence[PlacementRequest]) -> list[Group]:
         groups: dict[tuple[object, ...], Group] = {}
         # Where equals compete, every instance gets its first replica before any gets its second.
         for request in sorted(requests, key=lambda request: split_replica(request.name)[::-1]):
-            server, rules, request_class = request.server, request.rules, self.allocator.scarcity.request_class(request)
-            old = self.current.get(request.name)
-            avoid = old.node.name if old else None
-            pooled = rules.pool and (rules.pool, rules.tier, request.amounts, old and request.name)
-            spread = rules.spread and split_replica(request.name)[0]
-            key = (
-                request_class,
-                server.cpus,
-                server.memory,
-                server.port,
-                server.watts,
-                rules.prefer_node,
-                spread,
-                pooled,
-                avoid,
-            )
-            if key not in groups:
-                groups[key] = Group(
-                    [], request_class, self.moves(request_class), micro(server.cpus), server.memory, avoid
-                )
+            if (key := self._key(request)) not in groups:
+                request_class, old = self.allocator.scarcity.request_class(request), self.current.get(request.name)
+                size, avoid = (micro(request.server.cpus), request.server.memory), old.node.name if old else None
+                groups[key] = Group([], request_class, self.moves(request_class), *size, avoid, request.ports)
             groups[key].members.append(request)
             groups[key].left += 1
         return list(groups.values())
@@ -113,22 +107,24 @@ class Packer:
         groups = self.groups_of(requests)
         for __, alike in itertools.groupby(sorted(groups, key=_scarcity), key=_scarcity):
             self._pack_alike(list(alike))
-        if any(group.left for group in groups):
+        if self.steps_left and any(group.left for group in groups):
             # Moving the earlier ones could open a place that one of their own should have had.
-            movable = () if any(group.left for group in self.packed) else set(self.packed)
-            self.steps_left -= LocalSearch(self.index, groups, movable).run(self.steps_left)
+            search = LocalSearch(self.index, groups, self._packed if self._all_placed else ())
+            self.steps_left -= search.run(self.steps_left)
+            self._used.update(search.touched)
             for group in sorted(groups, key=lambda group: -group.request_class.size):
                 self._place(group)
-        self.packed += groups
+        self._packed.update(dict.fromkeys(groups))
+        self._all_placed &= not any(group.left for group in groups)
         return [request for group in groups for request in group.members[len(group.members) - group.left :]]
 
     def _weight(self, groups: Sequence[Group]) -> float:
         """Cores and memory, against what a card usually comes with."""
-        cpus = sum(group.cpus for group in groups) / (self.index.ample_cpus or 10**6)
-        return max(cpus, sum(group.memory_mib for group in groups) / (self.index.ample_memory or 4096))
+        cpus = sum(group.cpus for group in groups) / (self.scorer.ample_cpus or 10**6)
+        return max(cpus, sum(group.memory_mib for group in groups) / (self.scorer.ample_memory or 4096))
 
     def _pack_alike(self, groups: list[Group]) -> None:
-        """Kinds with as many cards to choose from."""
+        """Groups with as many cards to choose from."""
         groups.sort(key=lambda group: (not group.is_particular, -group.request_class.size, -self._weight([group])))
         for group in groups:
             if group.is_particular or group.moves.cards > 1:
@@ -143,12 +139,8 @@ class Packer:
             self._place(group)
 
     def _bundles(self, groups: Sequence[Group]) -> list[Bundle]:
-        """The fullest lots that there are cards for, the heaviest first; then the rest."""
-        free: Counter[CardType] = Counter()
-        for state, by_free in self.index.states.items() if groups else ():
-            bins = sum(map(len, by_free.values()))
-            for candidate in (candidate for candidate in state.candidates if candidate.whole):
-                free[candidate.type] += bins
+        """The fullest bundles that there are cards for, the heaviest first; then the rest."""
+        free = self.index.whole
         bundles = []
         slices: dict[tuple[object, int], dict[Group, int]] = defaultdict(dict)
         for group in groups:
@@ -173,62 +165,81 @@ class Packer:
         ]
 
     def _place(self, group: Group, *, holes: bool = False) -> None:
-        limits, rules = self.allocator.limits, group.example.rules
-        if not group.left or (limits and limits.quota.refuse(group.example)):
+        rules, index = group.example.rules, self.index
+        if not group.left or group.is_over_quota(self.allocator.limits):
             return
-        nodes = self._replicas[split_replica(group.example.name)[0]] if rules.spread else []
-        preferred = self.index.bins.get(rules.prefer_node or "")
-        while preferred and group.left and preferred.try_kind(group):
-            self.index.file(preferred)
-            self._turns[group].append(preferred)
-            nodes.append(preferred.name)
-        if not rules.spread:
+        turns = self._turns[split_replica(group.example.name)[0]] if group.is_particular else []
+        preferred = index.bins.get(rules.prefer_node or "")
+        while preferred and group.left and preferred.try_group(group):
+            index.file(preferred)
+            self._used[preferred] = None
+            turns.append((group, preferred))
+        if rules.spread:
+            turns += [(group, it) for it in self._spread(group, rules.spread, [it.name for __, it in turns])]
+        else:
             self._put([group], group.left, holes=holes)
-            return
-        on_node, in_domain = Counter(nodes), Counter(self._domain(node, rules.spread) for node in nodes)
 
-        def rank(it: Bin) -> tuple[int, int]:
-            return in_domain[self._domain(it.name, rules.spread)], on_node[it.name]
-
-        for it in self.index.place([group], group.moves, group.left, rank=rank):
-            self._turns[group].append(it)
-            nodes.append(it.name)
-            on_node[it.name] += 1
-            in_domain[self._domain(it.name, rules.spread)] += 1
+    def _spread(self, group: Group, level: str, packed: Sequence[str]) -> Iterator[Bin]:
+        """Each replica goes to the domain with the fewest, and in it to the node with the fewest."""
+        index, looks, tried = self.index, max(_LOOKS, self.looks // max(1, group.left)), 0
+        if level not in self._domains:
+            nodes = (state.node for state in self.allocator.node_states.values())
+            self._domains[level] = domains_by_node(self.facility, level, nodes, index.sets)
+        spread = Spread(self._domains[level], index.sets)
+        for node in (*self.allocator.nodes_of[split_replica(group.example.name)[0]], *packed):
+            spread.add(node)
+        while group.left and not group.is_over_quota(self.allocator.limits):
+            sets = index.with_room([group], group.moves, holes=False)
+            emptiest = spread.emptiest(union(sets) & ~tried)
+            if not emptiest:
+                return
+            if it := next(self.scorer.place([group], group.moves, [bins & emptiest for bins in sets], looks), None):
+                self._used[it] = None
+                spread.add(it.name)
+                yield it
+            else:
+                tried |= emptiest
 
     def _put(self, groups: Sequence[Group], times: int, *, holes: bool = False) -> None:
-        if times:
-            list(self.index.place(groups, self.moves(*(group.request_class for group in groups)), times, holes=holes))
-
-    def _domain(self, node: str, level: str | None) -> tuple[str | None, ...]:
-        return domain_at(self.facility, self.allocator.node_states[node].node, level) if level else ()
+        if times and not any(group.is_over_quota(self.allocator.limits) for group in groups):
+            moves, looks = self.moves(*(group.request_class for group in groups)), max(self.looks, _LOOKS * times)
+            bins = self.scorer.place(
+                groups, moves, self.index.with_room(groups, moves, holes=holes), looks, holes=holes
+            )
+            self._used.update(dict.fromkeys(itertools.islice(bins, times)))
 
     def commit(self) -> list[PlacementRequest]:
-        """Seat what is packed. Returns the rare demand whose range of ports others have used up."""
-        places: dict[Group, list[tuple[Bin, Item]]] = defaultdict(list)
-        for it in self.index.bins.values():
+        """Allocate what is packed. Returns any request that the nodes' states refuse."""
+        places: dict[Group, dict[Bin, list[Item]]] = defaultdict(lambda: defaultdict(list))
+        for it in sorted(self._used, key=lambda it: it.name):
             for item in it.items:
-                places[item.group].append((it, item))
-        allocated: list[tuple[PlacementRequest, tuple[Bin, Item]]] = []
-        for group in self.packed:
-            # Low numbers get the first choices, so that the replicas that a scale-down leaves are still spread.
-            rest = {it: list(here) for it, here in itertools.groupby(places[group], key=lambda place: place[0])}
-            first = [rest[it].pop(0) for it in self._turns[group]]
-            allocated += zip(group.members, [*first, *itertools.chain(*rest.values())])
-        # The narrowest range chooses its port first.
-        allocated.sort(key=lambda pair: (ports := pair[0].server.port or DEFAULT_PORTS).last - ports.first)
-        return [request for request, (it, item) in allocated if not self._allocate(request, it, item)]
+                places[item.group][it].append(item)
+        # Low numbers get the first choices, so that the replicas that a scale-down leaves are still spread.
+        in_turn: dict[Group, list[tuple[Bin, Item]]] = defaultdict(list)
+        for group, it in itertools.chain(*self._turns.values()):
+            in_turn[group].append((it, places[group][it].pop(0)))
+        refused = []
+        for group in self._packed:
+            rest = ((it, item) for it, items in places[group].items() for item in items)
+            for request, (it, item) in zip(group.members, (*in_turn[group], *rest)):
+                if not self._allocate(request, it, item):
+                    refused.append(request)
+        for it in self._used:
+            self.refresh(it.name)
+        self._packed, self._all_placed, self._used, self._turns = {}, True, {}, defaultdict(list)
+        return refused
 
     def _allocate(self, request: PlacementRequest, it: Bin, item: Item) -> bool:
-        server, port = request.server, it.node_state.port_for(request.server)
-        if isinstance(port, FitError):
+        server, state = request.server, it.node_state
+        sharings = (device.sharing for device in server.device_requests for __ in range(device.count))
+        chosen = [(state.slots[at], how, mib) for at, how, mib in sorted(zip(item.slots, sharings, item.taken_mib))]
+        devices = tuple(Binding(slot.id, sharing, taken or slot.memory_mib) for slot, sharing, taken in chosen)
+        allocation = Allocation(it.name, server.cpus, server.memory, devices)
+        if state.fits(allocation):
             it.lift([item])
             return False
-        sharings = (device.sharing for device in server.device_requests for __ in range(device.count))
-        chosen = sorted(zip(item.slots, sharings, item.taken_mib))
-        slots = it.node_state.slots
-        devices = tuple(Binding(slots[at].id, sharing, taken or slots[at].memory_mib) for at, sharing, taken in chosen)
-        self.allocator.assign(request, Allocation(it.name, server.cpus, server.memory, devices, port))
+        state.ports.request(PortRequest(it.name, request.ports), -1)
+        self.allocator.assign(request, allocation)
         return True
 
 

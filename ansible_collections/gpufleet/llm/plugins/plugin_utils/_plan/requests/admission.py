@@ -108,7 +108,7 @@ def _with_cards(server: Server, count: int) -> tuple[DeviceRequest, ...] | None:
 
 
 def admit(request: PlacementRequest, pool: Pool) -> PlacementRequest:
-    """The demand as its pool has it. Raises NotAdmittedError."""
+    """The request as its pool has it. Raises NotAdmittedError."""
     server, rules = request.server, request.rules
     resources, asked = tier_of(pool, rules.tier).resources, _requested(server)
     where = f"the free tier of pool {rules.pool}" if rules.tier == "free" else f"pool {rules.pool}"

@@ -44,6 +44,8 @@ def questions(fleet: Fleet) -> Read:
                 executable=it.executable,
                 models=it.models,
                 models_dir=it.models_dir,
+                host_paths=it.host_paths,
+                hami_library=it.hami_library,
             )
             for it in servers
         ),

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ....module_utils._allocate.requests import NodeSelector, PlacementRequest
+from ....module_utils._allocate.requests import NodeSelector, PlacementRequest, vendors_of_unknown_runtimes, wary
 from ....module_utils._allocate.sizing import sized
 from ....module_utils._model.errors import SpecError
 from ....module_utils._model.facts import Node
@@ -38,6 +38,7 @@ def ask(fleet: Fleet, nodes: Sequence[Node]) -> Asked:
     """Every replica that should exist. Raises SpecError for sizes that can be neither read nor estimated."""
     asked = Asked([], [])
     faults: Faults = []
+    vendors = vendors_of_unknown_runtimes(nodes)
     for name, rules in fleet.instances.items():
         if rules.state == "absent" or not rules.replicas:
             continue
@@ -50,7 +51,7 @@ def ask(fleet: Fleet, nodes: Sequence[Node]) -> Asked:
         try:
             if first.server.is_estimated:
                 first = sized(first, nodes)
-            first = _admitted(first, pool) if pool else first
+            first = wary(_admitted(first, pool) if pool else first, vendors)
         except SpecError as error:
             faults += [(fault_path(fleet, name, path), problem) for path, problem in error.faults]
         except NotAdmittedError as error:

@@ -61,8 +61,6 @@ class _Batches:
                 plan.requests[it].server if it in allocated else Server(name=it, state="absent") for it in names
             ),
             allocations=allocated,
-            planned_cards={name: tuple(it.id for it in allocation.devices) for name, allocation in allocated.items()},
-            planned_ports={name: allocation.port for name, allocation in allocated.items() if allocation.port},
             surge=tuple(name for name in allocated if name in self.surging),
             deletes=tuple(deletes),
         )

@@ -5,37 +5,22 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 
+from ....module_utils._allocate.choice import Choice
 from ....module_utils._allocate.dependency_order import Change, order_changes
-from ....module_utils._allocate.devices import diff_devices
-from ....module_utils._allocate.node_state import NodeState
+from ....module_utils._allocate.node_state import allocation_of, growth
+from ....module_utils._allocate.ports import PortRequest
 from ....module_utils._allocate.requests import PlacementRequest
 from ....module_utils._model.allocation import Allocation
 from ....module_utils._model.facts import Node, Workload
 from ....module_utils._model.fleet import Fleet
 from ....module_utils._model.instance import split_replica
 from ....module_utils._model.schema import evolve
+from ..allocator import empty_states
 from ..limits.account import draw_for
 from ..limits.power import running_meter
 from ..placement import Placement
 from .routing import Router
 from .waves import Wave
-
-
-def _growth(old: Workload | None, allocation: Allocation) -> Allocation:
-    """What an allocation holds beyond what its server held."""
-    if old is None:
-        return allocation
-    attach, port = (
-        diff_devices(old.devices, allocation.devices).attach,
-        None if allocation.port == old.port else allocation.port,
-    )
-    return Allocation(
-        allocation.node,
-        max(0, allocation.cpus - old.cpus),
-        max(0, allocation.memory_mib - old.memory_mib),
-        attach,
-        port,
-    )
 
 
 def _may_overlap(request: PlacementRequest, old: Workload) -> bool:
@@ -58,18 +43,18 @@ class _Peak:
         now: float | None,
     ) -> None:
         self.placement, self.meter = placement, running_meter(fleet.facility, list(nodes.values()), now)
-        self.node_states = {name: NodeState(nodes[name], fleet.name) for name in changes}
+        self.node_states = empty_states(fleet.name, nodes.values())
         self.growth: dict[str, Allocation] = {}
         for name, node_state in self.node_states.items():
             for workload in node_state.node.instances:
                 node_state.hold(workload)
-            for change in changes[name]:
+            for change in changes.get(name, ()):
                 if change.new:
                     self._grow(change.name, change.new, placement.current[change.name].workload if change.old else None)
 
     def _grow(self, name: str, allocation: Allocation, old: Workload | None) -> None:
         node_state, request = self.node_states[allocation.node], self.placement.chosen[name]
-        self.growth[name] = more = _growth(old, allocation)
+        self.growth[name] = more = growth(allocation_of(node_state.node, old) if old else None, allocation)
         node_state.take(name, more)
         if old is None or more.cpus or more.devices:
             self.meter.take(allocation.node, draw_for(request, node_state.cards_of(more.devices)))
@@ -82,9 +67,16 @@ class _Peak:
         node_state.release(name, more)
         if counted:
             self.meter.release(planned.node, counted)
-        wanted = evolve(request, planned_cards=tuple(it.id for it in planned.devices))
-        allocation = node_state.fit(wanted, None, {}, may_mix=False)
+        wanted, old = (
+            evolve(request, planned_cards=tuple(it.id for it in planned.devices)),
+            self.placement.current[name],
+        )
+        # It keeps its runtime, and nothing else.
+        successor = Workload(name, runtime=old.workload.runtime)
+        allocation = Choice(node_state, wanted, successor, {}).allocation(may_mix=False)
         if isinstance(allocation, Allocation) and (spare_cards or allocation.devices == planned.devices):
+            ports = node_state.ports.match([(PortRequest(planned.node, request.ports), f"{node_state.owner}/{name}")])
+            allocation = evolve(allocation, port=ports[0] if ports else None)
             load = draw_for(request, node_state.cards_of(allocation.devices))
             if not self.meter.refuse(allocation.node, load):
                 node_state.take(name, allocation)
