@@ -1,5 +1,6 @@
 """The node's HTTP client, against hosts on loopback."""
 
+import json
 import subprocess
 import sys
 
@@ -9,7 +10,7 @@ from ansible_collections.gpufleet.llm.plugins.module_utils._model.errors import 
 from ansible_collections.gpufleet.llm.plugins.module_utils._node import entry, progress
 from ansible_collections.gpufleet.llm.plugins.module_utils._node.host import http_client, proxies
 from ansible_collections.gpufleet.llm.plugins.module_utils._node.models.huggingface import Repository
-from ansible_collections.gpufleet.llm.plugins.module_utils._node.models.remote_headers import registry_opener
+from ansible_collections.gpufleet.llm.plugins.module_utils._node.models.remote_headers import in_registry
 from ansible_collections.gpufleet.llm.plugins.module_utils._node.setup import download
 from tests.lab.model_hosts import ModelHost
 
@@ -93,11 +94,28 @@ def test_the_spec_s_proxy_variables_replace_the_node_s_in_any_spelling(
         monkeypatch.setenv(name, value.format(proxy.address))
     env = {name: value.format(f"http://{proxy.address}") for name, value in spec.items()}
     assert fetched(host, tmp_path, **env) == FILES
-    with registry_opener(host.address, "lab/m", env, insecure=True)("manifests/latest") as manifest:
-        assert manifest.read() == b"{}"
+    assert in_registry(f"{host.address}/lab/m", env, insecure=True)[0] == {}
     assert (bool(proxy.requests), bool(host.requests)) == (proxied, not proxied)
     # What a temporary server that pulls would inherit.
     assert not {name.upper() for name in proxies.network_environment(env)} & {name.upper() for name in env}
+
+
+def test_a_download_s_size_is_of_the_files_that_its_engine_would_fetch(hosts, tmp_path):
+    host = hosts[0]
+    files = {"config.json": b"{}", "model.safetensors": b"w" * 100, "README.md": b"r" * 1000, "q4.gguf": b"g" * 40}
+    host.publish_on_hub("lab/both", "main", files)
+    host.pages["/v2/lab/m/manifests/latest"] = json.dumps({"layers": [{"size": 7}, {"size": 30}]}).encode()
+
+    def sizes(engine, **model):
+        sku = {"engine": engine, "models": [model], "env": {"HF_ENDPOINT": f"http://{host.address}"}}
+        answer = entry.handle({"op": "sizes", "settings": {"state_dir": str(tmp_path)}, "args": {"skus": [sku]}})
+        return list(answer["sizes"].values())
+
+    assert sizes("ollama", name=f"{host.address}/lab/m", insecure=True) == [37]
+    assert sizes("ollama", name="m", **{"from": "hf://lab/both"}) == [102]
+    assert sizes("ollama", name="m", **{"from": "hf://lab/both/q4.gguf"}) == [40]
+    assert sizes("vllm", name="lab/both") == sizes("sglang", name="lab/both") == [1102]
+    assert sizes("vllm", name="lab/unknown") == []
 
 
 def test_a_server_on_the_node_is_never_reached_through_a_proxy(hosts, monkeypatch):

@@ -13,7 +13,7 @@ from .._model.errors import GpufleetError, SpecError
 from .._model.facts import NodeSettings
 from .._model.revision import Revision
 from .._model.schema import plain, read
-from .._model.server import Server
+from .._model.server import Sku
 from . import ledger
 from .host import firewall
 from .host.files import locked, read_text, remove_tree
@@ -62,8 +62,8 @@ class Machine:
         used = self.clients.values() if "clients" in vars(self) else ()
         return list(dict.fromkeys(self.notes + [note for client in used for note in client.warnings]))
 
-    def client(self, server: Server) -> EngineClient:
-        return self.clients[server.engine]
+    def client(self, sku: Sku) -> EngineClient:
+        return self.clients[sku.engine]
 
     def _stored(self, skip: frozenset[str]) -> tuple[list[Revision], list[UnreadableRecord]]:
         """The revisions kept with the servers: in the state folder, or else in the runtime."""

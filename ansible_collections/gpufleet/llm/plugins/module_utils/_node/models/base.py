@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
@@ -44,6 +44,10 @@ class EngineClient:
 
     def check(self, server: Server) -> None:
         """Refuse models that plainly cannot be fetched, changing nothing."""
+        raise NotImplementedError
+
+    def download_size(self, model: Model, env: Mapping[str, str]) -> int:
+        """In bytes, as the host of a model that is not local lists them."""
         raise NotImplementedError
 
     def fetch(self, revision: Revision, fetcher: Fetcher) -> None:

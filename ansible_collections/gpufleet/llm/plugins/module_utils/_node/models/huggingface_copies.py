@@ -37,7 +37,7 @@ def _read_note(path: Path) -> dict[str, str]:
         return {}
 
 
-class Copies:
+class FolderCopies:
     def __init__(
         self, state: State, store: Path, *, read_only: bool, on_touched: Callable[[], None] = lambda: None
     ) -> None:

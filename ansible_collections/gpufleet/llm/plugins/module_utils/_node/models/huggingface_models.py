@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import partial
@@ -18,8 +18,8 @@ from ..._model.stored import Stored
 from .. import progress
 from ..host.files import locked, make_folder, remove_tree
 from .base import Deletable, EngineClient, Fetcher, keys_in
-from .huggingface_cache import MARK, CachedRepository, is_whole
-from .huggingface_copies import Copies, FolderSource
+from .huggingface_cache import MARK, CachedRepository, is_whole, pick_files
+from .huggingface_copies import FolderCopies, FolderSource
 from .ollama_models import about
 
 
@@ -28,8 +28,10 @@ def _writing(store: Path) -> AbstractContextManager[None]:
 
 
 class HuggingFaceModels(EngineClient):
-    def _copies(self, store: Path) -> Copies:
-        return Copies(self.state, store, read_only=self.read_only, on_touched=partial(setattr, self, "untidy", True))
+    def _copies(self, store: Path) -> FolderCopies:
+        return FolderCopies(
+            self.state, store, read_only=self.read_only, on_touched=partial(setattr, self, "untidy", True)
+        )
 
     def _is_there(self, server: Server, model: Model) -> bool:
         store, weights = self.state.store(server), weights_of(server, model)
@@ -72,6 +74,11 @@ class HuggingFaceModels(EngineClient):
                 self._copies(store).check(model)
             elif CachedRepository(store / "hub", weights.repository).has(weights.revision):
                 raise GpufleetError(f"it is one folder further down. Set models_dir to {store / 'hub'}.")
+
+    def download_size(self, model: Model, env: Mapping[str, str]) -> int:
+        from .remote_headers import size_on_hub  # most runs download nothing
+
+        return size_on_hub(model.source or f"hf://{model.name}", env, pick_files)
 
     def fetch(self, revision: Revision, fetcher: Fetcher) -> None:
         server, model = revision.spec, revision.spec.models[0]

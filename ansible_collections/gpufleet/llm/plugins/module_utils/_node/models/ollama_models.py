@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 
@@ -17,7 +17,7 @@ from .. import progress
 from ..host.files import make_folder, require_space
 from ..host.http_client import Client
 from .base import Deletable, EngineClient, Fetcher, keys_in
-from .ollama_sources import LocalSource, add_huggingface_blobs, content_of
+from .ollama_sources import LocalSource, add_huggingface_blobs, content_of, pick_files
 from .ollama_store import Fetched, ModelRecord, Store
 
 SILENCE_S = 1800
@@ -102,6 +102,11 @@ class OllamaModels(EngineClient):
             if model.source and not model.on_hub and not awaits_copy and not self._at_hand(store, model):
                 with about(model):
                     LocalSource(self.state, model).check(store)
+
+    def download_size(self, model: Model, env: Mapping[str, str]) -> int:
+        from .remote_headers import size_in_registry, size_on_hub  # most runs download nothing
+
+        return size_on_hub(model.source, env, pick_files) if model.source else size_in_registry(model, env)
 
     def fetch(self, revision: Revision, fetcher: Fetcher) -> None:
         store = self.store(revision.spec)

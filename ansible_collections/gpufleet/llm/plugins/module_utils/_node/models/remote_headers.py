@@ -1,16 +1,20 @@
-"""Headers from Hugging Face and from Ollama's registries. Each answer is dropped once its header has been read."""
+"""Headers and sizes from Hugging Face and from Ollama's registries. No weights are fetched."""
 
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
 
 from ..._engines.headers.gguf import MOST_HEADER_BYTES, parts_of
 from ..._engines.headers.gguf_shape import shape_of_gguf
+from ..._engines.headers.values import Values
+from ..._engines.ollama.engine import manifest_path
 from ..._model.errors import GpufleetError
+from ..._model.requests import Model
 from ..._model.shape import ModelShape
 from ..host.http_client import NoAnswerError, RefusedError, RemoteClient, Response
-from .header_files import Opener, headers, shape_of_folder
+from .header_files import Opener, headers, read_json, shape_of_folder
 from .huggingface import Repository
 
 TIMEOUT_S = 10
@@ -35,9 +39,25 @@ def shape_on_hub(source: str, env: Mapping[str, str]) -> ModelShape:
     return shape_of_folder(start_of, [file.path for file in repository.files() if "/" not in file.path], _MOST_SHARDS)
 
 
-def registry_opener(host: str, repository: str, env: Mapping[str, str], *, insecure: bool) -> Opener:
-    """Opens manifests/TAG and blobs/DIGEST."""
-    client = RemoteClient(f"{'http' if insecure else 'https'}://{host}/v2/{repository}", env)
+def size_on_hub(source: str, env: Mapping[str, str], pick: Callable[[Sequence[str], str], list[str]]) -> int:
+    """Of the file that the address names, or else of those that `pick` takes from the repository."""
+    repository = Repository(source, env, TIMEOUT_S)
+    sizes = {file.path: file.size for file in repository.files()}
+    return sum(sizes.get(name, 0) for name in ([repository.file] if repository.file else pick(list(sizes), source)))
+
+
+def size_in_registry(model: Model, env: Mapping[str, str]) -> int:
+    manifest, __ = in_registry(model.name, env, insecure=model.insecure)
+    return sum(Values(layer).number("size") for layer in Values(manifest).items("layers"))
+
+
+def in_registry(name: str, env: Mapping[str, str], *, insecure: bool) -> tuple[Mapping[str, Any], Opener]:
+    """An Ollama model's manifest, and what opens its blobs/DIGEST."""
+    path = manifest_path(name)
+    if path is None:
+        raise GpufleetError("Ollama names models [host/][namespace/]model[:tag].")
+    host, namespace, model, tag = path.split("/")
+    client = RemoteClient(f"{'http' if insecure else 'https'}://{host}/v2/{namespace}/{model}", env)
 
     @contextlib.contextmanager
     def open_file(name: str) -> Iterator[Response]:
@@ -51,4 +71,4 @@ def registry_opener(host: str, repository: str, env: Mapping[str, str], *, insec
         except NoAnswerError as error:
             raise GpufleetError(f"it is not in the store, and {host} cannot be reached: {error.cause}.") from None
 
-    return open_file
+    return read_json(open_file, f"manifests/{tag}"), open_file

@@ -12,7 +12,7 @@ from ..._engines.headers.gguf import MOST_PARTS
 from ..._engines.headers.gguf_shape import shape_of_gguf
 from ..._engines.headers.values import Values, json_mapping
 from ..._engines.huggingface.engine import HuggingFaceEngine
-from ..._engines.ollama.engine import Ollama, manifest_path
+from ..._engines.ollama.engine import Ollama
 from ..._engines.registry import engine_for
 from ..._model.errors import GpufleetError
 from ..._model.requests import HUB_SOURCE, Model
@@ -21,7 +21,7 @@ from ..._model.shape import ModelShape, shape_key
 from ..state import State
 from .header_files import Opener, about, headers, opener_in, read_json, shape_of_path
 from .huggingface_cache import CachedRepository
-from .huggingface_copies import Copies
+from .huggingface_copies import FolderCopies
 from .ollama_sources import local_path
 from .ollama_store import Store
 
@@ -82,7 +82,7 @@ def _in_ollama_store(state: State, folder: Path, model: Model, env: Mapping[str,
 
 
 def _among_copies(state: State, folder: Path, model: Model, _env: Mapping[str, str]) -> ModelShape | None:
-    copy = Copies(state, folder, read_only=True).last(model) if model.source and not model.on_hub else None
+    copy = FolderCopies(state, folder, read_only=True).last(model) if model.source and not model.on_hub else None
     return shape_of_path(copy) if copy and copy.is_dir() else None
 
 
@@ -107,18 +107,13 @@ def shape_in_hub(source: str, cache: Path, env: Mapping[str, str]) -> ModelShape
 def shape_in_ollama(name: str, stores: Sequence[Path], env: Mapping[str, str], *, insecure: bool = False) -> ModelShape:
     """From the first store that has the model, else from its registry."""
     with about(name):
-        path = manifest_path(name)
-        if path is None:
-            raise GpufleetError("Ollama names models [host/][namespace/]model[:tag].")
         for folder in stores:
             if manifest := Store(State(folder), folder).manifest(name):
                 blob = opener_in(folder / "blobs")
                 return _of_manifest(json_mapping(manifest.encode(), "its manifest"), blob, "sha256-")
-        from .remote_headers import registry_opener
+        from .remote_headers import in_registry
 
-        host, namespace, model, tag = path.split("/")
-        registry = registry_opener(host, f"{namespace}/{model}", env, insecure=insecure)
-        return _of_manifest(read_json(registry, f"manifests/{tag}"), registry, "blobs/sha256:")
+        return _of_manifest(*in_registry(name, env, insecure=insecure), "blobs/sha256:")
 
 
 def _of_manifest(manifest: Mapping[str, Any], open_blob: Opener, prefix: str) -> ModelShape:
