@@ -26,7 +26,7 @@ from .inputs import NodeInputs
 from .openstack_choice import boot_gib
 from .openstack_inputs import GIB, OpenStackInputs, PublicKey, Wishes
 from .openstack_network import Options, make_access
-from .openstack_providers import Choice, HostKey
+from .openstack_providers import HostKey, OpenStackChoice
 from .provider_base import optional, present
 from .resources import Node
 from .unknowns import certain, has_unknown, unreadable
@@ -135,7 +135,7 @@ class OpenStackNode(pulumi.ComponentResource):
             raise RunError("\n".join(f"{resource_name}: {line}" for line in str(error).splitlines())) from None
         super().__init__("gpufleet:index:OpenStackNode", resource_name, None, opts)
         name, child = resource_name, ResourceOptions(parent=self)
-        choice = Choice(name, {key: it for key, it in given.items() if key in keys_of(Wishes)}, child)
+        choice = OpenStackChoice(name, {key: it for key, it in given.items() if key in keys_of(Wishes)}, child)
         chosen, host_key = choice.chosen, HostKey(name, child)
         is_named = "cloud" in args or "region" in args
         provider = openstack.Provider(name, cloud=inputs.cloud, region=inputs.region, opts=child) if is_named else None

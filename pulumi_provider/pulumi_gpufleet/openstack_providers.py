@@ -39,7 +39,7 @@ class ChoiceProvider(Provider):
         return dynamic.UpdateResult({"chosen": news["chosen"]})
 
 
-class Choice(dynamic.Resource, module="gpufleet", name="OpenStackChoice"):
+class OpenStackChoice(dynamic.Resource, module="gpufleet", name="OpenStackChoice"):
     chosen: Output[dict[str, Any]]
 
     def __init__(self, resource_name: str, wishes: Props, opts: ResourceOptions | None = None) -> None:

@@ -249,8 +249,8 @@ def test_bad_arguments_are_refused_before_any_resource(args, message):
 def test_under_the_real_engine_a_choice_stays_and_the_host_key_is_secret(cloud, site):
     def declare(gpu):
         site.program(
-            "from pulumi_gpufleet.openstack_providers import Choice, HostKey\n"
-            f"choice, key = Choice('choice', {{'cloud': 'lab', 'gpu': {gpu!r}}}), HostKey('key')\n"
+            "from pulumi_gpufleet.openstack_providers import HostKey, OpenStackChoice\n"
+            f"choice, key = OpenStackChoice('choice', {{'cloud': 'lab', 'gpu': {gpu!r}}}), HostKey('key')\n"
             "choice.chosen['image'].apply(lambda image: print('boots', image['name']))"
         )
 

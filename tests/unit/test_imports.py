@@ -2,6 +2,7 @@
 
 import ast
 import sys
+from collections import Counter
 
 import pytest
 
@@ -62,3 +63,11 @@ def test_the_core_keeps_the_import_rule():
 )
 def test_the_rule_notices_a_breach(path, source):
     assert list(breaches(path, source))
+
+
+def test_a_class_name_means_one_thing():
+    files = [*CORE.parent.rglob("*.py"), *(REPOSITORY / "pulumi_provider").rglob("*.py")]
+    classes = (node for path in files for node in ast.parse(path.read_text()).body if isinstance(node, ast.ClassDef))
+    repeated = {name for name, count in Counter(node.name for node in classes).items() if count > 1}
+    # Ansible finds plugins by the first three. The others are Pulumi's public resources for the model's records.
+    assert repeated <= {"ActionModule", "FilterModule", "ModuleDocFragment", "Fleet", "Instance", "Node", "Sku"}

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from ansible_collections.gpufleet.llm.plugins.module_utils._model.cards import Gpu, GpuProcess
 from ansible_collections.gpufleet.llm.plugins.module_utils._model.schema import plain, read
-from ansible_collections.gpufleet.llm.plugins.module_utils._node.probes.isolation import Answer
+from ansible_collections.gpufleet.llm.plugins.module_utils._node.probes.isolation import JobResult
 from ansible_collections.gpufleet.llm.plugins.module_utils._node.probes.kfd_topology import gfx_name, parse_topology
 from ansible_collections.gpufleet.llm.plugins.module_utils._node.probes.names import name_in_pci_ids
 from ansible_collections.gpufleet.llm.plugins.module_utils._node.probes.nvidia_smi_output import (
@@ -46,7 +46,7 @@ def test_nvidias_and_the_kernels_spelling_of_an_address_agree(domain, bus, slot,
 @repeatable
 @given(st.integers(0, 0xFFFF), st.integers(0, 0xFFFF))
 def test_a_topology_location_is_a_pci_address(domain, location):
-    (agent,) = parse_topology([Answer({"properties": f"simd_count 4\ndomain {domain}\nlocation_id {location}"})])
+    (agent,) = parse_topology([JobResult({"properties": f"simd_count 4\ndomain {domain}\nlocation_id {location}"})])
     read_domain, bus, slot, function = (int(part, 16) for part in re.split("[:.]", agent.address))
     assert (read_domain, bus * 256 + slot * 8 + function) == (domain, location)
 
@@ -78,7 +78,7 @@ def test_a_process_name_cannot_break_a_report(name):
 @given(st.text(st.characters(max_codepoint=255, exclude_characters="0123456789")))
 def test_text_without_digits_holds_no_number_and_no_card(text):
     assert (whole(text), amount(f"{text} W", "W"), normal_address(text), parse_listing(text)) == (None, None, None, {})
-    assert parse_topology([Answer({"gpu_id": text, "properties": text})]) == []
+    assert parse_topology([JobResult({"gpu_id": text, "properties": text})]) == []
 
 
 def test_a_report_may_say_that_its_card_is_broken():
@@ -91,7 +91,10 @@ def test_mig_devices_without_their_uuids_are_a_problem():
 
 
 def test_a_hung_topology_node_keeps_its_place():
-    nodes = [Answer({"gpu_id": "7"}, "no answer", hung=True), Answer({"gpu_id": "8", "properties": "simd_count 4"})]
+    nodes = [
+        JobResult({"gpu_id": "7"}, "no answer", hung=True),
+        JobResult({"gpu_id": "8", "properties": "simd_count 4"}),
+    ]
     assert [agent.position for agent in parse_topology(nodes)] == [1]
 
 

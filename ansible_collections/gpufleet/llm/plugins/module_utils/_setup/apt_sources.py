@@ -7,35 +7,35 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 
-class Source(NamedTuple):
+class AptSource(NamedTuple):
     url: str
     suite: str
     components: tuple[str, ...]
     signed_by: str
 
 
-def parse_sources(files: Mapping[str, str]) -> list[Source]:
+def parse_sources(files: Mapping[str, str]) -> list[AptSource]:
     return [it for path, text in files.items() for it in (_stanzas if path.endswith(".sources") else _lines)(text)]
 
 
-def _lines(text: str) -> Iterator[Source]:
+def _lines(text: str) -> Iterator[AptSource]:
     for options, url, suite, rest in re.findall(
         r"(?m)^[ \t]*deb[ \t]+(?:\[(.*?)\])?[ \t]*(\S+)[ \t]+(\S+)([^#\n]*)", text
     ):
         key = re.search(r"signed-by=(\S+)", options)
-        yield Source(url.rstrip("/"), suite, tuple(rest.split()), key[1] if key else "")
+        yield AptSource(url.rstrip("/"), suite, tuple(rest.split()), key[1] if key else "")
 
 
-def _stanzas(text: str) -> Iterator[Source]:
+def _stanzas(text: str) -> Iterator[AptSource]:
     for stanza in re.split(r"\n\s*\n", text):
         said = {name.lower(): value.split() for name, value in re.findall(r"(?m)^([\w-]+):(.*)$", stanza)}
         if "deb" in said.get("types", ()) and said.get("enabled") != ["no"]:
             components, key = tuple(said.get("components", ())), ",".join(said.get("signed-by", ()))
             for url in said.get("uris", ()):
-                yield from (Source(url.rstrip("/"), suite, components, key) for suite in said.get("suites", ()))
+                yield from (AptSource(url.rstrip("/"), suite, components, key) for suite in said.get("suites", ()))
 
 
-def lists(sources: Sequence[Source], url: str, arch: str) -> bool:
+def lists(sources: Sequence[AptSource], url: str, arch: str) -> bool:
     """As apt compares them: without the scheme and credentials, and with the architecture filled in."""
 
     def place(it: str) -> str:
@@ -44,7 +44,7 @@ def lists(sources: Sequence[Source], url: str, arch: str) -> bool:
     return any(place(source.url) == place(url) for source in sources)
 
 
-def with_components(sources: Sequence[Source], codename: str, wanted: Sequence[str]) -> str:
+def with_components(sources: Sequence[AptSource], codename: str, wanted: Sequence[str]) -> str:
     """Lines that add the missing components to Debian's own sources, with their mirror and their key."""
     lines = []
     for source in sources:

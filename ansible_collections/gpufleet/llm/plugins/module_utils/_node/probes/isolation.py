@@ -21,13 +21,13 @@ from .commands import run_together
 _BOOT = "import marshal, sys; main, *request = marshal.load(sys.stdin.buffer); exec(main); serve(*request)"
 
 
-class Answer(NamedTuple):
+class JobResult(NamedTuple):
     values: dict[str, Any]  # as far as the job got
     error: str | None = None
     hung: bool = False
 
 
-def run_jobs(worker: ModuleType, jobs: Mapping[str, Any], timeout_s: float) -> dict[str, Answer]:
+def run_jobs(worker: ModuleType, jobs: Mapping[str, Any], timeout_s: float) -> dict[str, JobResult]:
     """Call the worker's `read(argument)`, which yields (key, value), for all the jobs at once."""
     request = (_code(worker_main), _code(worker), [os.path.abspath(entry) for entry in sys.path], dict(jobs))
     (outcome,) = run_together([[sys.executable, "-S", "-c", _BOOT]], timeout_s, marshal.dumps(request))
@@ -43,7 +43,7 @@ def run_jobs(worker: ModuleType, jobs: Mapping[str, Any], timeout_s: float) -> d
                 values[job][key] = value
     hung = outcome.status is None
     cut_short = no_answer(timeout_s) if hung else f"the process that read it ended with status {outcome.status}"
-    return {job: Answer(values[job], ended.get(job, cut_short), hung and job not in ended) for job in jobs}
+    return {job: JobResult(values[job], ended.get(job, cut_short), hung and job not in ended) for job in jobs}
 
 
 def no_answer(timeout_s: float) -> str:

@@ -6,7 +6,7 @@ import os
 from collections.abc import Collection, Sequence
 
 from . import worker_files
-from .isolation import Answer, run_jobs
+from .isolation import JobResult, run_jobs
 from .kfd_cards import CardFiles, parse_cards
 from .kfd_topology import parse_processes, parse_topology
 from .pci import PciDevice, device_path
@@ -52,7 +52,7 @@ def _process_paths(proc: str) -> dict[str, str]:
     return {name: f"{proc}/{name}" for name in names if "/vram_" in name}
 
 
-def _card_files(card: PciDevice, answer: Answer) -> CardFiles:
+def _card_files(card: PciDevice, answer: JobResult) -> CardFiles:
     return CardFiles(
         address=card.address,
         answer=answer,

@@ -8,14 +8,14 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from ..._model.cards import Gpu, GpuProcess
-from .isolation import Answer
+from .isolation import JobResult
 from .kfd_topology import Agent
 from .values import mebibytes, watts, whole
 
 
 class CardFiles(NamedTuple):
     address: str
-    answer: Answer
+    answer: JobResult
     drm: tuple[str, ...] = ()  # the names in its drm folder
     driver_version: str | None = None
 

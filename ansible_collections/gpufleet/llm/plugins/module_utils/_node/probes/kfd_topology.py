@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from ..._model.cards import GpuProcess
-from .isolation import Answer
+from .isolation import JobResult
 from .values import mebibytes, whole
 
 
@@ -23,7 +23,7 @@ class Agent(NamedTuple):
     hive_id: int = 0  # shared by the cards that Infinity Fabric joins
 
 
-def parse_topology(nodes: Sequence[Answer]) -> list[Agent]:
+def parse_topology(nodes: Sequence[JobResult]) -> list[Agent]:
     """Like ROCr, this skips CPUs and the nodes that a device cgroup makes unreadable."""
     agents, position = [], 0
     for node in nodes:

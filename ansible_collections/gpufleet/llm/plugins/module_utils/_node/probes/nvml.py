@@ -8,7 +8,7 @@ from typing import Any
 from ..._model.cards import Gpu, GpuProcess, MigDevice
 from . import worker_nvml
 from .islands import with_islands
-from .isolation import Answer, run_jobs
+from .isolation import JobResult, run_jobs
 from .nvidia_card import card_nodes, distinct_processes, mig_nodes
 from .pci import normal_address
 from .values import mebibytes, watts
@@ -31,12 +31,12 @@ def read_nvml(addresses: Sequence[str], mig_minors: str, timeout_s: float) -> Ca
     return CardReading(with_islands(gpus, peers))
 
 
-def _not_started(answer: Answer) -> CardReading:
+def _not_started(answer: JobResult) -> CardReading:
     # A pynvml that cannot be imported says nothing about the driver.
     return CardReading(nvml_error=answer.error if answer.hung or "imported" in answer.values else None)
 
 
-def parse_card(target: str, answer: Answer, mig_minors: str) -> Gpu:
+def parse_card(target: str, answer: JobResult, mig_minors: str) -> Gpu:
     card = answer.values
     capability, migs = card.get("capability"), card.get("mig")
     return Gpu(
