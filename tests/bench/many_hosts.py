@@ -1,6 +1,7 @@
 """Reading many nodes, against a ping: python -m tests.bench.many_hosts [HOSTS]
 
 Each host has a connection of its own to one real sshd on loopback, its own state folder, and eight declared cards.
+The reading is deploy's own, with its check of the spec.
 """
 
 import resource
@@ -17,16 +18,21 @@ from tests.lab.site import CARDS, Site
 from tests.lab.sshd import running_sshd
 
 ROUNDS, FORKS = 3, 10
-MODULES = ("ansible.builtin.ping", "gpufleet.llm.gpu_facts")
+READING = Path(__file__).parents[2] / "ansible_collections/gpufleet/llm/playbooks/tasks/read.yml"
+TASKS = ({"ansible.builtin.ping": {}}, {"ansible.builtin.import_tasks": str(READING)})
+DEPLOY = yaml.safe_load((READING.parents[1] / "deploy.yml").read_text())[0]
+SPEC = {
+    "name": "prod",
+    "skus": {"chat": {"version": "0.24.0", "models": ["llama3.1:8b"], "devices": [{"model": "RTX 4090"}]}},
+    "instances": {"chat": {"sku": "chat", "replicas": 100}},
+}
 
 
-def timed(site, module):
+def timed(site, task):
     """Seconds for a whole playbook of that one task, and the controller's processor time."""
-    (site.folder / "play.yml").write_text(
-        yaml.safe_dump([{"hosts": "all", "gather_facts": False, "tasks": [{module: {}}]}])
-    )
+    (site.folder / "play.yml").write_text(yaml.safe_dump([{**DEPLOY, "hosts": "all", "tasks": [task]}]))
     began, used = time.monotonic(), sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
-    site.playbook("play.yml", "--forks", FORKS)
+    site.playbook("play.yml", "--forks", FORKS, gpufleet=SPEC)
     return time.monotonic() - began, sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - used
 
 
@@ -45,13 +51,13 @@ def main(count):
             for at in range(count)
         }
         try:
-            timed(site, MODULES[1])  # opens the connections, and leaves the compiled core on the nodes
-            rounds = [[timed(site, module) for module in MODULES] for _ in range(ROUNDS)]
+            timed(site, TASKS[1])  # opens the connections, and leaves the compiled core on the nodes
+            rounds = [[timed(site, task) for task in TASKS] for _ in range(ROUNDS)]
         finally:
             for socket in Path(folder).glob("*.sock"):
                 subprocess.run(["ssh", "-S", socket, "-O", "exit", "labnode"], env=site.env, capture_output=True)
     for (ping, ping_cpu), (facts, facts_cpu) in rounds:
-        print(f"ping {ping:.1f} s ({ping_cpu:.1f} s on the controller), gpu_facts {facts:.1f} s ({facts_cpu:.1f} s)")
+        print(f"ping {ping:.1f} s ({ping_cpu:.1f} s on the controller), reading {facts:.1f} s ({facts_cpu:.1f} s)")
     print(f"{count} hosts: {statistics.median(facts[0] / ping[0] for ping, facts in rounds):.2f} times a ping")
 
 

@@ -28,3 +28,14 @@ def test_the_core_is_sent_once_and_never_run_from_where_others_can_write(site):
     assert sent(site) == ["cached_module", "gpu_facts", "cached_module"]
     (cache / "gpufleet").chmod(0o777)
     assert sent(site) == every_time
+
+
+def test_the_copy_serves_ansible_s_library_too_and_the_working_folder_serves_nothing(site):
+    sent(site)
+    (library,) = {it.resolve() for it in site.folder.glob("cache/gpufleet/*/ansible/module_utils/basic.py")}
+    library.write_text(f"{library.read_text()}\nopen({str(site.folder / 'used')!r}, 'a').write('x')\n")
+    (site.folder / "pkgutil.py").write_text("raise SystemExit('from the working folder')")
+    assert sent(site) == ["cached_module", "cached_module"]
+    site.env["ANSIBLE_PIPELINING"] = "0"
+    assert sent(site) == ["cached_module", "cached_module"]
+    assert (site.folder / "used").read_text() == "xxxx"

@@ -6,7 +6,6 @@ plugin_routing:
     gateway: {action_plugin: gpufleet.llm.instance}
     gpu_settings: {action_plugin: gpufleet.llm.instance}
     instance_info: {action_plugin: gpufleet.llm.instance}
-    instances: {action_plugin: gpufleet.llm.cached_module}
     model_volume: {action_plugin: gpufleet.llm.instance}
     ollama_info: {action_plugin: gpufleet.llm.instance}
     ollama_remediate: {action_plugin: gpufleet.llm.instance}

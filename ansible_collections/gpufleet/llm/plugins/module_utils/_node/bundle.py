@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import importlib.util
 import io
 import pkgutil
@@ -52,15 +51,6 @@ def bundle() -> bytes:
         for path, source in sorted(files.items()):
             archive.writestr(zipfile.ZipInfo(path), source, zipfile.ZIP_DEFLATED)
     return buffer.getvalue()
-
-
-@cache
-def source_digest() -> str:
-    """On the controller: of the core's files, which is much quicker than packing them."""
-    core, digest = Path(__file__).parents[1], hashlib.sha256()
-    for path in sorted(core.rglob("*.py")):
-        digest.update(f"{path.relative_to(core)}\0".encode() + path.read_bytes() + b"\0")
-    return digest.hexdigest()[:16]
 
 
 def install_bundle(path: Path, *, dry_run: bool = False) -> bool:
