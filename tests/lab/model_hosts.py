@@ -36,6 +36,10 @@ class _Handler(BaseHTTPRequestHandler):
             host.stall_once.remove(path)
             self.wfile.write(body[: len(body) // 2])
             self.rfile.read()  # until the client gives up
+        elif path in host.held and self.command == "GET":
+            self.wfile.write(body[: len(body) // 2])
+            host.held[path].wait(120)
+            self.wfile.write(body[len(body) // 2 :])
         elif self.command == "GET":
             self.wfile.write(body)
 
@@ -48,6 +52,7 @@ class ModelHost(ThreadingHTTPServer):
         self.address = f"127.0.0.1:{self.server_port}"
         self.pages, self.requests, self.cut_once, self.token = {}, [], set(), None
         self.stall_once, self.moved = set(), {}
+        self.held = {}  # by path, the event that its second half waits for
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
 
     def close(self):

@@ -93,6 +93,7 @@ class Site:
         self.folder = Path(folder)
         self.state = self.folder / "state"
         self.settings = {"runtime": "process", "state_dir": str(self.state), "gpus": CARDS}
+        self.heard = []  # what the program that runs has printed so far
         self.hosts = {"gpu1": self.local_host(self.state)}
         self.env = {
             **os.environ,
@@ -114,20 +115,22 @@ class Site:
         return {"ansible_connection": "local", "ansible_python_interpreter": sys.executable, **variables}
 
     def run(self, *argv, ok=True):
-        done = subprocess.run(
-            [str(BIN / argv[0]), *map(str, argv[1:])],
+        with subprocess.Popen(
+            ["timeout", "900", str(BIN / argv[0]), *map(str, argv[1:])],
             cwd=self.folder,
             env=self.env,
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             text=True,
-            timeout=900,
-            check=False,
-        )
-        assert (done.returncode == 0) == ok, done.stdout
-        assert "Traceback" not in done.stdout, done.stdout
-        return Run(done.returncode, done.stdout)
+        ) as child:
+            self.heard.clear()
+            for line in child.stdout:
+                self.heard.append(line)
+        out = "".join(self.heard)
+        assert (child.returncode == 0) == ok, out
+        assert "Traceback" not in out, out
+        return Run(child.returncode, out)
 
     def playbook(self, name, *flags, ok=True, **variables):
         inventory = {"all": {"hosts": self.hosts, "vars": variables}}

@@ -191,3 +191,9 @@ def test_a_variable_beside_the_spec_is_refused_only_where_the_spec_lacks_it():
 def test_a_server_that_a_node_that_is_down_could_hold_is_unknown():
     result = plan(fleet(x={}, big={"node": "gpu1", "devices": [{}]}), [node(), {"name": "down", "reachable": False}])
     assert (result["unknown"], list(result["unplaced"])) == ({"x-1": ["down"]}, ["big-1", "x-1"])
+
+
+def test_a_server_that_anyone_can_reach_gets_a_warning():
+    spec = fleet(open={"bind": "0.0.0.0", "port": 8000}, local={}, walled={"bind": "::", "allow_from": ["10.0.0.0/8"]})
+    (warning,) = plan(spec, [node()])["warnings"]
+    assert warning.startswith("open-1 listens on 0.0.0.0:8000 with no authentication")

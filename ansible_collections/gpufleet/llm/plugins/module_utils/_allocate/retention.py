@@ -11,8 +11,12 @@ from .._model.server import Server
 from .._model.stored import Stored
 
 
+def store_key(key: str, models_dir: object = None) -> str:
+    return f"{key} in {models_dir}" if models_dir else key
+
+
 def model_keys(server: Server, model: Model) -> set[str]:
-    in_store = {f"{server.models_dir or ''} {it}" for it in engine_for(server).store_keys(server, model)}
+    in_store = {store_key(it, server.models_dir) for it in engine_for(server).store_keys(server, model)}
     return in_store | {model.upload_folder} if model.copy else in_store
 
 

@@ -7,10 +7,11 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
+from ...module_utils._allocate.exposure import exposure
 from ...module_utils._model.facility import NODE
 from .limits.domains import title
 from .plan import Plan
-from .rollout.routing import Router
+from .rollout.routing import Router, address_on
 
 
 def _nearest(word: str, known: Iterable[str]) -> str:
@@ -54,8 +55,13 @@ def warnings_of(plan: Plan, power: Iterable[Mapping[str, Any]]) -> Iterator[str]
         if row["limit_w"] is not None and row["used_w"] > row["limit_w"]:
             yield f"{title(tuple(row['where'].items()))} uses {row['used_w']} W, above its limit of {row['limit_w']} W."
     router = Router(plan.fleet, plan.nodes)
-    for name, allocation in plan.allocations.items() if router.gateways else ():
-        router.arrive(plan.requests[name].server, allocation)
+    for name, allocation in plan.allocations.items():
+        server = plan.requests[name].server
+        address = address_on(plan.nodes[allocation.node], server)
+        if address and (exposed := exposure(server, address, allocation.port or 0)):
+            yield exposed
+        if router.gateways:
+            router.arrive(server, allocation)
     yield from router.notes()
     for it in plan.undeclared:
         yield (

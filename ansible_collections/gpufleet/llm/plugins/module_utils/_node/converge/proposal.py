@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import ipaddress
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from ..._allocate.decision import Decision, Intent, decide
+from ..._allocate.exposure import exposure
 from ..._allocate.filters import Platform, refusal
 from ..._allocate.requests import source_conflicts
 from ..._allocate.slots import slots_of
@@ -17,7 +17,7 @@ from ..._model.cards import Gpu
 from ..._model.errors import GpufleetError
 from ..._model.facts import Node
 from ..._model.orders import Orders
-from ..._model.revision import Revision, host_port
+from ..._model.revision import Revision
 from ..._model.runtime_facts import RuntimeFacts, address_for
 from ..._model.server import Server, spec_hash
 from ..host.network import addresses, free_port
@@ -137,21 +137,6 @@ class _Checker:
         )
 
 
-def _is_exposed(revision: Revision) -> bool:
-    server = revision.spec
-    protected = server.allow_from or server.api_key or ipaddress.ip_address(revision.address).is_loopback
-    return server.state == "started" and not protected
-
-
-def _warn_of_exposure(machine: Machine, revisions: Mapping[str, Revision]) -> None:
-    machine.notes += [
-        f"{name} listens on {host_port(revision.address, revision.port)} with no authentication: whoever reaches it "
-        "can use and manage its models. Set allow_from, and put the gateway in front of it."
-        for name, revision in revisions.items()
-        if _is_exposed(revision)
-    ]
-
-
 def propose(machine: Machine, orders: Orders, entries: Mapping[str, Entry], node: Node) -> Proposal:
     servers = wanted_servers(orders, entries)
     checker = _Checker(machine, replace(orders, instances=tuple(servers)), entries, node)
@@ -171,7 +156,8 @@ def propose(machine: Machine, orders: Orders, entries: Mapping[str, Entry], node
             if leaving.issuperset(group.members):
                 errors.update({name: held_back(name, failed[0]) for name in group.members})
         if not errors.keys() & decision.intents.keys():
-            _warn_of_exposure(machine, revisions)
+            unplanned = (it for name, it in revisions.items() if name not in orders.allocations)  # a plan has warned
+            machine.notes += filter(None, (exposure(it.spec, it.address, it.port) for it in unplanned))
             return Proposal(servers, decision, revisions, {**decision.refused, **errors}, checker.runtime_reasons)
         # A server that stays as it is frees nothing, so decide again without it.
         servers = [server for server in servers if server.name not in errors]

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from ..._allocate.retention import store_key
 from ..._model.requests import Model
 from ..._model.revision import Revision
 from ..._model.server import Server
@@ -78,4 +79,4 @@ class EngineClient:
 
 def keys_in(store: Path, keys: Iterable[str]) -> tuple[str, ...]:
     """For the default store, which a server may also name as its models_dir."""
-    return tuple(f"{models_dir} {key}" for key in keys for models_dir in ("", store))
+    return tuple(store_key(key, models_dir) for key in keys for models_dir in (None, store))

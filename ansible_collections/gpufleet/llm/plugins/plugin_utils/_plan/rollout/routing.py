@@ -28,7 +28,7 @@ def _seen_from(gateway: Node, node: Node, address: str) -> str | None:
     return address if beside or not (ip.is_loopback or address == node.addresses.get("docker")) else None
 
 
-def _address_on(node: Node, server: Server) -> str | None:
+def address_on(node: Node, server: Server) -> str | None:
     return node.addresses.get(server.bind) if server.bind in ("docker", "private") else server.bind
 
 
@@ -49,7 +49,7 @@ class Router:
     def arrive(self, server: Server, allocation: Allocation) -> None:
         node, where = self.nodes[allocation.node], (allocation.node, server.name)
         self.serving.pop(where, None)
-        address = _address_on(node, server)
+        address = address_on(node, server)
         if server.state == "started" and address and allocation.port:
             models = tuple(model.name for model in server.models)
             self.serving[where] = Route(server.name, node.name, address, allocation.port, server.engine, models)
@@ -79,7 +79,7 @@ class Router:
         return where in self.serving and self._reaches(self.nodes[where[0]], self.serving[where].address)
 
     def would_reach(self, server: Server, node: Node) -> bool:
-        return self._reaches(node, _address_on(node, server))
+        return self._reaches(node, address_on(node, server))
 
     def notes(self) -> Iterator[str]:
         for where, route in self.serving.items():
