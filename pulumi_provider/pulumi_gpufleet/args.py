@@ -3,12 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Literal, TypedDict
+from typing import Any, Literal, TypedDict
 
-from pulumi import Input
-
-if TYPE_CHECKING:
-    from .resources import Sku
+from pulumi import Input, Resource
 
 
 class DeviceArgs(TypedDict, total=False):
@@ -168,7 +165,7 @@ class FleetArgs(TypedDict, total=False):
     name: Input[str]
     prune: Input[bool]
     clean: Input[bool]
-    skus: Input[Mapping[str, Sku | SkuArgs | Mapping[str, Any]]]
+    skus: Input[Mapping[str, Resource | SkuArgs | Mapping[str, Any]]]  # a resource here is a Sku
     instances: Input[Mapping[str, FleetInstanceArgs | Mapping[str, Any] | str]]
     facility: Input[Mapping[str, Any]]
     pools: Input[Mapping[str, Any]]

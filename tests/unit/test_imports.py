@@ -1,73 +1,149 @@
-"""Imports point one way: front ends, then _node, then the pure packages, then _model."""
+"""Imports point one way: front ends, then _control, then _node or _plan, then the other pure packages, then _model."""
 
 import ast
+import graphlib
+import io
 import sys
+import zipfile
 from collections import Counter
+from importlib.util import resolve_name
 
 import pytest
 
+from ansible_collections.gpufleet.llm.plugins.module_utils._node.bundle import bundle
 from tests.lab.paths import REPOSITORY
 
-CORE = REPOSITORY / "ansible_collections/gpufleet/llm/plugins/module_utils"
-LAYERS = {
-    "_model": 0,
-    "_allocate": 1,
-    "_doctor": 1,
-    "_engines": 1,
-    "_render": 1,
-    "_setup": 1,
-    "_node": 2,
-    "_ansible": 3,
+PLUGINS = "ansible_collections.gpufleet.llm.plugins."
+NODE, CONTROLLER = "module_utils.", "plugin_utils."
+PURE = {NODE + name for name in ("_model", "_allocate", "_doctor", "_engines", "_render", "_setup")}
+# What each package may import. Whatever is in no package here is a front end, which nothing in them may import.
+BELOW = {
+    **dict.fromkeys(PURE, PURE),
+    NODE + "_model": set(),
+    NODE + "_node": PURE,
+    NODE + "_ansible": {*PURE, NODE + "_node"},
+    CONTROLLER + "_cloud": PURE,
+    CONTROLLER + "_plan": PURE,
+    CONTROLLER + "_report": {*PURE, CONTROLLER + "_plan"},
+    CONTROLLER + "_control": {*PURE, NODE + "_node", CONTROLLER + "_plan", CONTROLLER + "_report"},
+    CONTROLLER + "_ansible": {*PURE, CONTROLLER + "_plan"},
 }
+WITHOUT_IO = {*PURE, CONTROLLER + "_cloud", CONTROLLER + "_plan"}
 IO_MODULES = {"os", "subprocess", "socket", "shutil", "tempfile", "time", "urllib", "http", "fcntl", "random"}
-LIBRARIES = {"_node": {"docker", "pynvml", "requests", "urllib3"}, "_ansible": {"ansible"}}
+OPTIONAL = {"docker", "pynvml", "requests", "urllib3"}
+LIBRARIES = {
+    NODE + "_node": OPTIONAL,
+    NODE + "_ansible": {"ansible"},
+    CONTROLLER + "_ansible": {"ansible"},
+    CONTROLLER + "_report": {"jinja2", "markupsafe"},
+}
 
 
-def breaches(path, source):
-    """`path` is relative to the core."""
-    package, *_ = folders = path.split("/")[:-1]
-    tree = ast.parse(source, feature_version=(3, 9))
+def sources(root, folder):
+    """By dotted name, which for a package ends in __init__."""
+    return {
+        ".".join(path.relative_to(root).with_suffix("").parts).removeprefix(PLUGINS): ast.parse(
+            path.read_text(), feature_version=(3, 9) if "module_utils" in path.parts else None
+        )
+        for path in (root / folder).rglob("*.py")
+    }
+
+
+TREES = {
+    **sources(REPOSITORY, PLUGINS.replace(".", "/")),
+    **sources(REPOSITORY / "pulumi_provider", "pulumi_gpufleet"),
+}
+
+
+def imports(name, tree):
+    """Each imported module with its statement, also from inside a function."""
     for node in ast.walk(tree):
-        if isinstance(node, ast.ImportFrom) and node.level:
-            target = [*folders[: len(folders) + 1 - node.level], *(node.module or "").split(".")][0]
-            if LAYERS[target] > LAYERS[package]:
+        if isinstance(node, ast.Import):
+            yield from ((alias.name.removeprefix(PLUGINS), node) for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            package = (PLUGINS + name).rpartition(".")[0]
+            base = resolve_name("." * node.level + (node.module or ""), package).removeprefix(PLUGINS)
+            yield from ((it if (it := f"{base}.{alias.name}") in TREES else base, node) for alias in node.names)
+
+
+def package_of(name):
+    return ".".join(name.split(".")[:2])
+
+
+def breaches(name, tree):
+    package = package_of(name)
+    for target, node in imports(name, tree):
+        top = target.partition(".")[0]
+        if getattr(node, "level", 0):
+            if package_of(target) not in {package, *BELOW[package]}:
                 yield f"{package} imports {target}"
-        elif isinstance(node, (ast.Import, ast.ImportFrom)):
-            names = [node.module] if isinstance(node, ast.ImportFrom) else [alias.name for alias in node.names]
-            for name in (name.partition(".")[0] for name in names if name != "urllib.parse"):
-                if name in IO_MODULES and LAYERS[package] < LAYERS["_node"]:
-                    yield f"pure {package} imports {name}"
-                elif name not in sys.stdlib_module_names and name not in LIBRARIES.get(package, ()):
-                    yield f"{package} imports {name}"
-                elif name in LIBRARIES["_node"] and node in tree.body:
-                    yield f"{name} is imported before it is used"
+        elif top in IO_MODULES and package in WITHOUT_IO and target != "urllib.parse":
+            yield f"pure {package} imports {target}"
+        elif top not in sys.stdlib_module_names and top not in LIBRARIES.get(package, ()):
+            yield f"{package} imports {target}"
+        elif top in OPTIONAL and node in tree.body:
+            yield f"{top} is imported before it is used"
+
+
+GRAPH = {name: {target for target, _ in imports(name, tree)} & TREES.keys() for name, tree in TREES.items()}
 
 
 def test_the_core_keeps_the_import_rule():
-    files = {str(path.relative_to(CORE)): path.read_text() for path in CORE.rglob("*.py")}
-    assert "_node/entry.py" in files
-    assert {path: found for path, source in files.items() if (found := list(breaches(path, source)))} == {}
+    core = {name: tree for name, tree in TREES.items() if name.startswith((NODE, CONTROLLER)) and tree.body}
+    assert {package_of(name) for name in core} == BELOW.keys()
+    assert {name: found for name, tree in core.items() if (found := list(breaches(name, tree)))} == {}
 
 
 @pytest.mark.parametrize(
-    ("path", "source"),
+    ("name", "source"),
     [
-        ("_model/a.py", "from .._allocate.b import c"),
-        ("_allocate/a.py", "def f():\n    from .._node.b import c"),
-        ("_allocate/a.py", "import os.path"),
-        ("_node/x/a.py", "from ..._ansible import b"),
-        ("_node/a.py", "from ansible.module_utils import basic"),
-        ("_node/a.py", "import docker"),
-        ("_node/a.py", "import ansible_collections.gpufleet"),
+        (NODE + "_model.a", "from .._allocate.b import c"),
+        (NODE + "_allocate.a", "def f():\n    from .._node.b import c"),
+        (NODE + "_allocate.a", "import os.path"),
+        (NODE + "_node.x.a", "from ..._ansible import b"),
+        (NODE + "_node.a", "from ...plugin_utils._plan import b"),
+        (NODE + "_node.a", "from ansible.module_utils import basic"),
+        (NODE + "_node.a", "import docker"),
+        (NODE + "_node.a", "import ansible_collections.gpufleet"),
+        (CONTROLLER + "_plan.a", "from ...module_utils._node.entry import b"),
+        (CONTROLLER + "_plan.a", "import time"),
+        (CONTROLLER + "_control.a", "from ...action.instance import b"),
+        (CONTROLLER + "_control.a", "import pulumi"),
     ],
 )
-def test_the_rule_notices_a_breach(path, source):
-    assert list(breaches(path, source))
+def test_the_rule_notices_a_breach(name, source):
+    assert list(breaches(name, ast.parse(source)))
+
+
+@pytest.mark.parametrize("group", [str, package_of], ids=["files", "packages"])
+def test_there_is_no_import_circle(group):
+    assert CONTROLLER + "_control.rollout" in GRAPH["action.deploy_step"] & GRAPH["pulumi_gpufleet.rollout"]
+    order = graphlib.TopologicalSorter()
+    for name, targets in GRAPH.items():
+        order.add(group(name), *{group(it) for it in targets} - {group(name)})
+    order.prepare()  # raises with the circle
+
+
+def reached_from(*names):
+    reached, found = set(), set(names)
+    while found:
+        reached |= found
+        found = {target for name in found for target in GRAPH[name]} - reached
+    return reached
+
+
+def test_a_node_gets_only_what_runs_there():
+    """Ansible packs what a module imports. The other front ends send the bundle."""
+    packed = reached_from(*(name for name in TREES if name.startswith("modules.")))
+    assert NODE + "_node.entry" in packed
+    assert [name for name in packed if name.startswith(CONTROLLER)] == []
+    files = zipfile.ZipFile(io.BytesIO(bundle())).namelist()
+    bundled = {NODE + it.partition("/")[2].removesuffix(".py").replace("/", ".") for it in files if "__" not in it}
+    assert bundled == reached_from(NODE + "_node.entry")
 
 
 def test_a_class_name_means_one_thing():
-    files = [*CORE.parent.rglob("*.py"), *(REPOSITORY / "pulumi_provider").rglob("*.py")]
-    classes = (node for path in files for node in ast.parse(path.read_text()).body if isinstance(node, ast.ClassDef))
+    classes = (node for tree in TREES.values() for node in tree.body if isinstance(node, ast.ClassDef))
     repeated = {name for name, count in Counter(node.name for node in classes).items() if count > 1}
     # Ansible finds plugins by the first three. The others are Pulumi's public resources for the model's records.
     assert repeated <= {"ActionModule", "FilterModule", "ModuleDocFragment", "Fleet", "Instance", "Node", "Sku"}

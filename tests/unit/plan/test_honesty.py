@@ -137,7 +137,7 @@ def test_a_plan_lists_all_that_purge_and_clean_delete_and_nothing_that_is_named(
     assert deleted({"x": {"sku": "a", "state": "absent"}}) == []
     assert deleted({"x": purge}) == deleted({"x": {"state": "absent", "purge": True}}) == ["model a", "volume x-1"]
     assert deleted({"x": purge, "new": "a"}) == ["volume x-1"]
-    assert deleted({"x": purge, "unplaced": {"sku": "a", "devices": [{}]}}) == []
+    assert deleted({"x": purge, "unplaced": {"sku": "a", "devices": [{}]}}) == ["volume x-1"]
     assert deleted({"x": "a"}, clean=True) == ["model b"]
     assert deleted({"x": "b"}, clean=True) == ["model a"]
     assert deleted({"x": {"sku": "a", "replicas": 0}}, clean=True) == ["model b"]
