@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import hashlib
+import inspect
 import json
 import os
 import shlex
@@ -14,6 +15,7 @@ import sys
 import tempfile
 import threading
 from collections.abc import Mapping, Sequence
+from functools import cache
 from pathlib import Path
 from typing import IO, Any
 
@@ -21,7 +23,7 @@ from ...module_utils._model.errors import GpufleetError
 from ...module_utils._model.facts import NodeSettings
 from ...module_utils._model.progress import STDOUT, Progress
 from ...module_utils._model.schema import keys_of, plain, read
-from ...module_utils._node.bundle import bundle, source_digest
+from ...module_utils._node.bundle import bundle
 from .connection import Connection
 
 NOT_CACHED = 86
@@ -107,6 +109,15 @@ def _command(node: Connection) -> list[str]:
     return ["ssh", "-T", *options, *defaults, "--", host, shlex.join(command)]
 
 
+@cache
+def _digest() -> str:
+    """Of the core's sources, which is much quicker than packing them."""
+    core, digest = Path(inspect.getfile(NodeSettings)).parents[1], hashlib.sha256()
+    for path in sorted(core.rglob("*.py")):
+        digest.update(f"{path.relative_to(core)}\0".encode() + path.read_bytes() + b"\0")
+    return digest.hexdigest()[:16]
+
+
 def _feed(pipe: IO[bytes], head: bytes, files: Sequence[Path]) -> None:
     # The node says why it stopped reading, or that a file arrived incomplete.
     with contextlib.suppress(OSError, ValueError), pipe:
@@ -117,7 +128,7 @@ def _feed(pipe: IO[bytes], head: bytes, files: Sequence[Path]) -> None:
 
 
 def _run(node: Connection, request: bytes, files: Sequence[Path], code: bytes) -> tuple[int, bytes, str]:
-    values = {"SIZE": len(code), "DIGEST": source_digest(), "NOT_CACHED": NOT_CACHED}
+    values = {"SIZE": len(code), "DIGEST": _digest(), "NOT_CACHED": NOT_CACHED}
     bootstrap = "".join(f"{name} = {value!r}\n" for name, value in values.items()) + _BOOTSTRAP
     head = f"{bootstrap!r}\n".encode() + code + request
     with tempfile.TemporaryFile() as err:
