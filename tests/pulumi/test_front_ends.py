@@ -121,7 +121,7 @@ def test_a_download_has_its_size_in_the_plan_and_its_bytes_shown_while_it_runs(f
     spec = fleet(
         {**sku, "models": [{"name": "tiny", "from": source}], "env": {"HF_ENDPOINT": f"http://{model_host.address}"}}
     )
-    progress = re.compile(r"chat-1 on gpu1: downloading tiny: [0-4](\.\d+)? \w+ of 8(\.0)? MiB")
+    progress = re.compile(r"chat-1 on gpu1: downloading tiny: ([\d.]+ Ki?B|[\d.]+ B|[1-4][\d.]* MiB) of 8 MiB")
     with ThreadPoolExecutor() as pool:
         run = pool.submit(front_end.apply, spec)
         try:
