@@ -97,7 +97,7 @@ def _clear(node: NodeInputs, owner: str, token: str, keep: Sequence[str] = ()) -
         warn_left_behind(node, owner, away)
 
 
-def _vacate(node: NodeInputs, owner: str, token: str, stay: Nodes) -> None:
+def _staying(node: NodeInputs, owner: str, stay: Nodes) -> list[str]:
     """A node that has left the fleet may be one that stays, under another name. Then it shows the very same servers."""
 
     def generations(where: NodeInputs) -> set[tuple[str, float | None]]:
@@ -108,7 +108,25 @@ def _vacate(node: NodeInputs, owner: str, token: str, stay: Nodes) -> None:
         return {(it["name"], it["verified_at"]) for it in workloads if it["owner"] == owner}
 
     here = generations(node)
-    _clear(node, owner, token, [name for it in stay.values() if here for name, _ in here & generations(it)])
+    return [name for it in stay.values() if here for name, _ in here & generations(it)]
+
+
+def _leaving(olds: Props, nodes: Nodes) -> dict[str, NodeInputs]:
+    former = read_with(_NODES, {**olds.get("leaving", {}), **olds.get("nodes", {})})
+    return {name: it for name, it in former.items() if name not in nodes or it.ledger != nodes[name].ledger}
+
+
+def _shown_plan(olds: Props, fleet: Fleet, nodes: Nodes) -> Planned:
+    leaving = _leaving(olds, nodes)
+
+    def removed(name: str) -> list[str]:
+        here = {it["name"] for it in _servers_on(leaving[name], fleet.name)}
+        return sorted(here.difference(_staying(leaving[name], fleet.name, nodes)), key=split_replica)
+
+    vacated = [(node, name) for node, names in on_each(leaving, removed)[0].items() for name in names]
+    found = planned(fleet, nodes, vacated=vacated)
+    _show(found.rollout)
+    return found
 
 
 class FleetProvider(Provider):
@@ -137,7 +155,7 @@ class FleetProvider(Provider):
         settled = olds.get("nodes") == news.get("nodes") or not any(it.setup or it.server for it in nodes.values())
         if settled and self._differs(olds, {**news, **more}):
             with contextlib.suppress(GpufleetError):
-                _show(planned(fleet, nodes).rollout)
+                _shown_plan(olds, fleet, nodes)
         return more
 
     def diff(self, _id: str, olds: Props, news: Props) -> dynamic.DiffResult:
@@ -149,8 +167,13 @@ class FleetProvider(Provider):
                     bool(planned(fleet, nodes).rollout.plan.unplaced)
                     and not planned(replace(fleet, name=olds["name"]), nodes).rollout.plan.unplaced
                 )
-        changes = bool(olds["problems"] or olds["pending"]) or self._differs(olds, news)
-        return dynamic.DiffResult(changes=changes, replaces=["name"] * renamed, delete_before_replace=in_the_way)
+        is_unfinished, differs = bool(olds["problems"] or olds["pending"]), self._differs(olds, news)
+        if is_unfinished and not differs:  # check, which sees only inputs, has shown nothing
+            with contextlib.suppress(GpufleetError):
+                _shown_plan(olds, *self._validate(self._own(news))[:2])
+        return dynamic.DiffResult(
+            changes=is_unfinished or differs, replaces=["name"] * renamed, delete_before_replace=in_the_way
+        )
 
     def _state(self, olds: Props, props: Props, found: Planned, nodes: Nodes) -> tuple[dict[str, Any], list[str]]:
         """With the errors of the nodes that could not be listed, whose servers stay as state had them."""
@@ -176,24 +199,25 @@ class FleetProvider(Provider):
 
     def _apply(self, olds: Props, news: Props, token: str) -> dict[str, Any]:
         fleet, nodes, _ = self._validate(self._own(news))
-        found = planned(fleet, nodes)
-        _show(found.rollout)
+        found = _shown_plan(olds, fleet, nodes)
         problems = [*found.failures, *_errors(run(found.rollout, nodes)), *_problems(olds, found)]
         adopted = bool(olds.get("adopted"))
         if not problems and not adopted:
             # A second pass, since orders with a token could not remove what a playbook or a predecessor has made.
-            problems = _errors(run(planned(fleet, nodes, token).rollout, nodes))
+            adoption = planned(fleet, nodes, token).rollout
+            if adoption.pending:
+                _show(adoption)
+            problems = _errors(run(adoption, nodes))
             adopted = not problems
 
         # New before old: a node that has left the fleet keeps its servers until they all run elsewhere.
-        former = {**olds.get("leaving", {}), **olds.get("nodes", {})}
-        leaving = {
-            name: it
-            for name, it in read_with(_NODES, former).items()
-            if name not in nodes or it.ledger != nodes[name].ledger
-        }
+        leaving = _leaving(olds, nodes)
+
+        def vacate(name: str) -> None:
+            _clear(leaving[name], fleet.name, token, _staying(leaving[name], fleet.name, nodes))
+
         if not problems:
-            errors = on_each(leaving, lambda name: _vacate(leaving[name], fleet.name, token, nodes))[1]
+            errors = on_each(leaving, vacate)[1]
             problems, leaving = list(map(str, errors.values())), {name: leaving[name] for name in errors}
         outputs, unlisted = self._state(olds, news, found, nodes)
         own_keys = {"token": token, "adopted": adopted, "leaving": plain(leaving), "pending": []}

@@ -43,9 +43,14 @@ def check_fit(inputs: InstanceInputs) -> None:
             raise SpecError([(path, f"{name} on {node.name}: {why}")])
 
 
-def show_steps(inputs: InstanceInputs) -> None:
+def show_steps(inputs: InstanceInputs, token: str | None = None) -> None:
     """What the node would do now. Other resources of the same run may take or free its cards first."""
-    orders = {"owner": inputs.owner, "instances": plain(inputs.servers, secrets=True)}
+    orders = {
+        "owner": inputs.owner,
+        "instances": plain(inputs.servers, secrets=True),
+        "token": token,
+        "prune": bool(token),
+    }
     with contextlib.suppress(GpufleetError):
         for line in call_node(inputs.node, "converge", orders, check=True)["summary"]:
             say(f"plan: {line}")

@@ -111,6 +111,10 @@ def _moves(old: Props, new: Any) -> bool:
     return "server" in new or before.ledger != after.ledger
 
 
+def _may_get_cards(inputs: InstanceInputs, olds: Props, news: Props) -> bool:
+    return bool(inputs.node.setup or inputs.node.server) and olds.get("node") != news["node"]
+
+
 class InstanceProvider(Provider):
     INPUTS = InstanceInputs
     OUTPUTS = ("url", "urls", "cards", "backend", "status", "tunnel", "servers")
@@ -121,10 +125,10 @@ class InstanceProvider(Provider):
     def _complete(self, olds: Props, news: Props) -> dict[str, Any]:
         inputs = self._read(news)
         more = present({"copied": signatures(inputs.sku.models, "sku.models") or None})
-        may_get_cards = (inputs.node.setup or inputs.node.server) and olds.get("node") != news["node"]
-        if not may_get_cards and self._differs(olds, {**news, **more}):
+        if not _may_get_cards(inputs, olds, news) and self._differs(olds, {**news, **more}):
             preview.check_fit(inputs)
-            preview.show_steps(inputs)
+            if not olds:  # an update's steps are shown by diff, which knows the token
+                preview.show_steps(inputs)
         return more
 
     def diff(self, _id: str, olds: Props, news: Props) -> dynamic.DiffResult:
@@ -133,8 +137,11 @@ class InstanceProvider(Provider):
         wanted = _STATUS_OF[olds.get("state", "started").strip().lower()]
         drifted = any(server["status"] != wanted or server["drift"] for server in olds["servers"])
         in_the_way = bool(renamed) and not moves and not has_unknown(news)
+        changes = (drifted and self._read(olds).node.state == "active") or self._differs(olds, news)
+        if changes and not (renamed or moves or has_unknown(news) or _may_get_cards(self._read(news), olds, news)):
+            preview.show_steps(self._read(news), olds["token"])
         return dynamic.DiffResult(
-            changes=(drifted and self._read(olds).node.state == "active") or self._differs(olds, news),
+            changes=changes,
             replaces=renamed + ["node"] * moves,
             delete_before_replace=in_the_way and preview.needs_the_room_of(self._read(olds), self._read(news)),
         )

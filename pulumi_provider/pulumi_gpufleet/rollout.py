@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import TypeVar
@@ -15,6 +15,7 @@ from ansible_collections.gpufleet.llm.plugins.module_utils._model.schema import 
 from ansible_collections.gpufleet.llm.plugins.plugin_utils._control.rollout import Rollout, advance, begin
 from ansible_collections.gpufleet.llm.plugins.plugin_utils._control.transport import NodeError, say
 from ansible_collections.gpufleet.llm.plugins.plugin_utils._plan.requests.questions import questions
+from ansible_collections.gpufleet.llm.plugins.plugin_utils._plan.rollout.waves import Where
 
 from .inputs import NodeInputs
 from .presence import AwayError, send
@@ -74,12 +75,12 @@ class Planned:
         ]
 
 
-def planned(fleet: Fleet, nodes: Nodes, token: str | None = None) -> Planned:
+def planned(fleet: Fleet, nodes: Nodes, token: str | None = None, vacated: Sequence[Where] = ()) -> Planned:
     asked = questions(fleet)
     answers, unread = on_each(nodes, lambda name: send(nodes[name], asked))
     gone = {name for name, it in unread.items() if isinstance(it, AwayError) and it.declared and it.status == "absent"}
     silent = [Node(name, reachable=False, labels=nodes[name].labels) for name in unread if name not in gone]
-    rollout = begin(fleet, [*(it.facts for it in answers.values() if it.facts), *silent], token=token)
+    rollout = begin(fleet, [*(it.facts for it in answers.values() if it.facts), *silent], token=token, vacated=vacated)
     while not rollout.text:
         rollout = _step(rollout, nodes)
     return Planned(rollout, unread)

@@ -8,6 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from ansible_collections.gpufleet.llm.plugins.module_utils._model.facts import Node
+from ansible_collections.gpufleet.llm.plugins.module_utils._model.schema import read
 from tests.contract import actions, check_contract, on_cards
 from tests.lab.node import eventually
 
@@ -158,6 +160,8 @@ def test_a_killed_run_is_put_right_by_the_next(node, sku, site, ggufs, moment, n
     run.kill()
     run.communicate()
     assert node.servers()["chat-1"]["status"] == "interrupted"
+    (workload,) = [it for it in read(Node, node.ask("facts")["facts"]).instances if it.name == "chat-1"]
+    assert moment == "stopping" or workload.is_serving == (moment == "fetching"), "the next plan's impact rests on this"
     assert "held by prod/chat-1" in node.refused(on_cards(sku, "b"), owner="other", check=True)
 
     result = node.converge(old if next_run == "old" else new)

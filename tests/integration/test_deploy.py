@@ -197,4 +197,5 @@ def test_a_run_with_no_host_or_with_keys_beside_the_spec_fails(site, sku):
     del site.hosts["web"]
     run = site.playbook("gpufleet.llm.deploy", instances=spec.pop("instances"), gpufleet=spec, ok=False)
     assert run.out.count("instances: is beside gpufleet") == 1
+    assert "pools: is beside" in site.playbook("gpufleet.llm.deploy", "-C", pools={"www": {}}, gpufleet=spec).out
     assert not site.state.exists()

@@ -1,5 +1,7 @@
 """Fleet under the real Pulumi engine, as the example over several SSH nodes."""
 
+import re
+
 import yaml
 
 from tests.lab.node import LocalNode
@@ -29,6 +31,7 @@ def test_a_fleet_through_its_life_over_two_ssh_nodes(site, sku, ssh_config):
     declare(left=on_card("GPU-a"), right=on_card("GPU-b"), big={"sku": "chat", "devices": [{"model": "H100"}]})
     shown = site.pulumi("up", ok=False).out
     assert "big-1 cannot be placed" in shown
+    assert "Total: nothing to change; 1 not done." in site.pulumi("preview", ok=False).out, "a retry shows its plan"
     before = running()
     assert sorted(before) == ["chat-1", "chat-2", "left-1", "right-1"], "the rest is applied"
 
@@ -51,13 +54,14 @@ def test_a_fleet_through_its_life_over_two_ssh_nodes(site, sku, ssh_config):
     site.pulumi("up")
     assert running() == after
     configure(site, nodes={"gpu1": nodes["gpu1"], "other": nodes["gpu2"]})
-    site.pulumi("up")
+    assert "Total: nothing to change." in site.pulumi("up").out
     assert running() == after
 
     del spec["instances"]["right"]
     declare()
     configure(site, nodes={"gpu1": nodes["gpu1"]})
-    site.pulumi("up")
+    (left,) = second.servers()
+    assert re.search(rf"On nodes that leave the fleet:\s+remove {left} on other", site.pulumi("up").out)
     assert (second.servers(), sorted(running())) == ({}, ["chat-1", "chat-2", "left-1"]), (
         "a node that leaves is emptied"
     )

@@ -88,7 +88,10 @@ def after_failures(front_end, sku, ports):
                     "halted": sorted(set(re.findall(r"(\S+) was not changed", out))),
                     "new": [name for name, it in servers.items() if "NEW" in environment_of(it["pid"])],
                     "servers": {name: (it["status"], it["cards"], it["port"]) for name, it in servers.items()},
-                    "routes": [it["name"] for it in node.ask("facts")["facts"]["gateways"][0]["routes"]],
+                    "routes": {
+                        it["name"]: it.get("draining", False)
+                        for it in node.ask("facts")["facts"]["gateways"][0]["routes"]
+                    },
                 }
             )
         assert seen[0]["plan"] == plan
@@ -106,12 +109,12 @@ def test_every_front_end_shows_the_same_plan_and_leaves_the_same_fleet_after_a_f
         seen.append(after_failures(kind(Site(tmp_path / kind.__name__), ssh_config), sku, f"{first}-{first + 8}"))
     assert seen[0] == seen[1]
     midway, last = seen[0]
-    assert "update chat-1 on gpu1: env.NEW: unset → yes" in midway["plan"]
+    assert "update chat-1 on gpu1: env.NEW: added" in midway["plan"]
     assert (midway["new"], midway["halted"]) == (["chat-1"], ["chat-3"])
     assert (last["new"], last["halted"]) == (["chat-1", "chat-2"], [])
     for left in (midway, last):
         assert [it[0] for it in left["servers"].values()] == ["running"] * 3
-        assert left["routes"] == ["chat-1", "chat-2", "chat-3"]
+        assert left["routes"] == {"chat-1": False, "chat-2": False, "chat-3": False}
 
 
 def test_a_download_has_its_size_in_the_plan_and_its_bytes_shown_while_it_runs(front_end, sku, ggufs, model_host):

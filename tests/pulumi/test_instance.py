@@ -105,7 +105,7 @@ def test_failures_are_plain_messages_and_leave_the_server_running(site, node, sk
 
     shutil.copy(ggufs[1], site.folder / "here.gguf")
     program(site, sku, resource="renamed", name="chat", purge=True)
-    site.pulumi("up")
+    assert "plan: remove chat-2 on gpu1" in site.pulumi("up").out
     assert list(node.servers()) == ["chat-1"]
     assert answer(url) != said
     site.pulumi("destroy")

@@ -16,6 +16,7 @@ from ansible_collections.gpufleet.llm.plugins.plugin_utils._plan.requests.readin
 
 from .fleets import fleet, holding, node, slice_of, steps
 
+VLLM = {"engine": "vllm", "models": ["org/m"]}
 GATEWAY = {"gateways": [{"owner": "prod"}]}
 
 
@@ -35,7 +36,13 @@ def reason(before, after):
     ("before", "after", "expected"),
     [
         ({"context": 4096}, {"context": 8192, "parallel": 2}, "context: 4096 → 8192; parallel: unset → 2"),
-        ({"env": {"A": 1, "B": 2}}, {"env": {"B": 2, "C": ""}}, 'env.A: 1 → unset; env.C: unset → ""'),
+        ({"env": {"A": 1, "B": 2}}, {"env": {"B": 2, "C": ""}}, "env.A: removed; env.C: added"),
+        (
+            {"env": {"HTTPS_PROXY": "http://u:old@p"}},
+            {"env": {"HTTPS_PROXY": "http://u:new@p"}},
+            "env.HTTPS_PROXY: changed",
+        ),
+        ({**VLLM, "args": ["--seed=1"]}, {**VLLM, "args": ["--seed=2"]}, "args: changed"),
         ({"memory": "8G"}, {"memory": "16G"}, "memory: 8 GiB → 16 GiB"),
         ({}, {"restart": "no"}, "restart: always → no"),
         ({"models": ["a"]}, {"models": ["a", "b"]}, "models: [a] → [a, b]"),
@@ -45,7 +52,7 @@ def reason(before, after):
         (
             {"env": {"K": "hunter2"}},
             {"secret_env": {"K": "hunter2"}},
-            "env.K: (hidden) → unset; secret_env or api_key: changed",
+            "env.K: removed; secret_env or api_key: changed",
         ),
     ],
 )
@@ -110,6 +117,20 @@ def test_downtime_refuse_holds_back_only_an_outage_that_was_not_asked_for():
         assert (bool(allowed["steps"]), allowed["refused"]) == (True, {})
 
 
+def test_a_surplus_replica_that_alone_serves_is_not_given_up_under_downtime_refuse():
+    spec, old = fleet(x=[{"id": "gone"}], y=[{}]), fleet(x=[{}])
+    nodes = [node("L4", running=[running(old, "x-2", "A")])]
+    assert "its last serving replica is removed" in plan(spec, nodes)["impact"]["x"]["why"]
+    assert plan({**spec, "downtime": "refuse"}, nodes)["steps"] == []
+
+
+def test_interrupted_replicas_that_still_serve_restart_one_at_a_time():
+    cut_short = {"status": "interrupted", "drift": ["a change was interrupted"]}
+    replicas = [running(fleet(x={}), f"x-{at}", **cut_short) for at in (1, 2)]
+    result = plan(fleet({"context": 9}, x={"replicas": 2}), [node(running=replicas)])
+    assert (result["waves"], result["impact"]["x"]["effect"]) == ([["x-1"], ["x-2"]], "reduced")
+
+
 def test_what_a_refused_change_would_have_freed_is_given_to_nobody():
     spec = {**fleet(x=[{"id": "B"}], y=[{"id": "A"}], z={}), "downtime": "refuse"}
     result = plan(spec, [node("L4", "L4", running=[holding("x-1", "A")])])
@@ -128,7 +149,9 @@ def deleted(instances, **more):
     spec = {"name": "prod", "skus": skus, "instances": instances, **more}
     return [
         f"{it['kind']} {it['name']}"
-        for it in plan(spec, [node(running=[running(fleet({"models": ["a"]}, x={}), "x-1")], stored=data)])["deletes"]
+        for it in plan(
+            spec, [node(running=[running(fleet({"models": ["a"]}, x={}), "x-1")], stored=data), node(name="gpu2")]
+        )["deletes"]
     ]
 
 
@@ -138,6 +161,7 @@ def test_a_plan_lists_all_that_purge_and_clean_delete_and_nothing_that_is_named(
     assert deleted({"x": purge}) == deleted({"x": {"state": "absent", "purge": True}}) == ["model a", "volume x-1"]
     assert deleted({"x": purge, "new": "a"}) == ["volume x-1"]
     assert deleted({"x": purge, "unplaced": {"sku": "a", "devices": [{}]}}) == ["volume x-1"]
+    assert deleted({"x": purge, "half": {"sku": "a", "replicas": 2, "node": "gpu2", "port": 8000}}) == ["volume x-1"]
     assert deleted({"x": "a"}, clean=True) == ["model b"]
     assert deleted({"x": "b"}, clean=True) == ["model a"]
     assert deleted({"x": {"sku": "a", "replicas": 0}}, clean=True) == ["model b"]
@@ -185,7 +209,9 @@ def test_a_cards_number_is_still_its_name():
 
 def test_a_variable_beside_the_spec_is_refused_only_where_the_spec_lacks_it():
     beside = {"instances": {"x": "s"}, "skus": {"s": {}}, "pools": ["of another role"]}
-    assert [path for path, _ in misplaced({"name": "prod", "skus": {"s": {}}}, beside)] == ["instances"]
+    assert [path for path, _ in misplaced({"name": "prod", "skus": {"s": {}}}, beside, "skus", "instances")] == [
+        "instances"
+    ]
 
 
 def test_a_server_that_a_node_that_is_down_could_hold_is_unknown():

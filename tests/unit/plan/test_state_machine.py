@@ -2,6 +2,8 @@
 
 import pickle
 
+import pytest
+
 from ansible_collections.gpufleet.llm.plugins.module_utils._model.orders import Answer, Measure, Orders, Read
 from ansible_collections.gpufleet.llm.plugins.module_utils._model.server import fetch_key
 from ansible_collections.gpufleet.llm.plugins.plugin_utils._control.rollout import advance, begin
@@ -89,3 +91,12 @@ def test_the_text_has_the_order_the_sizes_the_impact_and_a_total():
         "  x: outage (its only replica restarts in place, as it cannot start beside its predecessor)",
         "Total: 0 to create, 1 to change, 0 to move, 0 to remove; 40.0 GiB to download; 1 outage; 1 deletion of data.",
     ]
+
+
+@pytest.mark.parametrize(("source", "why"), [("missing", "does not exist"), ("", "has no files")])
+def test_an_instance_whose_copy_has_no_source_stays_as_it_is_and_the_rest_is_applied(tmp_path, source, why):
+    spec = fleet(x={}, y={"sku": "copied"})
+    spec["skus"]["copied"] = {"models": [{"name": "m", "from": str(tmp_path / source), "copy": True}]}
+    rollout, (orders,) = stepped(spec, [node(running=[running(fleet(y={}), "y-1")])])
+    assert [it.name for it in orders.instances] == ["x-1"]
+    assert why in rollout.text[rollout.text.index("Not done:") + 1]

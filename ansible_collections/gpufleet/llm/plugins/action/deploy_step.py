@@ -21,7 +21,7 @@ from ..plugin_utils._ansible.inventory import nodes_of, spec_faults
 from ..plugin_utils._ansible.watching import watching
 from ..plugin_utils._control.rollout import Rollout, advance, begin
 from ..plugin_utils._control.uploads import files_of
-from ..plugin_utils._plan.requests.reading import read_fleet
+from ..plugin_utils._plan.requests.reading import misplaced, read_fleet
 from ..plugin_utils._report.plan import problems
 from ..plugin_utils._report.tables import deploy_table, round_title
 from .instance import ActionModule as NodeAction
@@ -74,7 +74,9 @@ class ActionModule(NodeAction):
     def _check(self, args: Result, variables: Result) -> Result:
         if faults := spec_faults(args["spec"], args["owners"], variables):
             _say(faults, constants.COLOR_ERROR)
-            return {"failed": True, "msg": "The spec has the faults above, and nothing was changed."}
+            return {"failed": True, "msg": "The spec has the faults above, and nothing was changed.", "errors": faults}
+        # Other roles may well have variables of these names.
+        _say(SpecError(misplaced(args["spec"], variables, "facility", "pools")).lines, constants.COLOR_WARN)
         return {}
 
     def _begin(self, args: Result, variables: Result) -> Result:
@@ -95,16 +97,17 @@ class ActionModule(NodeAction):
         return _packed(lambda: advance(before, answers), before, packed["turn"] + 1)
 
     def _end(self, args: Result, variables: Result) -> Result:
-        """Says each error, once. `failing` are the hosts to fail for them."""
+        """Says each error once, and returns them for callbacks. `failing` are the hosts to fail for them."""
         packed, hosts = args["rollout"], variables["ansible_play_hosts"]
         if "refused" in packed:
             _say([packed["refused"]], constants.COLOR_ERROR)
-            return {"failing": hosts[:1]}
+            return {"failing": hosts[:1], "errors": [packed["refused"]]}
         rollout = _unpacked(packed)
+        errors, undone = list(dict.fromkeys(error for __, error in rollout.errors)), problems(rollout.plan)
         _say(deploy_table(rollout.plan, rollout.servers, variables["hostvars"], dry_run=rollout.dry_run))
-        _say(list(dict.fromkeys(error for __, error in rollout.errors)), constants.COLOR_ERROR)
-        failing = {node if node in hosts else hosts[0] for node, __ in rollout.errors}
-        return {"failing": sorted(failing | set(hosts[:1] if problems(rollout.plan) else ()))}
+        _say(errors, constants.COLOR_ERROR)
+        failing = {*(node for node, __ in rollout.errors), *(hosts[:1] if undone else ())}
+        return {"failing": sorted(failing), "errors": [*errors, *undone.values()], "plan": list(rollout.text)}
 
     def _send(self, args: Result, variables: Result) -> Result:
         call, node = args["call"], variables["inventory_hostname"]

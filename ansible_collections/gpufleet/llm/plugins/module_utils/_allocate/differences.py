@@ -41,11 +41,17 @@ def _shown(value: Any) -> str:
     return text if len(text) <= _LONGEST else f"{text[:_LONGEST]}…"
 
 
+def _change(name: str, before: Any, after: Any) -> str:
+    # These may come from a vault or a Pulumi secret, and a plan goes into logs and the report.
+    if name.partition(".")[0] in ("env", "args"):
+        return f"{name}: {'added' if before is None else 'removed' if after is None else 'changed'}"
+    return f"{name}: {_shown(before)} → {_shown(after)}"
+
+
 def _between(old: Server, new: Server) -> list[str]:
     before, after = dict(_flat(old)), dict(_flat(new))
-    before.update({f"env.{name}": "(hidden)" for name in new.secret_env if name in old.env})
     names = (name for name in {**before, **after} if before.get(name) != after.get(name))
-    return [f"{name}: {_shown(before.get(name))} → {_shown(after.get(name))}" for name in names]
+    return [_change(name, before.get(name), after.get(name)) for name in names]
 
 
 def differences(owner: str, server: Server, old: Workload) -> list[str]:

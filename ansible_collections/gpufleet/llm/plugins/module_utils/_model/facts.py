@@ -52,7 +52,7 @@ class Workload:
 
     @property
     def is_serving(self) -> bool:
-        return self.status not in ("dead", "stopped", "interrupted") and NO_ANSWER not in self.drift
+        return self.status not in ("dead", "stopped") and NO_ANSWER not in self.drift
 
 
 @dataclass(frozen=True)

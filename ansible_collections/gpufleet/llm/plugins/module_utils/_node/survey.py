@@ -145,7 +145,10 @@ class Survey:
         revision, beside = entry.revision, entry.beside
         if revision is None:
             return None
-        status = self.status(entry)
+        status, drift = self.status(entry), self.drift.get(revision.generation, ())
+        if status == "interrupted":  # perhaps in its download, with the old server untouched
+            serves = entry.good and self._should_serve(entry.good) and entry.good.generation not in self.silent
+            drift = ("a change was interrupted", *(() if serves else [NO_ANSWER]))
         both = [it.spec for it in entry.generations]
         twice = beside is not None and (entry.retiring is not None or beside.twin != revision.twin)
         together: Callable[..., Any] = sum if twice else max
@@ -172,7 +175,7 @@ class Survey:
             spec=plain(revision.spec),
             spec_hash=revision.spec_hash,
             runtime=revision.runtime,
-            drift=("a change was interrupted",) if status == "interrupted" else self.drift.get(revision.generation, ()),
+            drift=drift,
             verified_at=revision.verified_at,
         )
 

@@ -47,7 +47,7 @@ def spec_faults(spec: Any, owners: Sequence[str], variables: Variables) -> list[
         return [
             f"The hosts have different fleets ({', '.join(fleets)}). Name one's hosts with -e gpufleet_hosts=GROUP."
         ]
-    if beside := misplaced(spec, variables):
+    if beside := misplaced(spec, variables, "skus", "instances"):
         return SpecError(beside).lines
     try:
         read_fleet(spec)

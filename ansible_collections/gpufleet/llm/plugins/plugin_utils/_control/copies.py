@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from ...module_utils._model.errors import GpufleetError
 from ...module_utils._model.facts import Node, Workload
 from ...module_utils._model.fleet import Fleet
+from ...module_utils._model.instance import split_replica
 from ...module_utils._model.orders import Compare, Upload
 from ...module_utils._model.server import fetch_key
 from .._plan.plan import Plan
@@ -19,18 +20,19 @@ from .uploads import Digests, Source, source_of
 class Copies:
     fleet: Fleet
     sources: Mapping[str, Source]  # by their folder on a node
-    errors: tuple[str, ...]
+    unreadable: Mapping[str, str]  # by instance, why one of its sources cannot be read
     digests: Mapping[str, Mapping[str, Digests]] = field(default_factory=dict)  # by node and folder
 
     @classmethod
     def of(cls, fleet: Fleet) -> Copies:
-        sources, errors = {}, []
-        for model in dict.fromkeys(it for server in declared(fleet) for it in server.models if it.copy):
+        sources: dict[str, Source] = {}
+        unreadable = {}
+        for name, model in ((it.name, model) for it in declared(fleet) for model in it.models if model.copy):
             try:
-                sources[model.upload_folder] = source_of(model)
-            except (GpufleetError, OSError) as error:
-                errors.append(str(error))
-        return cls(fleet, sources, tuple(errors))
+                sources[model.upload_folder] = sources.get(model.upload_folder) or source_of(model)
+            except GpufleetError as error:
+                unreadable[split_replica(name)[0]] = str(error)
+        return cls(fleet, sources, unreadable)
 
     def comparisons(self, nodes: Iterable[Node]) -> dict[str, Compare]:
         """Other sizes or times need not mean other bytes, so such a copy is hashed before its servers restart."""
@@ -68,5 +70,5 @@ class Copies:
         return [
             (node, self.sources[folder].upload(self.digests.get(node, {}).get(folder, {})))
             for node, folder in sorted({(node, model.upload_folder) for node, model in models if model.copy})
-            if folder in self.sources and there.get((node, folder)) != self.sources[folder].signature
+            if there.get((node, folder)) != self.sources[folder].signature
         ]

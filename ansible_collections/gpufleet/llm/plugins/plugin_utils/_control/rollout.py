@@ -44,6 +44,7 @@ class Rollout:
     dry_run: bool
     token: str | None
     copies: Copies
+    vacated: Sequence[Where]
     orders: Round = field(default_factory=dict)  # to be sent now; none when it is over
     then: Callable[[Rollout, Answers], Rollout] | None = None  # the phase that takes their answers
     queue: Sequence[Round] = ()
@@ -52,7 +53,7 @@ class Rollout:
     pending: Sequence[str] = ()  # the lines of that which are changes
     servers: Mapping[Where, ServerReport] = field(default_factory=dict)  # as the nodes last reported them
     done: Sequence[str] = ()  # in words
-    errors: Sequence[tuple[str, str]] = ()  # each with its node; empty for the controller
+    errors: Sequence[tuple[str, str]] = ()  # each with its node
 
     @property
     def plan(self) -> Plan:
@@ -61,13 +62,21 @@ class Rollout:
         return self.drafted
 
 
-def begin(fleet: Fleet, nodes: Sequence[Node], *, dry_run: bool = False, token: str | None = None) -> Rollout:
+def begin(
+    fleet: Fleet,
+    nodes: Sequence[Node],
+    *,
+    dry_run: bool = False,
+    token: str | None = None,
+    vacated: Sequence[Where] = (),
+) -> Rollout:
     """`nodes` have answered `questions`, or are not reachable. A `token` is written on every server.
+    `vacated` are servers on nodes that have left the fleet, which the front end removes afterwards.
 
     This and `advance` raise SpecError for a size that can be neither read nor estimated, before anything changes.
     """
     copies = Copies.of(fleet)
-    rollout = Rollout(fleet, nodes, dry_run, token, copies, errors=[("", it) for it in copies.errors])
+    rollout = Rollout(fleet, nodes, dry_run, token, copies, vacated)
     return _ask(rollout, copies.comparisons(nodes), _compared)
 
 
@@ -102,7 +111,7 @@ def _noted(rollout: Rollout, answers: Answers) -> Rollout:
 def _compared(rollout: Rollout, answers: Answers) -> Rollout:
     copies = replace(rollout.copies, digests={node: answer.digests for node, answer in answers.items()})
     nodes = with_local_shapes(rollout.fleet, [copies.with_drift(node) for node in rollout.nodes])
-    plan = make_plan(rollout.fleet, nodes, time.time())
+    plan = make_plan(rollout.fleet, nodes, time.time(), copies.unreadable)
     # A model's size is the same from every node, so one is asked.
     asked: dict[str, list[Sku]] = defaultdict(list)
     for fetch in {it.key: it for it in fetches(plan) if not it.model.is_local}.values():
@@ -124,10 +133,11 @@ def _measured(rollout: Rollout, answers: Answers) -> Rollout:
     uploads, batches = rollout.copies.uploads(plan), batches_of(plan, everyone=bool(rollout.token))
     sent = batches_of(plan, at_once=True) if rollout.dry_run else batches
     with_token = ({node: replace(orders, token=rollout.token) for node, orders in batch.items()} for batch in sent)
+    parts = pending(plan, batches, uploads, sizes, rollout.vacated)
     rollout = replace(
         rollout,
-        text=plan_text(plan, batches, uploads, sizes),
-        pending=[line for lines in pending(plan, batches, uploads, sizes).values() for line in lines],
+        text=plan_text(plan, parts, uploads, sizes, rollout.vacated),
+        pending=[line for lines in parts.values() for line in lines],
         queue=[*_one_a_node(uploads), *with_token],
     )
     return _changed(rollout, {})

@@ -41,14 +41,25 @@ class Source:
         return any("/." not in name for name in (*upload.sizes, *has.keys() - upload.kept))
 
 
+def _raise(error: OSError) -> None:
+    raise error
+
+
 def source_of(model: Model) -> Source:
+    """A folder that is read in part, or is empty as an unmounted share would be, must not empty the nodes' copies."""
     source = Path(str(model.source)).expanduser().absolute()
     if not source.exists():
         raise GpufleetError(f"model {model.name}: {source} does not exist on the controller. Put it there.")
-    found = [Path(folder, name) for folder, __, names in os.walk(source, followlinks=True) for name in names]
-    inside = {path: path.relative_to(source) for path in sorted(found or [source]) if path.is_file()}
-    files = {str(model.upload_name / part): path for path, part in inside.items() if ".git" not in part.parts}
-    seen = [(name, path.stat().st_size, path.stat().st_mtime_ns) for name, path in files.items()]
+    try:
+        walk = os.walk(source, onerror=_raise, followlinks=True) if source.is_dir() else ()
+        found = [Path(folder, name) for folder, __, names in walk for name in names]
+        inside = {path: path.relative_to(source) for path in sorted(found or [source]) if path.is_file()}
+        files = {str(model.upload_name / part): path for path, part in inside.items() if ".git" not in part.parts}
+        seen = [(name, path.stat().st_size, path.stat().st_mtime_ns) for name, path in files.items()]
+    except OSError as error:
+        raise GpufleetError(f"model {model.name}: {error.filename} cannot be read: {error.strerror}.") from None
+    if not files:
+        raise GpufleetError(f"model {model.name}: {source} on the controller has no files. Put them there.")
     return Source(model, files, hashlib.sha256(repr(seen).encode()).hexdigest()[:16])
 
 

@@ -2,22 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from ...module_utils._model.facts import Node
 from ...module_utils._model.fleet import Fleet
-from ...module_utils._model.instance import split_replica
+from ...module_utils._model.instance import replica_name, split_replica
 from .plan import Plan, draft_plan
 from .rollout.impact import impacts
 
 _WAYS_OUT = "Add a replica, or a gateway and room for a successor; lower max_unavailable; or set downtime: allow."
 
 
-def make_plan(fleet: Fleet, facts: Sequence[Node], now: float | None = None) -> Plan:
-    """`now` defaults to the time of the latest reading."""
+def make_plan(
+    fleet: Fleet, facts: Sequence[Node], now: float | None = None, held: Mapping[str, str] | None = None
+) -> Plan:
+    """`now` defaults to the time of the latest reading. The instances in `held` stay as they are, for those reasons."""
     strict = {name for name, it in fleet.instances.items() if (it.downtime or fleet.downtime) == "refuse"}
-    refused: dict[str, str] = {}
+    refused = {replica_name(name, 1): f"{name} is not changed: {why}" for name, why in (held or {}).items()}
     while True:
         # What stays as it is frees nothing, so the others are planned again.
         plan = draft_plan(fleet, facts, now, {split_replica(name)[0] for name in refused})

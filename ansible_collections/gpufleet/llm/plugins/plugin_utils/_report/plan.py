@@ -12,6 +12,7 @@ from .._plan.outcome import plan_data
 from .._plan.plan import Plan
 from .._plan.rollout.batches import Batch, unfinished
 from .._plan.rollout.data import Fetch, deletions, fetches
+from .._plan.rollout.waves import Where
 from .templates import render
 
 Uploads = Sequence[tuple[str, Upload]]  # each with its node
@@ -51,7 +52,9 @@ def _waves(plan: Plan, sizes: Mapping[str, int]) -> Iterator[list[str]]:
             yield lines
 
 
-def pending(plan: Plan, batches: Sequence[Batch], uploads: Uploads, sizes: Mapping[str, int]) -> dict[str, list[str]]:
+def pending(
+    plan: Plan, batches: Sequence[Batch], uploads: Uploads, sizes: Mapping[str, int], vacated: Sequence[Where]
+) -> dict[str, list[str]]:
     """All that a rollout does, in its order, under headings."""
     copies = [
         f"copy {it.model.name} to {node} ({format_bytes(sum(it.sizes.values()))})" for node, it in uploads if it.sizes
@@ -62,6 +65,7 @@ def pending(plan: Plan, batches: Sequence[Batch], uploads: Uploads, sizes: Mappi
         **{f"Wave {at}": lines for at, lines in enumerate(_waves(plan, sizes), 1)},
         "Along the way": [f"set the routes of the gateway on {node}" for node in sorted(routed)],
         "Last": list(dict.fromkeys(f"delete {it} on {node}" for node, it in deletions(plan))),
+        "On nodes that leave the fleet": [str(Step("remove", name, node)) for node, name in vacated],
     }
     return {heading: lines for heading, lines in parts.items() if lines}
 
@@ -80,12 +84,12 @@ def _counted(count: int, noun: str) -> str:
     return f"{count or 'no'} {noun}{'s' * (count > 1)}"
 
 
-def _total(plan: Plan, data: Mapping[str, Any], uploads: Uploads, sizes: Mapping[str, int]) -> str:
+def _total(plan: Plan, data: Mapping[str, Any], uploads: Uploads, sizes: Mapping[str, int], vacated: int) -> str:
     kinds = {
         (it.instance, it.node): it.action if it.action in ("create", "move", "remove") else "change"
         for it in plan.steps
     }
-    counts = Counter(kinds.values())
+    counts = Counter(kinds.values()) + Counter(remove=vacated)
     parts = [", ".join(f"{counts[kind]} to {kind}" for kind in ("create", "change", "move", "remove"))]
     downloads = [sizes.get(fetch.key) for fetch in fetches(plan) if not fetch.model.is_local]
     if known := sum(filter(None, downloads)) + sum(sum(it.sizes.values()) for __, it in uploads):
@@ -97,13 +101,15 @@ def _total(plan: Plan, data: Mapping[str, Any], uploads: Uploads, sizes: Mapping
     return "; ".join(parts)
 
 
-def plan_text(plan: Plan, batches: Sequence[Batch], uploads: Uploads, sizes: Mapping[str, int]) -> list[str]:
+def plan_text(
+    plan: Plan, parts: Mapping[str, Sequence[str]], uploads: Uploads, sizes: Mapping[str, int], vacated: Sequence[Where]
+) -> list[str]:
     data = plan_data(plan)
     return render(
         "plan.txt.j2",
-        parts=pending(plan, batches, uploads, sizes),
+        parts=parts,
         impact=data["impact"],
         warnings=data["warnings"],
         problems=problems(plan).values(),
-        total=_total(plan, data, uploads, sizes),
+        total=_total(plan, data, uploads, sizes, len(vacated)),
     ).splitlines()

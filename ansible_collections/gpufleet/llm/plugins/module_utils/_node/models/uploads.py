@@ -42,6 +42,7 @@ def _from_file(target: Path, staged: str) -> None:
     try:
         os.replace(staged, target)
     except OSError:  # it is on another disk, or in another user's folder
+        require_space(target.parent, os.path.getsize(staged), "copying the model")
         shutil.copyfile(staged, target)
 
 

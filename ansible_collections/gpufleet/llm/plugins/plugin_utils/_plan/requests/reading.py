@@ -129,12 +129,12 @@ def _doubts(spec: Mapping[str, Any]) -> Iterator[str]:
             yield from _implausible(written, f"{part}.{name}", False)
 
 
-def misplaced(spec: Any, variables: Mapping[str, Any]) -> list[tuple[str, str]]:
+def misplaced(spec: Any, variables: Mapping[str, Any], *keys: str) -> list[tuple[str, str]]:
     """Keys that are indented too little, and so stand beside the spec."""
     inside = spec if isinstance(spec, Mapping) else {}
     return [
         (name, f"is beside gpufleet, where nothing reads it. Indent it under gpufleet, or give that `{name}: {{}}`.")
-        for name in ("skus", "instances", "facility", "pools")
+        for name in keys
         if name in variables and inside.get(name) is None and isinstance(variables[name], Mapping)
     ]
 

@@ -47,13 +47,13 @@ def _purged(plan: Plan) -> Iterator[Server]:
 
 
 def deletions(plan: Plan) -> list[tuple[str, Stored]]:
-    """Each with its node. What a declared instance names is kept on every node while it has no server anywhere."""
+    """Each with its node. What a declared instance names is kept everywhere while any of its servers is unplaced."""
     fleet, owner = plan.fleet, plan.fleet.name
     purged = {key for server in _purged(plan) for key in data_keys(owner, server)}
     clean = fleet.clean and not plan.unplaced
     if not purged and not clean:
         return []
-    placed = {split_replica(name)[0] for name in plan.allocations}
+    placed = {split_replica(name)[0] for name in plan.allocations} - {split_replica(it)[0] for it in plan.unplaced}
     waiting = (name for name, it in fleet.instances.items() if it.state != "absent" and name not in placed)
     everywhere = {key for name in waiting for key in data_keys(owner, first_server(fleet, name))}
     wanted: dict[str, set[str]] = defaultdict(set)

@@ -48,9 +48,11 @@ def _served(plan: Plan) -> tuple[Counter[str], Counter[str], Counter[str]]:
     return before, least, now
 
 
-def _judged(before: int, least: int, after: int, *, routed: bool) -> Impact:
+def _judged(before: int, least: int, after: int, *, routed: bool, wanted: bool) -> Impact:
     if before == 0:
         return Impact("none", "no replica serves yet")
+    if after == 0 and wanted:
+        return Impact("outage", "its last serving replica is removed, and no other can take its place")
     if after == 0:
         return Impact("outage", "it is stopped or removed", asked=True)
     if least == 0 and before > 1:
@@ -72,7 +74,9 @@ def impacts(plan: Plan) -> dict[str, Impact]:
     (before, least, after), routed = _served(plan), bool(gateways_of(plan.fleet, plan.nodes))
     found = {}
     for name in sorted({split_replica(step.instance)[0] for step in plan.steps}):
-        found[name] = _judged(before[name], least[name], after[name], routed=routed)
+        declared = plan.fleet.instances.get(name)
+        wanted = bool(declared and declared.replicas and declared.state == "started")
+        found[name] = _judged(before[name], least[name], after[name], routed=routed, wanted=wanted)
     for name, allocation in plan.allocations.items():
         instance = split_replica(name)[0]
         if allocation.takes_over and instance in found and not least[instance] and after[instance]:
