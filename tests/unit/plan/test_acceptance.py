@@ -110,6 +110,12 @@ def test_hosts_that_share_a_loopback_never_get_the_same_port():
     assert (sorted(it.port for it in plan.allocations.values()), list(plan.unplaced)) == ([8000, 8001], ["x-3"])
 
 
+def test_only_one_replica_takes_over():
+    old = {"name": "old", "foreign": True, "port": 11434}
+    plan = carried_out(fleet(a={"replicas": 2, "replaces": "old"}), [node(running=[old, holding("a-1", port=11500)])])
+    assert [it.takes_over for it in plan.allocations.values()].count("old") == 1
+
+
 def test_what_a_takeover_frees_is_used_in_the_same_plan():
     old = {"name": "old", "foreign": True, "devices": [{"id": "A"}]}
     plan = carried_out(fleet(a={"devices": [{}], "priority": 1}, z={"replaces": "old"}), [node("L4", running=[old])])

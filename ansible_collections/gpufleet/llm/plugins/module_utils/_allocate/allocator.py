@@ -17,7 +17,7 @@ from .._model.schema import evolve
 from .choice import Choice
 from .devices import diff_devices, serves
 from .fit_errors import FitError, summarise
-from .node_state import NodeState
+from .node_state import NodeState, allocation_of
 from .ports import PortRequest, Ports
 from .requests import NodeSelector, PlacementRequest, vendors_of_unknown_runtimes, wary
 from .scarcity import Scarcity
@@ -49,7 +49,7 @@ class Allocator:
         staying: Mapping[str, Replica],
         leaving: Collection[tuple[str, str]],
     ) -> None:
-        self.owner, self.requests, self.node_states, self.staying = owner, requests, node_states, staying
+        self.owner, self.requests, self.node_states, self.staying = owner, requests, node_states, dict(staying)
         self.allocations: dict[str, Allocation] = {}
         self.chosen: dict[str, PlacementRequest] = {}  # the variant that each allocation is for
         self.unplaced: dict[str, str] = {}
@@ -77,7 +77,7 @@ class Allocator:
         """Count a server that fits against the limits that reach across nodes, or refuse it. One node has none."""
         return None
 
-    def retain(self, requests: Sequence[PlacementRequest]) -> list[PlacementRequest]:
+    def retain(self, requests: Sequence[PlacementRequest], *, resized: bool = False) -> list[PlacementRequest]:
         """Let everything keep what still serves it, so that no change can take it away. Returns what needs more."""
         waiting = [request for request in requests if not (request.name in self.staying and self._keep(request))]
         if changing := [request for request in waiting if request.name in self.staying]:
@@ -85,7 +85,7 @@ class Allocator:
         for request in changing:
             replica = self.staying[request.name]
             choice = self._choice(_nearest_first(request, replica.workload)[0], replica.node.name, replica.workload)
-            self._retained[request.name] = choice.retained(replica.workload)
+            self._retained[request.name] = choice.retained(replica.workload, resized=resized)
             choice.state.take(request.name, self._retained[request.name])
         if waiting:
             self.scarcity.weigh(self.chosen.values(), waiting)
@@ -177,6 +177,19 @@ class Allocator:
         if error := self.allocate(request, replica.node.name, replica, retained.devices):
             self.cannot_stay[request.name] = error
             self.node_states[replica.node.name].take(request.name, retained)
+
+    def displace(self, name: str) -> FitError | None:
+        """Count a server that cannot stay as it runs, and return why it cannot. None if some of that is given away."""
+        replica, retained = self.staying[name], self._retained[name]
+        old, state = replica.workload, self.node_states[replica.node.name]
+        state.release(name, retained)
+        is_promised = old.port != retained.port and state.ports in self._portless
+        if is_promised or old.pending or old.pending_port or state.fits(allocation_of(state.node, old), retained):
+            state.take(name, retained)
+            return None
+        state.hold(old)
+        del self.staying[name], self._retained[name]
+        return self.cannot_stay.pop(name)
 
     def takes_more(self, request: PlacementRequest) -> bool:
         kept, server = self._retained.get(request.name), request.server

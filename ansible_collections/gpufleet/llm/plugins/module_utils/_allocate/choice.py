@@ -28,8 +28,9 @@ class Choice:
     ) -> None:
         self.state, self.request, self.old, self.contention = state, request, old, contention
         self.refusal = partial(request.refusal, platform_of(state.node, old))
-        self.taken_over = replaced_by(request.server, state.node)
-        self.takes_over = self.taken_over.name if self.taken_over else None
+        self.replaced = foreign = replaced_by(request.server, state.node)
+        # Only one replica takes over. The others wait for it, as for any server that frees something.
+        self.takes_over = foreign.name if foreign and foreign.name not in state.taken_over else None
         self.bound = old.devices if old else ()
 
     def unfit(self, slot: Slot) -> str | None:
@@ -56,17 +57,21 @@ class Choice:
         request, ports = self.request, self.state.ports
         if self.old and request.accepts(self.old.port):
             return self.old.port
-        port = self.taken_over.port if self.taken_over else None
+        port = self.replaced.port if self.replaced else None
         is_free = port and request.accepts(port) and not ports.holder(self.state.node.name, port, but=self.takes_over)
         return port if is_free else None
 
-    def retained(self, old: Workload) -> Allocation:
-        """The part of what a server holds that still serves it."""
+    def retained(self, old: Workload, *, resized: bool) -> Allocation:
+        """The part of what a server holds that still serves it. With `resized`, also of a slice that changes size."""
         request, server = self.request, self.request.server
         held = {it.id for it in old.devices if not request.planned_cards or it.id in request.planned_cards}
         slots = [slot for slot in self._best_first if slot.id in held]
         match = match_cards(server.device_requests, slots, {}, old.devices, refusal=self.refusal)
         kept, port = diff_devices(old.devices, match.bindings).keep, old.port if request.accepts(old.port) else None
+        if resized:
+            new = {(it.id, it.sharing): it for it in match.bindings}
+            pairs = ((it, new[it.id, it.sharing]) for it in old.devices if (it.id, it.sharing) in new)
+            kept = tuple(min(pair, key=lambda it: slice_mib(it) or 0) for pair in pairs)
         sizes = min(old.cpus, server.cpus), min(old.memory_mib, server.memory)
         return Allocation(self.state.node.name, *sizes, kept, port)
 

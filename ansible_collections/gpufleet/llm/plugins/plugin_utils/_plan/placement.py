@@ -56,7 +56,7 @@ class _Attempt:
     """One pass over the requests. Those in `displaced` cannot stay, so what they hold is not free yet."""
 
     def __init__(self, situation: _Situation, displaced: Mapping[str, FitError]) -> None:
-        self.situation, self.displaced = situation, displaced
+        self.situation, self.displaced = situation, dict(displaced)
         fleet, current = situation.fleet, situation.current
         self.limits = None
         if fleet.facility.budgets or fleet.pools:
@@ -82,18 +82,21 @@ class _Attempt:
         self.ready: list[Replica] = []
         self.in_this_phase: list[str] = []
         self.to_update: dict[str, list[PlacementRequest]] = defaultdict(list)  # by node
-        self.filters = NodeFilters(fleet, situation.nodes, situation.holds, current, displaced)
+        self.undecided: set[str] = set()  # the updates that have not had their turn
+        self.filters = NodeFilters(fleet, situation.nodes, situation.holds, current, self.displaced)
 
-    def run(self) -> None:
+    def run(self, *, is_first: bool) -> None:
         allocator = self.allocator
-        self.unallocated = allocator.retain(self.situation.requests)
+        # Giving away the slices that change size lets them swap cards. In a crowded fleet it would never settle.
+        self.unallocated = allocator.retain(self.situation.requests, resized=not is_first)
         self._note_placed([*allocator.allocations, *sorted(name for __, name in self.situation.leaving)])
         self.in_this_phase = []
         for request in self.unallocated:
             if request.name in allocator.staying:
                 self.to_update[allocator.staying[request.name].node.name].append(request)
-            elif problem := self.filters.why(request):
-                self.hopeless[request.name] = problem
+                self.undecided.add(request.name)
+            else:
+                self._filter(request)
         for level in _by_priority(self.unallocated):
             self._allocate(level)
             self._use_what_is_freed()
@@ -113,8 +116,16 @@ class _Attempt:
         if waiting := [it for it in self.waiting if it.name not in self.hopeless]:
             allocator.unplaced.update(FitErrors(self._packer(), self.situation.holds, self.displaced).explain(waiting))
 
+    def _filter(self, request: PlacementRequest) -> None:
+        if problem := self.filters.why(request):
+            self.hopeless[request.name] = problem
+
+    def _is_spent(self) -> bool:
+        """This attempt will be made again, and has found all that cannot stay."""
+        return bool(self.allocator.cannot_stay) and not self.undecided
+
     def _use_what_is_freed(self) -> None:
-        while self.waiting and not self.allocator.cannot_stay and self._vacate():
+        while self.waiting and not self._is_spent() and self._vacate():
             self._retry()
 
     def _packer(self) -> Packer:
@@ -145,7 +156,7 @@ class _Attempt:
             self._commit()
             self._loosened()
         self._allocate_exactly(exact)
-        if allocator.cannot_stay:  # this attempt will be made again, and has only to find the others that cannot
+        if self._is_spent():
             return
         if exact and self._loosened() and self.waiting:
             self._retry()
@@ -199,7 +210,7 @@ class _Attempt:
                     return name
             return None
         if request.name in allocator.staying:
-            allocator.stay(request)
+            self._update(request, old)
         elif self._may_return(request):
             allocator.node_states[old.node.name].vacate(old.workload)
             if allocator.allocate(request, old.node.name, old, old.workload.devices):
@@ -210,11 +221,22 @@ class _Attempt:
                     self.packer.index.forget()
         return old.node.name
 
+    def _update(self, request: PlacementRequest, old: Replica) -> None:
+        allocator, name = self.allocator, request.name
+        self.undecided.remove(name)
+        allocator.stay(request)
+        if name in allocator.cannot_stay and (error := allocator.displace(name)):
+            self.displaced[name] = error
+            self._filter(request)
+            if not old.workload.protect:
+                self.outgoing[name].append(old)
+
     def _end_phase(self) -> None:
         self._commit()
         # What this phase has taken, an update of a lower priority may have to give up first.
         nodes = dict.fromkeys(self.allocator.allocations[it].node for it in self.in_this_phase)
-        for level in _by_priority([it for node in nodes for it in self.to_update.pop(node, ())]):
+        updates = [it for node in nodes for it in self.to_update.pop(node, ()) if it.name in self.undecided]
+        for level in _by_priority(updates):
             self._allocate_exactly(level)
         self.allocator.settle_ports()  # none may get a port that is free only in a later phase
         self.in_this_phase = []
@@ -274,11 +296,12 @@ def place(
     current = {replica.workload.name: replica for replica in ranked}
     displaced = {name: error for name, replica in current.items() if (error := bars[id(replica)])}
     situation = _Situation(fleet, requests, nodes, now, holds, replicas, current, leaving, refused)
-    while True:
+    attempt = _Attempt(situation, displaced)
+    attempt.run(is_first=True)
+    while attempt.allocator.cannot_stay:
+        displaced = {**displaced, **attempt.allocator.cannot_stay}
         attempt = _Attempt(situation, displaced)
-        attempt.run()
-        allocator = attempt.allocator
-        if not allocator.cannot_stay:
-            phases = {name: attempt.phases[name] for name in allocator.allocations}
-            return Placement(allocator.allocations, allocator.chosen, allocator.unplaced, current, phases)
-        displaced = {**displaced, **allocator.cannot_stay}
+        attempt.run(is_first=False)
+    allocator = attempt.allocator
+    phases = {name: attempt.phases[name] for name in allocator.allocations}
+    return Placement(allocator.allocations, allocator.chosen, allocator.unplaced, current, phases)

@@ -35,7 +35,8 @@ def _best_filling(room: int, sizes: Sequence[int], stock: Mapping[int, int]) -> 
             tries += 1
             continue
         most = min(stock[sizes[at]], left // sizes[at])
-        for count in range(max(0, most - 8), most + 1):
+        # Where only one more piece fits, none is better than the largest.
+        for count in range(most if left < 2 * sizes[0] else max(0, most - 8), most + 1):
             stack.append((at, left - count * sizes[at], chosen + [sizes[at]] * count))
     return best
 
