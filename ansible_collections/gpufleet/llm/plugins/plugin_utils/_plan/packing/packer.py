@@ -46,14 +46,12 @@ class Packer:
         types = {it for here in scarcity.types.values() for it in here.values()}
         mean_pressure = sum(sorted(it.pressure * it.supply for it in types)) / max(1, sum(it.supply for it in types))
         self.device_states = DeviceStates(1 / mean_pressure if mean_pressure else 1)
-        sized = [(size, it.server) for it in requests if (size := scarcity.request_class(it).size)]
-        cards = sum(size for size, __ in sized) or 1
-        cpus, memory_mib = sum(micro(it.cpus) for __, it in sized), sum(it.memory for __, it in sized)
+        sized = [(it.server, size) for it in requests if (size := scarcity.request_class(it).size)]
         bins = (
             Bin(states[name], scarcity, self.device_states, allocator.limits) for name in states if name not in closed
         )
         self.index = NodeIndex(bins, allocator.limits)
-        self.scorer = Scorer(self.index, cpus / cards, memory_mib / cards)
+        self.scorer = Scorer(self.index, sized, self.device_states.scale)
         self.looks = _LOOKS * (len(states) + len(requests)) // max(1, len(set(map(self._key, waiting))))  # a group
         # Time grows with a fleet's size, and a large fleet has little to gain here.
         self.steps_left = _SEARCH_STEPS * 200 // (200 + len(requests))

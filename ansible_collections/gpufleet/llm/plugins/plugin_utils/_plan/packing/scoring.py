@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import bisect
 import heapq
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
+from ....module_utils._allocate.node_state import UNLIMITED, micro
+from ....module_utils._model.server import Server
 from .bin_sets import BinSet
 from .bins import Bin, Group, Item
 from .device_state import Move, Moves
@@ -14,21 +17,55 @@ from .node_index import NodeIndex
 # Free cards begin to count as stranded when their node has less than this many times their usual cores or memory.
 _AMPLE = 1.2
 _STRANDED = 10  # what such a card weighs, against the worth of a free one
+_RARE = 0.5  # large nodes are kept for large servers if they have at most this share of the cards
 _FULLER = 1e-5  # of equals, the node with fewer free cards; per card
 
 
+class _Rarity:
+    """By the cores or memory that a node has free: the pressure on its cards from servers that smaller nodes refuse."""
+
+    def __init__(self, nodes: Iterable[tuple[int, int]], servers: Iterable[tuple[int, float]]) -> None:
+        """Each node and each server is its amount, and its cards."""
+        ascending = sorted(nodes)
+        cards_below = [0, *itertools.accumulate(cards for __, cards in ascending)]
+        self.amounts: list[int] = []
+        self.up_to = [0.0]
+        for amount, cards in sorted(servers):
+            supply = cards_below[-1] - cards_below[bisect.bisect_left(ascending, (amount, 0))]
+            if 0 < supply <= _RARE * cards_below[-1]:
+                self.amounts.append(amount)
+                self.up_to.append(self.up_to[-1] + cards / supply)
+
+    def at(self, free: int) -> float:
+        return self.up_to[bisect.bisect_right(self.amounts, free)]
+
+
 class Scorer:
-    def __init__(self, index: NodeIndex, cpus_a_card: float, memory_a_card: float) -> None:
-        self.index, self.ample_cpus, self.ample_memory = index, cpus_a_card * _AMPLE, memory_a_card * _AMPLE
+    def __init__(self, index: NodeIndex, servers: Sequence[tuple[Server, float]], scale: float) -> None:
+        """`servers` are all of the fleet's that have cards, each with how many. `scale` turns pressure into worth."""
+        self.index, self.scale = index, scale
+        cards = sum(size for __, size in servers) or 1
+        self.ample_cpus = sum(micro(it.cpus) for it, __ in servers) / cards * _AMPLE
+        self.ample_memory = sum(it.memory for it, __ in servers) / cards * _AMPLE
+        nodes = [it.node_state.node for it in index.in_order]
+        self._rare_cpus = _Rarity(
+            ((UNLIMITED if it.cpus is None else micro(it.cpus), len(it.gpus)) for it in nodes),
+            ((micro(it.cpus), size) for it, size in servers),
+        )
+        self._rare_memory = _Rarity(
+            ((UNLIMITED if it.memory_mib is None else it.memory_mib, len(it.gpus)) for it in nodes),
+            ((it.memory, size) for it, size in servers),
+        )
 
     def _stranded(self, share: float, cpus: int, memory_mib: int) -> float:
-        """How many of a node's free cards may stay idle for want of cores or memory."""
+        """How many of a node's free cards may stay idle for want of cores or memory, less their worth if those are rare."""
         stranded = 0.0
         if cpus < (ample := share * self.ample_cpus):
             stranded += (1 - cpus / ample) ** 2
         if memory_mib < (ample := share * self.ample_memory):
             stranded += (1 - memory_mib / ample) ** 2
-        return stranded * share * _STRANDED
+        rarity = max(self._rare_cpus.at(cpus), self._rare_memory.at(memory_mib))
+        return share * (stranded * _STRANDED - rarity * self.scale)
 
     def _cost(self, it: Bin, move: Move, cpus: int, memory_mib: int) -> float:
         after = self._stranded(move.share_left, it.cpus - cpus, it.memory_mib - memory_mib)
