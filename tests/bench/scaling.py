@@ -132,10 +132,8 @@ def compare(case):
     rounds = [(statistics.mean(seconds(small) for _ in range(3)), seconds(large)) for _ in range(ROUNDS)]
     short, long = map(statistics.median, zip(*rounds))
     steps, unplaced = (" and ".join(str(len(it[part])) for it in results) for part in ("steps", "unplaced"))
-    print(
-        f"{case.__name__}: {short:.3f} s and {long:.2f} s, {long / short:.1f} times; {steps} steps, {unplaced} unplaced",
-        flush=True,
-    )
+    times = f"{short:.3f} s and {long:.2f} s, {long / short:.1f} times"
+    print(f"{case.__name__}: {times}; {steps} steps, {unplaced} unplaced", flush=True)
     return long / short
 
 

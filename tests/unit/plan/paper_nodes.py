@@ -89,14 +89,17 @@ class PaperNodes:
             runtime=platform.runtime,
         )
 
-    def _assert_not_overbooked(self, node):
-        # A stopped server has claims on what it will take over once it is started.
+    def _held(self, node):
+        """A stopped server has claims on what it will take over once it is started."""
         awaited = {it.spec.get("replaces") for it in node.instances if it.spec and it.status == "stopped"}
-        held = [it for it in node.instances if it.name not in awaited]
+        return [it for it in node.instances if it.name not in awaited]
+
+    def _assert_not_overbooked(self, node):
+        held = self._held(node)
         assert sum(it.cpus for it in held) <= (node.cpus or math.inf)
         assert sum(it.memory_mib for it in held) <= (node.memory_mib or math.inf)
         peers = self._sharing_a_loopback(node)
-        ports = [it.port for peer in peers for it in peer.instances if it.port and it.name not in awaited]
+        ports = [it.port for peer in peers for it in self._held(peer) if it.port]
         assert len(ports) == len(set(ports) - {port for peer in peers for port in peer.listening})
         on_card = defaultdict(list)
         for workload in held:

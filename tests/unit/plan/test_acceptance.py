@@ -116,6 +116,32 @@ def test_only_one_replica_takes_over():
     assert [it.takes_over for it in plan.allocations.values()].count("old") == 1
 
 
+def test_a_stopped_server_that_replaces_no_more_gives_up_what_it_was_to_take_over():
+    old = {"name": "old", "foreign": True, "port": 11434, "devices": [{"id": "A"}]}
+    stopped = holding("a-1", "A", port=11434, status="stopped", spec={"replaces": "old"})
+    allocation = carried_out(fleet(a=[{}]), [node("L4", "L4", running=[old, stopped])]).allocations["a-1"]
+    assert allocation.devices[0].id == "B"
+    assert allocation.port != 11434
+
+
+def waves_of(plan):
+    assert not plan.unplaced
+    return [wave.names for wave in plan.waves]
+
+
+def test_the_card_and_port_that_a_surge_leaves_are_used_in_the_same_plan():
+    running = [holding("a-1", "A", port=8000, address="127.0.0.1", spec_hash="old")]
+    facts = node("A100", "L4", running=running, gateways=[{"owner": "prod"}])
+    plan = carried_out(fleet(a=[{}], b={"devices": ["A100"], "port": 8000}), [facts])
+    assert (waves_of(plan), plan.surging) == ([["a-1"], ["b-1"]], {"a-1"})
+
+
+def test_a_port_that_another_host_on_the_loopback_frees_is_used_in_a_later_wave():
+    nodes = [node(name="a", running=[holding("x-2", port=8000)], network_id="one"), node(name="b", network_id="one")]
+    plan = carried_out(fleet(x={"replicas": 0}, y={"node": "b", "port": 8000}), nodes)
+    assert waves_of(plan) == [["x-2"], ["y-1"]]
+
+
 def test_what_a_takeover_frees_is_used_in_the_same_plan():
     old = {"name": "old", "foreign": True, "devices": [{"id": "A"}]}
     plan = carried_out(fleet(a={"devices": [{}], "priority": 1}, z={"replaces": "old"}), [node("L4", running=[old])])

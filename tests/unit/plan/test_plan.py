@@ -182,3 +182,12 @@ def test_a_card_that_a_server_gave_up_is_not_taken_back_from_its_new_holder():
         for priority in (0, 1):
             spec = fleet({"cpus": 1}, d=instances["d"], b={"devices": instances["b"], "priority": priority})
             assert sorted(cards(plan(spec, [node("A100", "L4", "L4", running=running)])).values()) == ["B", "C"]
+
+
+def test_a_rare_large_node_is_kept_for_servers_like_the_one_that_needed_another():
+    large = [node("L4", "L4", name=name, cpus=64) for name in "ab"]
+    large[0]["instances"] = [holding("big-1", "A", "B", cpus=60)]
+    spec = fleet(big={"sku": "big"}, x=[{}])
+    spec["skus"] = {"big": {"cpus": 60, "devices": [{"count": 2}]}, "s": {"cpus": 24}}
+    small = [node("L4", "L4", name=name, cpus=32) for name in "cde"]
+    assert plan(spec, large + small)["placed"]["x-1"]["node"] == "c"

@@ -14,11 +14,11 @@ from .._model.instance import split_replica
 from .._model.orders import Orders
 from .._model.requests import SLICED
 from .._model.schema import evolve
-from .choice import Choice
+from .choice import CardChoice
 from .devices import diff_devices, serves
 from .fit_errors import FitError, summarise
 from .node_state import NodeState, allocation_of
-from .ports import PortRequest, Ports
+from .ports import PortRequest, PortTable
 from .requests import NodeSelector, PlacementRequest, vendors_of_unknown_runtimes, wary
 from .scarcity import Scarcity
 from .steps import renews
@@ -55,7 +55,7 @@ class Allocator:
         self.unplaced: dict[str, str] = {}
         self.cannot_stay: dict[str, FitError] = {}
         self._retained: dict[str, Allocation] = {}
-        self._portless: dict[Ports, dict[str, PortRequest]] = defaultdict(dict)
+        self._portless: dict[PortTable, dict[str, PortRequest]] = defaultdict(dict)
         replanned = {(replica.node.name, name) for name, replica in staying.items()}
         for node_state in node_states.values():
             for workload in node_state.node.instances:
@@ -96,8 +96,8 @@ class Allocator:
         replica = self.staying[request.name]
         old, state = replica.workload, self.node_states[replica.node.name]
         request = _nearest_first(request, old)[0]
-        server, choice = request.server, Choice(state, request, old, {})
-        if server.cpus > old.cpus or server.memory > old.memory_mib or choice.takes_over:
+        server, choice = request.server, CardChoice(state, request, old, {})
+        if server.cpus > old.cpus or server.memory > old.memory_mib or choice.takes_over or choice.old is not old:
             return False
         if (request.planned_port or server.port) and not request.accepts(old.port):
             return False
@@ -142,8 +142,8 @@ class Allocator:
                 self.allocations[name] = evolve(self.allocations[name], port=port)
         self._portless.clear()
 
-    def _choice(self, request: PlacementRequest, node: str, old: Workload | None) -> Choice:
-        return Choice(self.node_states[node], request, old, self.scarcity.pressures(node))
+    def _choice(self, request: PlacementRequest, node: str, old: Workload | None) -> CardChoice:
+        return CardChoice(self.node_states[node], request, old, self.scarcity.pressures(node))
 
     def choose(self, request: PlacementRequest, node: str, old: Workload | None = None) -> Allocation | FitError:
         return self._choice(request, node, old).allocation(may_mix=self.may_mix)

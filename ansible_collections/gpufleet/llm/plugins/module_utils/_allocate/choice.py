@@ -14,19 +14,20 @@ from .._model.server import spec_hash
 from .devices import Match, diff_devices, match_cards
 from .filters import platform_of
 from .fit_errors import FitError, held_by, inventory, unsuited
-from .node_state import NodeState, allocation_of, replaced_by
+from .node_state import NodeState, allocation_of, own_part, replaced_by
 from .ports import PortRequest
 from .requests import PlacementRequest
 from .slots import Slot, binding_for, claimed_mib, is_named, slice_mib
 
 
-class Choice:
+class CardChoice:
     """`old` is the server as it runs there, which the state must not count. `contention` is by slot."""
 
     def __init__(
         self, state: NodeState, request: PlacementRequest, old: Workload | None, contention: Mapping[str, float]
     ) -> None:
-        self.state, self.request, self.old, self.contention = state, request, old, contention
+        self.state, self.request, self.contention = state, request, contention
+        self.old = old = old and own_part(old, request.server, state.node)
         self.refusal = partial(request.refusal, platform_of(state.node, old))
         self.replaced = foreign = replaced_by(request.server, state.node)
         # Only one replica takes over. The others wait for it, as for any server that frees something.
@@ -63,7 +64,7 @@ class Choice:
 
     def retained(self, old: Workload, *, resized: bool) -> Allocation:
         """The part of what a server holds that still serves it. With `resized`, also of a slice that changes size."""
-        request, server = self.request, self.request.server
+        request, server, old = self.request, self.request.server, self.old or old
         held = {it.id for it in old.devices if not request.planned_cards or it.id in request.planned_cards}
         slots = [slot for slot in self._best_first if slot.id in held]
         match = match_cards(server.device_requests, slots, {}, old.devices, refusal=self.refusal)

@@ -14,7 +14,7 @@ from .._model.requests import SLICED, PortRange
 from .._model.server import Server
 from .devices import diff_devices
 from .fit_errors import FitError, held_by
-from .ports import Ports
+from .ports import PortTable
 from .slots import Claim, Free, Slot, free_of, slice_mib, slots_of
 
 UNLIMITED = 10**15  # what a node has of a resource that its facts do not state
@@ -45,13 +45,27 @@ def overlap(old: Allocation, new: Allocation) -> Allocation:
 
 def replaced_by(server: Server, node: Node) -> Workload | None:
     """The foreign unit or container that the server is to take over."""
-    names = (server.replaces, f"{server.replaces}.service") if server.replaces else ()
+    return _foreign(server.replaces, node)
+
+
+def _foreign(written: str | None, node: Node) -> Workload | None:
+    names = (written, f"{written}.service") if written else ()
     return next((held for name in names for held in node.instances if held.foreign and held.name == name), None)
 
 
+def own_part(old: Workload, server: Server, node: Node) -> Workload:
+    """A stopped server has claims on what it is to take over. They lapse when its spec replaces that no more."""
+    lender = _foreign(old.spec.get("replaces"), node) if old.status == "stopped" and old.spec else None
+    if lender is None or lender is replaced_by(server, node):
+        return old
+    lent = {it.id for it in lender.devices}
+    devices = tuple(it for it in old.devices if it.id not in lent)
+    return replace(old, devices=devices, port=None if old.port == lender.port else old.port)
+
+
 class NodeState:
-    def __init__(self, node: Node, owner: str | None, ports: Ports | None = None) -> None:
-        self.node, self.owner, self.ports = node, owner, ports or Ports([node])
+    def __init__(self, node: Node, owner: str | None, ports: PortTable | None = None) -> None:
+        self.node, self.owner, self.ports = node, owner, ports or PortTable([node])
         self.slots = slots_of(node.gpus)
         self.slot_by_id = {slot.id: slot for slot in self.slots}
         # Below zero on a node that has shrunk.

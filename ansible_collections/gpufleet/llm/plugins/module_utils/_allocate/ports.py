@@ -17,7 +17,7 @@ class PortRequest(NamedTuple):
     ports: PortRange
 
 
-class Ports:
+class PortTable:
     """Hosts of an inventory may share a loopback, and then share one of these."""
 
     def __init__(self, nodes: Sequence[Node]) -> None:

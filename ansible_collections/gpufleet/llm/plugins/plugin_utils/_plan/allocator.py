@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from ...module_utils._allocate.allocator import Allocator, Replica
 from ...module_utils._allocate.fit_errors import FitError
 from ...module_utils._allocate.node_state import NodeState
-from ...module_utils._allocate.ports import Ports
+from ...module_utils._allocate.ports import PortTable
 from ...module_utils._allocate.requests import NodeSelector, PlacementRequest
 from ...module_utils._model.allocation import Allocation
 from ...module_utils._model.cards import Gpu
@@ -17,14 +17,18 @@ from ...module_utils._model.instance import split_replica
 from .limits.account import LimitAccount
 
 
+def loopback_of(node: Node) -> object:
+    return node.network_id or (node.name,)
+
+
 def empty_states(owner: str, nodes: Iterable[Node]) -> dict[str, NodeState]:
     """Of the nodes that could be read."""
     read = [node for node in nodes if node.reachable]
     loopbacks: dict[object, list[Node]] = defaultdict(list)
     for node in read:
-        loopbacks[node.network_id or (node.name,)].append(node)
-    ports = {loopback: Ports(sharing) for loopback, sharing in loopbacks.items()}
-    return {node.name: NodeState(node, owner, ports[node.network_id or (node.name,)]) for node in read}
+        loopbacks[loopback_of(node)].append(node)
+    ports = {loopback: PortTable(sharing) for loopback, sharing in loopbacks.items()}
+    return {node.name: NodeState(node, owner, ports[loopback_of(node)]) for node in read}
 
 
 class FleetAllocator(Allocator):

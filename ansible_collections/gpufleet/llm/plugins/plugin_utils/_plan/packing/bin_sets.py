@@ -18,7 +18,7 @@ def size_of(bins: BinSet) -> int:
     return bin(bins).count("1")
 
 
-class Amounts:
+class BinAmounts:
     """A whole number for each bin, at first zero: a bit-sliced index, with one set for each binary digit."""
 
     def __init__(self) -> None:

@@ -10,7 +10,7 @@ from ....module_utils._allocate.requests import NodeSelector
 from ....module_utils._allocate.scarcity import CardType, RequestClass
 from ....module_utils._model.requests import PortRange
 from ..limits.account import LimitAccount
-from .bin_sets import Amounts, BinSet, union
+from .bin_sets import BinAmounts, BinSet, union
 from .bins import Bin, Group
 from .device_state import DeviceState, Moves
 
@@ -26,8 +26,8 @@ class NodeIndex:
         self.on_platform: dict[str, BinSet] = defaultdict(int)
         self.having: dict[CardType, BinSet] = defaultdict(int)
         self.alike: dict[_Filed, BinSet] = defaultdict(int)
-        self.cpus, self.memory_mib, self._watts = Amounts(), Amounts(), Amounts()
-        self.cards: dict[tuple[str, CardType | None], Amounts] = defaultdict(Amounts)  # as in DeviceState.summary
+        self.cpus, self.memory_mib, self._watts = BinAmounts(), BinAmounts(), BinAmounts()
+        self.cards: dict[tuple[str, CardType | None], BinAmounts] = defaultdict(BinAmounts)  # as in DeviceState.summary
         self.whole: Counter[CardType] = Counter()
         self._filed: dict[Bin, _Filed] = {}
         # What refusals have taught. It holds until a limit is loosened.

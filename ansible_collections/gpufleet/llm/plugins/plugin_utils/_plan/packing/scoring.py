@@ -58,7 +58,7 @@ class Scorer:
         )
 
     def _stranded(self, share: float, cpus: int, memory_mib: int) -> float:
-        """How many of a node's free cards may stay idle for want of cores or memory, less their worth if those are rare."""
+        """How many free cards may stay idle for want of cores or memory, less their worth where those are rare."""
         stranded = 0.0
         if cpus < (ample := share * self.ample_cpus):
             stranded += (1 - cpus / ample) ** 2

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from ....module_utils._model.facility import Facility
 from ....module_utils._model.facts import Node
 from ..limits.domains import domain_at
-from .bin_sets import Amounts, BinSet
+from .bin_sets import BinAmounts, BinSet
 
 
 def domains_by_node(
@@ -26,7 +26,7 @@ class Spread:
     """How many replicas each bin's domain has, and the bin itself."""
 
     def __init__(self, domains: Mapping[str, BinSet], sets: Mapping[str, BinSet]) -> None:
-        self._tallies = [(by_node, Amounts(), Counter[BinSet]()) for by_node in (domains, sets)]
+        self._tallies = [(by_node, BinAmounts(), Counter[BinSet]()) for by_node in (domains, sets)]
 
     def add(self, node: str) -> None:
         for by_node, amounts, counts in self._tallies:

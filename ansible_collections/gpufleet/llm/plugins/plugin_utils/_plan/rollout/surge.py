@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 
-from ....module_utils._allocate.choice import Choice
+from ....module_utils._allocate.choice import CardChoice
 from ....module_utils._allocate.dependency_order import Change, order_changes
 from ....module_utils._allocate.node_state import allocation_of, growth
 from ....module_utils._allocate.ports import PortRequest
@@ -73,7 +73,7 @@ class _Peak:
         )
         # It keeps its runtime, and nothing else.
         successor = Workload(name, runtime=old.workload.runtime)
-        allocation = Choice(node_state, wanted, successor, {}).allocation(may_mix=False)
+        allocation = CardChoice(node_state, wanted, successor, {}).allocation(may_mix=False)
         if isinstance(allocation, Allocation) and (spare_cards or allocation.devices == planned.devices):
             ports = node_state.ports.match([(PortRequest(planned.node, request.ports), f"{node_state.owner}/{name}")])
             allocation = evolve(allocation, port=ports[0] if ports else None)
