@@ -244,6 +244,8 @@ def test_what_a_later_release_has_written_voids_nothing_and_is_written_back(node
     assert [it["id"] for it in json.loads(request(connect(gateway.port), "/v1/models")[1])["data"]] == ["a", "b", "d"]
 
     # Without its tokens, a new configuration would let anyone in.
+    path.write_text(json.dumps({**after, "token_hashes": []}))
+    assert "cannot read usage, cors" in reroute(route("a"))["errors"][0]
     path.write_text(json.dumps({**after, "token_hashes": ["scrypt:00"]}))
     assert "cannot read token_hashes" in reroute(route("a"))["errors"][0]
     assert gateway()["changed"]

@@ -26,11 +26,12 @@ class _Handler(BaseHTTPRequestHandler):
         elif "/blobs/" in path:  # Ollama asks where a blob is before it downloads
             headers["Location"] = f"http://{host.address}{path}"
         self.send_response(status)
-        for name, value in {**headers, "Content-Length": len(body)}.items():
+        length = {"Connection": "close"} if path in host.short_once else {"Content-Length": len(body)}
+        for name, value in {**headers, **length}.items():
             self.send_header(name, str(value))
         self.end_headers()
-        if path in host.cut_once:
-            host.cut_once.remove(path)
+        for cuts in (it for it in (host.cut_once, host.short_once) if path in it):
+            cuts.remove(path)
             body = body[: len(body) // 2]
         if path in host.stall_once:
             host.stall_once.remove(path)
@@ -51,7 +52,7 @@ class ModelHost(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.address = f"127.0.0.1:{self.server_port}"
         self.pages, self.requests, self.cut_once, self.token = {}, [], set(), None
-        self.stall_once, self.moved = set(), {}
+        self.stall_once, self.short_once, self.moved = set(), set(), {}
         self.held = {}  # by path, the event that its second half waits for
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
 

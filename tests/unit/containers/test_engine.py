@@ -89,7 +89,8 @@ def test_reading_never_loads_the_sdk(engine, tmp_path):
 
 def test_a_container_of_another_state_folder_is_not_kept(engine, tmp_path):
     def listed(generation, folder):
-        return {"Labels": {"gpufleet.generation": generation, "gpufleet.state-dir": folder, "gpufleet.stamp": "{}"}}
+        labels = {"gpufleet.generation": generation, "gpufleet.state-dir": folder, "gpufleet.stamp": "{}"}
+        return {"Labels": labels, "Config": None}  # as Podman has it
 
     engine.pages["/containers/json"] = [listed("mine", str(tmp_path)), listed("other", "/elsewhere")]
     assert list(runtime(tmp_path).kept()) == ["mine"]

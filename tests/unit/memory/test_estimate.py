@@ -30,7 +30,7 @@ def estimate(shape, context=None, parallel=None, engine="ollama", cards=1):
 
 
 def need(*models, cards=1, **keys):
-    return sku_need_mib(sku(*models, **keys), {}, SHAPES, cards)
+    return sku_need_mib(sku(*models, **keys), SHAPES, cards)
 
 
 @pytest.mark.parametrize(
@@ -82,9 +82,9 @@ def test_a_missing_shape_gives_no_figure():
 
 def test_env_overrides_the_sku_and_a_models_own_context_overrides_both():
     env = {"OLLAMA_CONTEXT_LENGTH": "16384", "OLLAMA_NUM_PARALLEL": "2"}
-    assert sku_need_mib(sku(context=512), env, SHAPES) == estimate(LLAMA, 16384, 2).total_mib
+    assert sku_need_mib(sku(context=512, env=env), SHAPES) == estimate(LLAMA, 16384, 2).total_mib
     own = {"llama_8b": replace(LLAMA, own_context=1024)}
-    assert sku_need_mib(sku(), env, own) == estimate(LLAMA, 1024, 2).total_mib
+    assert sku_need_mib(sku(env=env), own) == estimate(LLAMA, 1024, 2).total_mib
 
 
 def test_a_models_own_context_wins_over_the_one_that_the_filter_is_given(tmp_path):
@@ -121,12 +121,12 @@ def test_the_filter_gives_the_figure_that_a_plan_gives(name, engine, cards, data
     placed = plan(spec, [{"name": "gpu1", "gpus": gpus, "models": {"org/model": plain(SHAPES[name])}}])["placed"]
     assert placed["chat-1"]["devices"][0]["memory_mib"] == estimate_memory(config, **options)["total_mib"]
     whole = estimate_memory(config, **options, card_memory="48GiB")["total_mib"]
-    assert whole == sku_need_mib(sku(name, **keys), {}, SHAPES, cards, card_mib=48 * 1024)
+    assert whole == sku_need_mib(sku(name, **keys), SHAPES, cards, card_mib=48 * 1024)
 
 
 def test_with_no_context_ollama_takes_a_longer_one_from_more_memory():
     assert need() == need(context=4096)
-    assert sku_need_mib(sku(), {}, SHAPES, card_mib=24564) == need(context=32768)
+    assert sku_need_mib(sku(), SHAPES, card_mib=24564) == need(context=32768)
     assert need("mixtral") == need("mixtral", context=32768)
 
 

@@ -38,7 +38,7 @@ def fetched(host, folder, **env):
     return {path.name: path.read_bytes() for path in folder.iterdir()}
 
 
-@pytest.mark.parametrize("fault", ["stall_once", "cut_once"])
+@pytest.mark.parametrize("fault", ["stall_once", "cut_once", "short_once"])
 def test_a_download_goes_on_after_a_stall_or_a_break_and_counts_all_files(hosts, tmp_path, monkeypatch, fault):
     told = []
     monkeypatch.setattr(http_client, "SILENCE_S", 0.5)
@@ -46,6 +46,7 @@ def test_a_download_goes_on_after_a_stall_or_a_break_and_counts_all_files(hosts,
     getattr(hosts[0], fault).add(PATH_OF_B)
     assert fetched(hosts[0], tmp_path) == FILES
     assert list(dict.fromkeys(told)) == [(10, 30), (20, 30), (30, 30)]
+    assert told.count((20, 30)) == 1, "it does not start again"
 
 
 def test_setup_s_archives_are_resumed_too_and_may_be_files(hosts, tmp_path):
@@ -65,6 +66,11 @@ def test_a_token_does_not_follow_a_redirect_to_another_host(hosts, tmp_path):
     hub.token, hub.moved[PATH_OF_B] = "hf_lab", f"http://{storage.address}{PATH_OF_B}"
     assert fetched(hub, tmp_path, HF_TOKEN="hf_lab") == FILES
     assert storage.requests == [(PATH_OF_B, None)]
+
+
+def test_a_redirect_may_have_bytes_that_are_not_ascii(hosts, tmp_path):
+    hosts[0].moved[PATH_OF_B] = f"http://{hosts[1].address}{PATH_OF_B}?name={'é'.encode().decode('latin-1')}"
+    assert fetched(hosts[0], tmp_path) == FILES
 
 
 def test_a_redirect_to_what_is_not_http_or_without_end_is_an_error(hosts, tmp_path):

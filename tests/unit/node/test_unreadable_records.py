@@ -147,6 +147,7 @@ def test_unknown_keys_are_written_back_also_after_a_change_that_failed(node):
     def extend(data):
         data["written_by"] = "0.9"
         good = data["instances"]["prod/later-1"]["good"]
+        data["instances"]["prod/later-1"]["history"] = []
         good.update(rank=1)
         good["spec"].update(keep_alive=None)
         good["devices"][0].update(cores=50)
@@ -158,6 +159,25 @@ def test_unknown_keys_are_written_back_also_after_a_change_that_failed(node):
     node.refused(server("later", "a", models=[{"name": "m", "from": str(node.state / "broken.gguf")}]))
     after = node.stored()
     assert (after["written_by"], after["instances"]["prod/later-1"]) == ("0.9", before["instances"]["prod/later-1"])
+
+
+@pytest.mark.parametrize("written", ["models/huggingface", "/models/./huggingface/", "link"])
+def test_clean_keeps_a_model_that_a_server_reaches_by_another_path(node, written):
+    store = node.state / "models" / "huggingface"
+    used, unused = (store / f"models--lab--{name}" for name in ("m", "other"))
+    for repository in (used, unused):
+        for name in (
+            "refs/main",
+            ".gpufleet",
+            f"snapshots/{'a' * 40}/config.json",
+            f"snapshots/{'a' * 40}/m.safetensors",
+        ):
+            (repository / name).parent.mkdir(parents=True, exist_ok=True)
+            (repository / name).write_text("a" * 40)
+    (node.state / "link").symlink_to(store)
+    keys = {"engine": "vllm", "executable": "/bin/true", "state": "stopped", "models": ["lab/m"]}
+    node.converge({"name": "a-1", **keys, "models_dir": f"{node.state}/{written}"}, clean=True)
+    assert (used.exists(), unused.exists()) == (True, False)
 
 
 def test_a_plan_goes_around_a_record_that_cannot_be_read(node, monkeypatch):

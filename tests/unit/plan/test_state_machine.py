@@ -93,8 +93,16 @@ def test_the_text_has_the_order_the_sizes_the_impact_and_a_total():
     ]
 
 
-@pytest.mark.parametrize(("source", "why"), [("missing", "does not exist"), ("", "has no files")])
+@pytest.mark.parametrize(
+    ("source", "why"),
+    [("missing", "does not exist"), ("empty", "has no files"), ("linked", "cannot be read"), ("x" * 300, "too long")],
+)
 def test_an_instance_whose_copy_has_no_source_stays_as_it_is_and_the_rest_is_applied(tmp_path, source, why):
+    for folder in ("empty", "linked"):
+        (tmp_path / folder).mkdir()
+        (tmp_path / folder / ".gitkeep").touch()
+    (tmp_path / "linked" / "config.json").touch()
+    (tmp_path / "linked" / "model.safetensors").symlink_to("unmounted")
     spec = fleet(x={}, y={"sku": "copied"})
     spec["skus"]["copied"] = {"models": [{"name": "m", "from": str(tmp_path / source), "copy": True}]}
     rollout, (orders,) = stepped(spec, [node(running=[running(fleet(y={}), "y-1")])])

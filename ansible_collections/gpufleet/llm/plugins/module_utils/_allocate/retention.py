@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence, Set
 from dataclasses import dataclass
+from pathlib import PurePosixPath
 
 from .._engines.registry import engine_for
 from .._model.requests import Model
@@ -12,7 +13,7 @@ from .._model.stored import Stored
 
 
 def store_key(key: str, models_dir: object = None) -> str:
-    return f"{key} in {models_dir}" if models_dir else key
+    return f"{key} in {PurePosixPath(str(models_dir))}" if models_dir else key
 
 
 def model_keys(server: Server, model: Model) -> set[str]:

@@ -39,7 +39,7 @@ def _with(request: PlacementRequest, device_requests: Sequence[DeviceRequest], l
 
 
 def _need(server: Server, shapes: Shapes, cards: int, card_mib: int = 0) -> int:
-    return sku_need_mib(server, server.env, shapes, cards, card_mib=card_mib) or 0
+    return sku_need_mib(server, shapes, cards, card_mib=card_mib) or 0
 
 
 def _on_cards(request: PlacementRequest, shapes: Shapes, count: int, sizes: Sequence[int]) -> PlacementRequest | None:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from .._model.schema import evolve
 from .._model.server import Sku
 from .._model.shape import ModelShape, shape_key
 from .memory_use import Estimator
@@ -17,14 +16,12 @@ ESTIMATORS: Mapping[str, Estimator] = {
 }
 
 
-def sku_need_mib(
-    sku: Sku, env: Mapping[str, str], shapes: Mapping[str, ModelShape], cards: int = 1, *, card_mib: int = 0
-) -> int | None:
-    """None if a shape is missing. `env` is laid over the SKU's."""
+def sku_need_mib(sku: Sku, shapes: Mapping[str, ModelShape], cards: int = 1, *, card_mib: int = 0) -> int | None:
+    """None if a shape is missing."""
     if not sku.models or any(shape_key(model) not in shapes for model in sku.models):
         return None
     named = {model.name: shapes[shape_key(model)] for model in sku.models}
-    return ESTIMATORS[sku.engine].estimate(evolve(sku, env={**sku.env, **env}), named, cards, card_mib).total_mib
+    return ESTIMATORS[sku.engine].estimate(sku, named, cards, card_mib).total_mib
 
 
 def splits_over(sku: Sku, shapes: Mapping[str, ModelShape], cards: int) -> bool:

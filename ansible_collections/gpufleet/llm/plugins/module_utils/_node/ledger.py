@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from .._model.errors import GpufleetError, SpecError
 from .._model.revision import RUNTIME, Revision
-from .._model.schema import REQUIRED, Choice, Flag, Record, Text, key, plain, read
+from .._model.schema import REQUIRED, Choice, Flag, Record, Text, key, keys_of, plain, read
 from .host.files import read_text, write_atomic
 from .state import State
 from .unreadable import UnreadableRecord, part
@@ -112,8 +112,9 @@ def save(state: State, entries: Mapping[str, Entry], untouched: Collection[str] 
     old = read_ledger(state)
     stored = {instance: it for instance, it in old.data["instances"].items() if instance in untouched}
     for instance, entry in entries.items():
-        unchanged = old.entries.get(instance) == entry
-        stored[instance] = old.data["instances"][instance] if unchanged else plain(entry, unknown=True)
+        found = old.data["instances"][instance] if instance in old.entries else {}
+        later = {name: it for name, it in found.items() if name not in keys_of(Entry)}
+        stored[instance] = found if old.entries.get(instance) == entry else {**later, **plain(entry, unknown=True)}
     data = {**old.data, "format": FORMAT, "instances": dict(sorted(stored.items()))}
     write_atomic(state.root / "ledger.json", json.dumps(data))
 

@@ -110,7 +110,7 @@ class Machine:
 
     def has_lost(self, entries: Mapping[str, Entry]) -> bool:
         """Whether some of the entries had to be rebuilt."""
-        return bool(entries) and (ledger.load(self.state) or {}).keys() != entries.keys()
+        return bool(entries) and ledger.load(self.state).keys() != entries.keys()
 
     @contextlib.contextmanager
     def editing(self) -> Iterator[dict[str, Entry]]:

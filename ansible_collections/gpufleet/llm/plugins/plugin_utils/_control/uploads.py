@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from stat import S_ISREG
 
 from ...module_utils._model.errors import GpufleetError, SpecError
 from ...module_utils._model.orders import Upload
@@ -20,6 +21,11 @@ Digests = Mapping[str, str]  # the SHA-256 of each file that a node has
 @cache
 def _digest(path: Path, _signature: str) -> str:
     return file_digest(path)
+
+
+def _is_hidden(name: str) -> bool:
+    """No engine loads such a file."""
+    return "/." in name
 
 
 @dataclass(frozen=True)
@@ -36,9 +42,8 @@ class Source:
         return Upload(self.model, self.signature, kept, sizes)
 
     def differs(self, has: Digests) -> bool:
-        """No engine loads a hidden file, such as git's."""
         upload = self.upload(has)
-        return any("/." not in name for name in (*upload.sizes, *has.keys() - upload.kept))
+        return not all(map(_is_hidden, (*upload.sizes, *has.keys() - upload.kept)))
 
 
 def _raise(error: OSError) -> None:
@@ -48,17 +53,18 @@ def _raise(error: OSError) -> None:
 def source_of(model: Model) -> Source:
     """A folder that is read in part, or is empty as an unmounted share would be, must not empty the nodes' copies."""
     source = Path(str(model.source)).expanduser().absolute()
-    if not source.exists():
-        raise GpufleetError(f"model {model.name}: {source} does not exist on the controller. Put it there.")
     try:
+        if not source.exists():
+            raise GpufleetError(f"model {model.name}: {source} does not exist on the controller. Put it there.")
         walk = os.walk(source, onerror=_raise, followlinks=True) if source.is_dir() else ()
-        found = [Path(folder, name) for folder, __, names in walk for name in names]
-        inside = {path: path.relative_to(source) for path in sorted(found or [source]) if path.is_file()}
-        files = {str(model.upload_name / part): path for path, part in inside.items() if ".git" not in part.parts}
+        found = [Path(folder, name) for folder, __, names in walk for name in names] or [source]
+        inside = {path: part for path in sorted(found) if ".git" not in (part := path.relative_to(source)).parts}
+        # stat, unlike is_file, raises for a broken link.
+        files = {str(model.upload_name / part): path for path, part in inside.items() if S_ISREG(path.stat().st_mode)}
         seen = [(name, path.stat().st_size, path.stat().st_mtime_ns) for name, path in files.items()]
     except OSError as error:
         raise GpufleetError(f"model {model.name}: {error.filename} cannot be read: {error.strerror}.") from None
-    if not files:
+    if all(map(_is_hidden, files)):
         raise GpufleetError(f"model {model.name}: {source} on the controller has no files. Put them there.")
     return Source(model, files, hashlib.sha256(repr(seen).encode()).hexdigest()[:16])
 

@@ -140,9 +140,11 @@ def route(machine: Machine, owner: str, routes: Sequence[Route]) -> dict[str, An
         if old is None:
             raise GpufleetError(f"{machine.name} has no gateway for {owner}. Run the gateway role there.")
         new, drift = old.routed(routes), _drift(folder, old)
-        if old.unreadable and (new != old or drift):
+        # With no token of this release's, an unknown key may be all that keeps the gateway closed.
+        unreadable = old.unreadable if old.token_hashes else [*old.later, *old.later_settings]
+        if unreadable and (new != old or drift):
             raise GpufleetError(
-                f"this gpufleet cannot read {', '.join(old.unreadable)} in {folder / FILE}, so it leaves the gateway "
+                f"this gpufleet cannot read {', '.join(unreadable)} in {folder / FILE}, so it leaves the gateway "
                 "as it is. Upgrade it, or run the gateway role again."
             )
         if not machine.read_only:

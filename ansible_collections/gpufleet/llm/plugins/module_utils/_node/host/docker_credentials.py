@@ -41,9 +41,9 @@ def decoded(auth: str) -> dict[str, str]:
 
 
 def stored_credentials(image: str) -> dict[str, str] | None:
-    """What `docker login` has stored. The SDK reads that itself."""
+    """What `docker login` has stored. None also if that cannot be read, since a public image needs none."""
     path, registry = Path(os.environ.get("DOCKER_CONFIG") or Path.home() / ".docker", "config.json"), registry_of(image)
-    with contextlib.suppress(OSError, ValueError, KeyError, GpufleetError):  # a public image needs none
+    with contextlib.suppress(OSError, ValueError, KeyError, TypeError, AttributeError, GpufleetError):
         config = json.loads(path.read_bytes())
         if helper := entry_for(image, config.get("credHelpers") or {}) or config.get("credsStore"):
             found = json.loads(

@@ -11,6 +11,7 @@ from typing import Any
 from ..._model.errors import GpufleetError
 from .. import progress
 from . import units
+from .docker_credentials import stored_credentials
 from .docker_socket import INSTALL_SDK, route
 from .docker_without_sdk import PlainApiClient
 from .http_client import NoAnswerError, RefusedError, SocketClient
@@ -150,6 +151,8 @@ class Sdk:
     def pull(self, image: str, credentials: Mapping[str, str] | None = None) -> None:
         """Without credentials, with what `docker login` has stored."""
         progress.begin(f"pulling {image}")
+        if self.optional:  # the SDK would refuse even a public image if a credential helper is missing
+            credentials = credentials or stored_credentials(image) or {}
         with self.asking(f"pull {image}") as client:
             _follow(client.pull(image, stream=True, decode=True, auth_config=credentials))
 

@@ -63,8 +63,8 @@ def name_of(container: Mapping[str, Any]) -> str:
 
 
 def labels_of(container: Mapping[str, Any]) -> dict[str, str]:
-    """From a summary or an inspection."""
-    return container.get("Config", container).get("Labels") or {}
+    """From a summary or an inspection. In a summary, Podman has a Config that is null."""
+    return (container.get("Config") or container).get("Labels") or {}
 
 
 def _unframed(response: Response) -> Iterator[bytes]:

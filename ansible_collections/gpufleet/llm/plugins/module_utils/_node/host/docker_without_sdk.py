@@ -7,7 +7,6 @@ import json
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from .docker_credentials import stored_credentials
 from .docker_socket import route
 from .http_client import SocketClient
 
@@ -48,7 +47,7 @@ class PlainApiClient:
         self._ask(f"{container}/archive", data, "PUT", path=path)
 
     def pull(self, image: str, auth_config: Mapping[str, str] | None, **__: bool) -> Iterator[Any]:
-        account = json.dumps(auth_config or stored_credentials(image) or {})
+        account = json.dumps(auth_config or {})
         headers = {"X-Registry-Auth": base64.urlsafe_b64encode(account.encode()).decode()}
         # Without a tag, the engine would pull them all.
         target = route("/images/create", fromImage=image if ":" in image.rpartition("/")[2] else f"{image}:latest")

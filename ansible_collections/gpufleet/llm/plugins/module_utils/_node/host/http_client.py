@@ -5,10 +5,11 @@ from __future__ import annotations
 import contextlib
 import json
 import socket
+import string
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
-from urllib.parse import urljoin, urlsplit
+from urllib.parse import quote, urljoin, urlsplit
 
 from ..._model.errors import GpufleetError
 from ..._model.quantities import MIB
@@ -230,7 +231,7 @@ class RemoteClient(Client):
             if raw.status // 100 != 3 or not (onward := raw.getheader("Location")):
                 return connection, raw
             self._release(connection, raw)
-            url = urljoin(url, onward.replace(" ", "%20"))
+            url = urljoin(url, quote(onward, safe=string.punctuation, encoding="latin-1"))
         raise ValueError("it redirects without end")
 
     def download(self, path: str, target: Path, advance: Callable[[int, int | None], None], factor: int = 1) -> None:

@@ -79,4 +79,6 @@ class EngineClient:
 
 def keys_in(store: Path, keys: Iterable[str]) -> tuple[str, ...]:
     """For the default store, which a server may also name as its models_dir."""
-    return tuple(store_key(key, models_dir) for key in keys for models_dir in (None, store))
+    return tuple(
+        store_key(key, models_dir) for key in keys for models_dir in dict.fromkeys((None, store, store.resolve()))
+    )

@@ -57,7 +57,7 @@ class Repository:
             ) from None
         except NoAnswerError as error:
             raise self._unreachable(error.cause) from None
-        except (KeyError, TypeError):
+        except (KeyError, TypeError, ValueError):
             raise self._unreachable("it does not answer as Hugging Face does") from None
 
     def path_of(self, name: str) -> str:
@@ -80,7 +80,9 @@ class Repository:
         while url:
             with self.asking(), self.client.open(url, timeout=self.timeout) as response:
                 entries = (entry for entry in response.json() if entry["type"] == "file")
-                files += [RepositoryFile(it["path"], it["size"], (it.get("lfs") or {}).get("oid")) for it in entries]
+                files += [
+                    RepositoryFile(it["path"], int(it["size"]), (it.get("lfs") or {}).get("oid")) for it in entries
+                ]
                 onward = re.search(r'<([^>]+)>;\s*rel="next"', response.headers.get("Link", ""))
             url = urljoin(url, onward[1]) if onward else None
         return [file for file in files if not file.path.startswith("/") and ".." not in file.path.split("/")]
@@ -100,7 +102,10 @@ class Repository:
             target.unlink(missing_ok=True)  # nothing would show that a leftover is of this revision
         for __ in range(2):  # the first may have gone on from a damaged leftover
             target.touch()
-            if target.stat().st_size < file.size:
+            had = -1
+            # An answer with no length may end early and look whole, so go on for as long as that brings more.
+            while had < (size := target.stat().st_size) < file.size:
+                had = size
                 with self.asking():
                     self.client.download(
                         self.path_of(file.path), target, lambda it, __: progress.advance(done + it, total)

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import os
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 
 from ..._allocate.retention import data_keys
+from ..._model.schema import evolve
 from ..._model.stored import Stored
 from ..host.files import read_text, remove_tree
 from ..ledger import Entry
@@ -35,7 +37,9 @@ def inventory(machine: Machine, entries: Mapping[str, Entry]) -> dict[Stored, Ca
     users: dict[str, set[str]] = defaultdict(set)
     for instance, entry in entries.items():
         for revision in entry.generations:
-            for key in (revision.generation, *data_keys(revision.owner, revision.spec)):
+            spec = revision.spec  # whose models_dir may be a link to the default store
+            spec = evolve(spec, models_dir=os.path.realpath(spec.models_dir)) if spec.models_dir else spec
+            for key in (revision.generation, *data_keys(revision.owner, spec)):
                 users[key].add(instance)
     unknown = machine.unreadable_records.keys()  # these may use anything
     return {

@@ -12,7 +12,7 @@ from ..._model.errors import GpufleetError
 from ..._model.revision import Revision
 from ..._model.schema import suggest
 from ..._render.container import INSTANCE, STATE_DIR, Daemon, serving_name
-from ..host.docker_socket import EngineSocket
+from ..host.docker_socket import EngineSocket, labels_of
 from ..host.files import read_text
 from .docker_node import boot_pass
 
@@ -36,9 +36,9 @@ def check_network(engine: EngineSocket, daemon: Daemon, revision: Revision) -> N
 
 
 def check_name(engine: EngineSocket, revision: Revision, state_dir: str) -> None:
-    workload = engine.inspect(serving_name(revision))
-    labels = (workload["Config"].get("Labels") or {}) if workload else {}
-    if workload and (labels.get(INSTANCE), labels.get(STATE_DIR)) != (revision.instance, state_dir):
+    container = engine.inspect(serving_name(revision))
+    labels = labels_of(container or {})
+    if container and (labels.get(INSTANCE), labels.get(STATE_DIR)) != (revision.instance, state_dir):
         whose = f"{labels[INSTANCE]} of {labels.get(STATE_DIR)}" if INSTANCE in labels else "not gpufleet's"
         raise GpufleetError(
             f"the name {serving_name(revision)} is taken by another container ({whose}). Rename that, or the instance."

@@ -94,7 +94,8 @@ def _groups(revision: Revision, daemon: Daemon) -> list[str]:
 
 def _mounts(state: State, revision: Revision, env: dict[str, str]) -> list[dict[str, Any]]:
     mounts = [bind_mount(str(state.store(revision.spec)), STORE)]
-    certificates = (env.get(name, "") for name in ("SSL_CERT_FILE", "SSL_CERT_DIR"))
+    fetching = {**env, **revision.spec.env} if revision.fetching else {}
+    certificates = (fetching.get(name, "") for name in ("SSL_CERT_FILE", "SSL_CERT_DIR"))
     mounts += [bind_mount(path, path, True) for path in certificates if os.path.isabs(path) and os.path.exists(path)]
     if folder := boot_pass(revision):
         mounts.append(bind_mount(str(folder), "/gpufleet/this-boot", True))
