@@ -13,6 +13,7 @@ from ansible_collections.gpufleet.llm.plugins.filter.plan import plan
 
 NODES, SERVERS, MOST, ROUNDS = 50, 400, 12, 5
 CARDS = {"RTX 4090": 24564, "L40S": 46068, "A100": 81920}
+WHOLE = ({"count": 2}, {"model": "A100"}, {"count": 1})
 NODES_A_RACK = 5
 
 
@@ -31,11 +32,9 @@ def nodes(times):
     ]
 
 
-def _sku(dice):
-    """Every tenth takes a whole card or two, and no two are likely to be equal."""
-    device = {"sharing": "shared", "memory": dice.randint(4000, 30000)}
-    if dice.random() < 0.1:
-        device = {"count": dice.choice((1, 1, 2)), "model": dice.choice(([], [], ["A100"]))}
+def _sku(dice, at):
+    """Every tenth takes whole cards, so that fleets of any size are as crowded. No two are likely to be equal."""
+    device = {"sharing": "shared", "memory": dice.randint(4000, 30000)} if at % 10 else WHOLE[at // 10 % len(WHOLE)]
     return {"devices": [device], "cpus": dice.randint(1000, 9000) / 1000, "memory": dice.randint(4096, 40960)}
 
 
@@ -43,7 +42,7 @@ def fleet(times, skus, replicas=1, rules=lambda at: {}):
     dice = random.Random(0)
     return {
         "name": "bench",
-        "skus": {f"s{at}": _sku(dice) for at in range(skus)},
+        "skus": {f"s{at}": _sku(dice, at) for at in range(skus)},
         "instances": {
             f"i{at}": {"sku": f"s{at % skus}", "replicas": replicas, **rules(at)}
             for at in range(SERVERS * times // replicas)
@@ -63,8 +62,8 @@ def deployed(spec, facts):
     return {**spec, "instances": instances}, [{**node, "instances": held[node["name"]]} for node in facts]
 
 
-def twenty_sizes(times):
-    return fleet(times, 20), nodes(times)
+def thirty_sizes(times):
+    return fleet(times, 30), nodes(times)
 
 
 def all_sizes_differ(times):
@@ -76,16 +75,16 @@ def spread_and_budgets(times):
     racks = range(NODES * times // NODES_A_RACK)
     budgets = [{"where": {"rack": f"r{at}"}, "cap_w": 7500 if at % 2 else 11000} for at in racks]
     budgets.append({"where": {"site": "ams"}, "cap_w": 10000 * len(racks)})
-    return {**fleet(times, 20, 4, lambda at: {"spread": "rack"}), "facility": {"budgets": budgets}}, nodes(times)
+    return {**fleet(times, 30, 4, lambda at: {"spread": "rack"}), "facility": {"budgets": budgets}}, nodes(times)
 
 
 def many_priorities(times):
-    return fleet(times, 20, rules=lambda at: {"priority": at}), nodes(times)
+    return fleet(times, 30, rules=lambda at: {"priority": at}), nodes(times)
 
 
 def _half_new(times, change):
     """Each priority has a server that changes, and one that is new."""
-    spec, facts = deployed(fleet(times, 20, rules=lambda at: {"priority": at // 2}), nodes(times))
+    spec, facts = deployed(fleet(times, 30, rules=lambda at: {"priority": at // 2}), nodes(times))
     new = {f"i{at}-1" for at in range(1, SERVERS * times, 2)}
     facts = [{**it, "instances": [held for held in it["instances"] if held["name"] not in new]} for it in facts]
     return {**spec, "skus": {name: {**it, **change(it)} for name, it in spec["skus"].items()}}, facts
@@ -102,17 +101,31 @@ def priorities_and_larger_slices(times):
     return _half_new(times, lambda sku: {"devices": list(map(larger, sku["devices"]))})
 
 
+def priorities_and_too_little_room(times):
+    """Half as many servers again wait for room, among the same priorities."""
+    spec, facts = priorities_and_more_cores(times)
+    more = {f"j{at}": {"sku": f"s{at % 30}", "priority": at} for at in range(SERVERS * times // 2)}
+    return {**spec, "instances": {**spec["instances"], **more}}, facts
+
+
+def sizes_spread_and_budgets(times):
+    spec, facts = spread_and_budgets(times)
+    return {**spec, **fleet(times, SERVERS * times // 4, 4, lambda at: {"spread": "rack"})}, facts
+
+
 def nothing_to_change(times):
     return deployed(*all_sizes_differ(times))
 
 
 CASES = (
-    twenty_sizes,
+    thirty_sizes,
     all_sizes_differ,
     spread_and_budgets,
     many_priorities,
     priorities_and_more_cores,
     priorities_and_larger_slices,
+    priorities_and_too_little_room,
+    sizes_spread_and_budgets,
     nothing_to_change,
 )
 

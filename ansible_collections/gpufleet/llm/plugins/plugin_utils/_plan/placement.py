@@ -125,8 +125,10 @@ class _Attempt:
         return bool(self.allocator.cannot_stay) and not self.undecided
 
     def _use_what_is_freed(self) -> None:
-        while self.waiting and not self._is_spent() and self._vacate():
-            self._retry()
+        while self.waiting and not self._is_spent() and (nodes := self._vacate()):
+            # Power that one node gives back is of use on others.
+            is_local = not (self.limits and (self.limits.loosened or any(map(self.limits.is_capped, nodes))))
+            self._retry(nodes if is_local else ())
 
     def _packer(self) -> Packer:
         if self.packer is None:
@@ -241,29 +243,32 @@ class _Attempt:
         self.allocator.settle_ports()  # none may get a port that is free only in a later phase
         self.in_this_phase = []
 
-    def _retry(self) -> None:
+    def _retry(self, only_on: Collection[str] = ()) -> None:
         """Offer those that wait what has been freed, in a later phase."""
         self._end_phase()
         self.phase += 1
         waiting, self.waiting = self.waiting, []
-        for level in _by_priority(waiting):
+        hopeful: list[PlacementRequest] = []
+        for request in waiting:
+            may_fit = not only_on or self._packer().may_fit(request, only_on)
+            (hopeful if may_fit else self.waiting).append(request)
+        for level in _by_priority(hopeful):
             self._allocate(level)
 
-    def _vacate(self) -> bool:
-        """Free what moves and removals leave. Returns whether that is anything."""
+    def _vacate(self) -> set[str]:
+        """Free what moves and removals leave. Returns the nodes where that is anything."""
+        freed: set[str] = set()
         if not self.ready:
-            return False
+            return freed
         self._end_phase()
-        freed = False
         for replica in self.ready:
             node = replica.node.name
-            if (node, replica.workload.name) in self.situation.leaving:
-                # Its node's dependency order takes care of all but its power.
-                freed = freed or bool(self.limits and self.limits.meter.draws[node].capped)
-            else:
+            if (node, replica.workload.name) not in self.situation.leaving:
                 self.allocator.node_states[node].vacate(replica.workload)
                 self._changed(node)
-                freed = True
+                freed.add(node)
+            elif self.limits and self.limits.is_capped(node):
+                freed.add(node)  # the node's dependency order takes care of all but its power
             if self.limits:
                 self.limits.vacate(replica)
         self.ready = []

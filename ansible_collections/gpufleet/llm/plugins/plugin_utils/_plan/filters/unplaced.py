@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
-from ....module_utils._allocate.fit_errors import FitError, summarise
+from ....module_utils._allocate.fit_errors import MOST_REASONS, FitError, summarise
 from ....module_utils._allocate.requests import NodeSelector, PlacementRequest
 from ....module_utils._allocate.scarcity import CardType, RequestClass
 from ....module_utils._allocate.slots import binding_for, is_named
@@ -32,8 +32,10 @@ class FitErrors:
     def explain(self, requests: Sequence[PlacementRequest]) -> Iterator[tuple[str, str]]:
         limits = self.allocator.limits
         # The last variant asks least of a card, so its reasons are the true ones.
-        for group in self.packer.groups_of([next(it for it in each.variants if not it.shunned) for each in requests]):
-            why = (limits and limits.quota.refuse(group.example)) or summarise(self._fit_errors(group))
+        groups = self.packer.groups_of([next(it for it in each.variants if not it.shunned) for each in requests])
+        looks = max(MOST_REASONS, (len(self.index.bins) + len(self.allocator.requests)) // len(groups))
+        for group in groups:
+            why = (limits and limits.quota.refuse(group.example)) or summarise(self._fit_errors(group, looks))
             yield from ((request.name, why) for request in group.members)
 
     def _closed_to(self, request: PlacementRequest) -> Counted:
@@ -68,7 +70,7 @@ class FitErrors:
         some, useful = union(having[it] for it in named), union(having[it] for it in named if not is_useless(it))
         yield from (among & ~some, among & some & ~useful, among & useful)
 
-    def _fail_alike(self, group: Group) -> Iterator[tuple[BinSet, BinSet]]:
+    def _fail_alike(self, group: Group, looks: int) -> Iterator[tuple[BinSet, BinSet]]:
         """Sets of bins, each with those of them that are nearest to fitting."""
         index, request_class = self.index, group.request_class
         for kind in sorted(request_class.closed):
@@ -81,19 +83,19 @@ class FitErrors:
         yield (bins := served & ~with_cpus), index.cpus.most(bins)
         roomy = index.memory_mib.at_least(group.memory_mib, with_cpus)
         yield (bins := with_cpus & ~roomy), index.memory_mib.most(bins)
-        # Each of the others has a reason of its own.
-        for __ in range(min(self.packer.looks, size_of(roomy))):
+        # Each of the others has a reason of its own. Asking all of them for every group would take quadratic time.
+        for __ in range(min(looks, size_of(roomy))):
             yield (bins := roomy & -roomy), bins
             roomy ^= bins
         yield roomy, 0
 
-    def _fit_errors(self, group: Group) -> Counted:
+    def _fit_errors(self, group: Group, looks: int) -> Counted:
         # Its own node says best why it cannot stay; but it is counted once.
         if group.avoid and (own := self.displaced.get(group.example.name)) and len(self.allocator.node_states) == 1:
             return [(own, 1)]
         found = [
             (self._fit_error(group, self.index.first(nearest)) if nearest else _LIMITED, size_of(bins))
-            for bins, nearest in self._fail_alike(group)
+            for bins, nearest in self._fail_alike(group, looks)
             if bins
         ]
         return [*self._closed_to(group.example), *found]

@@ -33,6 +33,9 @@ class LimitAccount:
         for request, replica in running.values():
             self.quota.count_running(request, replica.node.name, replica.workload)
 
+    def is_capped(self, node: str) -> bool:
+        return bool(self.meter.draws[node].capped)
+
     def _refuse_quota(self, request: PlacementRequest, node: str) -> FitError | None:
         why = self.quota.refuse(request)
         return FitError("no quota", why.rstrip("."), 0) if why else self.quota.refuse_disk(request, node)
@@ -61,7 +64,7 @@ class LimitAccount:
         if grows and more_w > 0 and (error := self.meter.refuse(node, new)):
             self.meter.take(node, old)
             return error
-        self.loosened |= self.quota.shrinks(request) or (more_w < 0 and bool(self.meter.draws[node].capped))
+        self.loosened |= self.quota.shrinks(request) or (more_w < 0 and self.is_capped(node))
         self.take(request, node, cards)
         return None
 

@@ -70,7 +70,7 @@ class NodeIndex:
         """After a bin has refused what its cards, cores and memory had room for."""
         if not it.has_port(group):
             self._portless[group.ports] |= self.sets[it.name]
-        elif self.limits and self.limits.meter.draws[it.name].capped:
+        elif self.limits and self.limits.is_capped(it.name):
             idle = it.cards([at for at, candidate in enumerate(it.state.candidates) if candidate.free.whole])
             room_w = max(0, math.ceil(self.limits.meter.room_w(it.name, idle)) + 1)
             self._watts.change(self.sets[it.name], self._room_w[it], room_w)

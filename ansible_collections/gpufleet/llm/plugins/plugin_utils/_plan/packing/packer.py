@@ -80,6 +80,15 @@ class Packer:
             self._moves[classes] = Moves(self.device_states, classes[0], device_requests)
         return self._moves[classes]
 
+    def may_fit(self, request: PlacementRequest, nodes: Collection[str]) -> bool:
+        """A quick look at some nodes. False means that it cannot."""
+        server, old = request.server, self.current.get(request.name)
+        if server.replaces or request.fallbacks or (old and old.node.name in nodes):
+            return True
+        bins = (it for name in nodes if (it := self.index.bins.get(name)) and it.memory_mib >= server.memory)
+        moves = self.moves(self.allocator.scarcity.request_class(request))
+        return any(it.cpus >= micro(server.cpus) and moves[it.state] for it in bins)
+
     def _key(self, request: PlacementRequest) -> tuple[object, ...]:
         """Equal for requests that can take one another's place."""
         server, rules, old = request.server, request.rules, self.current.get(request.name)
