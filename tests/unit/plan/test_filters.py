@@ -81,6 +81,12 @@ def test_a_server_goes_to_the_node_whose_runtime_can_run_it():
     assert nodes_of(plan(fleet({"volumes": ["/d"]}, x={}), [host([], PROCESS), host([], DOCKER, "b")])) == {"x-1": "b"}
 
 
+def test_servers_that_the_same_nodes_refuse_each_get_their_own_reason():
+    result = plan(fleet(x={"network": "apps"}, y={"bind": "private"}), [host([], PROCESS)])
+    assert "network filter" in result["unplaced"]["x-1"]
+    assert "bind filter" in result["unplaced"]["y-1"]
+
+
 def test_an_update_is_judged_by_the_runtime_that_it_keeps():
     nodes = [host([], {"setting": "auto"}, instances=[holding("x-1", runtime="process", spec_hash="old")])]
     assert "plain process" in plan(fleet({"volumes": ["/d"]}, x={}), nodes)["unplaced"]["x-1"]

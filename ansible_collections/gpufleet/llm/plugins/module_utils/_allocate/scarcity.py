@@ -75,8 +75,8 @@ class Scarcity:
         # A key is slow to hash, and a request is looked up often. Each variant has a server of its own.
         self._classes: dict[int, RequestClass] = {}
         for request in variants:
-            closed = frozenset(kind for kind, platform in examples.items() if request.refusal(platform, ()))
-            key = request.class_key, closed
+            errors = [(kind, error) for kind, platform in examples.items() if (error := request.refusal(platform, ()))]
+            key, closed = (request.class_key, *errors), frozenset(kind for kind, __ in errors)
             self._classes[id(request.server)] = classes.get(key) or classes.setdefault(
                 key, self._class(request, closed)
             )

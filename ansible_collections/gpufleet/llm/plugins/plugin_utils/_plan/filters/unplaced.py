@@ -34,9 +34,15 @@ class FitErrors:
         # The last variant asks least of a card, so its reasons are the true ones.
         groups = self.packer.groups_of([next(it for it in each.variants if not it.shunned) for each in requests])
         looks = max(MOST_REASONS, (len(self.index.bins) + len(self.allocator.requests)) // len(groups))
+        said: dict[object, str] = {}
         for group in groups:
-            why = (limits and limits.quota.refuse(group.example)) or summarise(self._fit_errors(group, looks))
-            yield from ((request.name, why) for request in group.members)
+            # Groups that differ only in priority or in what they prefer fail alike.
+            it = group.example
+            alike = group.request_class, group.cpus, group.memory_mib, group.ports, it.server.watts
+            key = group if group.avoid or it.rules.pool else alike
+            if key not in said:
+                said[key] = (limits and limits.quota.refuse(it)) or summarise(self._fit_errors(group, looks))
+            yield from ((request.name, said[key]) for request in group.members)
 
     def _closed_to(self, request: PlacementRequest) -> Counted:
         """The nodes that it may not have, whatever is free there."""

@@ -53,6 +53,8 @@ class Packer:
         self.index = NodeIndex(bins, allocator.limits)
         self.scorer = Scorer(self.index, sized, self.device_states.scale)
         self.looks = _LOOKS * (len(states) + len(requests)) // max(1, len(set(map(self._key, waiting))))  # a group
+        if self.looks < 2 * _LOOKS:  # nearly all differ, so no comparison serves a second server
+            self.looks = _LOOKS // 2
         # Time grows with a fleet's size, and a large fleet has little to gain here.
         self.steps_left = _SEARCH_STEPS * 200 // (200 + len(requests))
         self._moves: dict[tuple[RequestClass, ...], Moves] = {}
@@ -209,7 +211,8 @@ class Packer:
 
     def _put(self, groups: Sequence[Group], times: int, *, holes: bool = False) -> None:
         if times and not any(group.is_over_quota(self.allocator.limits) for group in groups):
-            moves, looks = self.moves(*(group.request_class for group in groups)), max(self.looks, _LOOKS * times)
+            moves = self.moves(*(group.request_class for group in groups))
+            looks = max(self.looks, min(self.looks, _LOOKS) * times)
             bins = self.scorer.place(
                 groups, moves, self.index.with_room(groups, moves, holes=holes), looks, holes=holes
             )

@@ -56,6 +56,7 @@ class Scorer:
             ((UNLIMITED if it.memory_mib is None else it.memory_mib, len(it.gpus)) for it in nodes),
             ((it.memory, size) for it, size in servers),
         )
+        self._any_rare = bool(self._rare_cpus.amounts or self._rare_memory.amounts)
 
     def _stranded(self, share: float, cpus: int, memory_mib: int) -> float:
         """How many free cards may stay idle for want of cores or memory, less their worth where those are rare."""
@@ -64,7 +65,7 @@ class Scorer:
             stranded += (1 - cpus / ample) ** 2
         if memory_mib < (ample := share * self.ample_memory):
             stranded += (1 - memory_mib / ample) ** 2
-        rarity = max(self._rare_cpus.at(cpus), self._rare_memory.at(memory_mib))
+        rarity = max(self._rare_cpus.at(cpus), self._rare_memory.at(memory_mib)) if self._any_rare else 0.0
         return share * (stranded * _STRANDED - rarity * self.scale)
 
     def _cost(self, it: Bin, move: Move, cpus: int, memory_mib: int) -> float:
