@@ -118,13 +118,13 @@ def test_every_front_end_shows_the_same_plan_and_leaves_the_same_fleet_after_a_f
 
 
 def test_a_download_has_its_size_in_the_plan_and_its_bytes_shown_while_it_runs(front_end, sku, ggufs, model_host):
-    padded = ggufs[0].read_bytes().ljust(8 * 2**20, b"\0")
+    padded = ggufs[0].read_bytes().ljust(16 * 2**20, b"\0")
     source = model_host.publish_on_hub("org/tiny", "main", {"tiny.gguf": padded})
     rest = model_host.held["/org/tiny/resolve/main/tiny.gguf"] = threading.Event()
     spec = fleet(
         {**sku, "models": [{"name": "tiny", "from": source}], "env": {"HF_ENDPOINT": f"http://{model_host.address}"}}
     )
-    progress = re.compile(r"chat-1 on gpu1: downloading tiny: ([\d.]+ Ki?B|[\d.]+ B|[1-4][\d.]* MiB) of 8 MiB")
+    progress = re.compile(r"chat-1 on gpu1: downloading tiny: \d+ KiB of 16 MiB")
     with ThreadPoolExecutor() as pool:
         run = pool.submit(front_end.apply, spec)
         try:
@@ -132,7 +132,7 @@ def test_a_download_has_its_size_in_the_plan_and_its_bytes_shown_while_it_runs(f
             assert not run.done(), run.result()
         finally:
             rest.set()
-    assert re.search(r"download tiny to gpu1 \(8(\.0)? MiB\)", run.result())
+    assert "download tiny to gpu1 (16 MiB)" in run.result()
 
 
 def test_a_file_that_has_left_a_copied_folder_leaves_the_node(front_end, sku, ggufs):
