@@ -31,7 +31,7 @@ def test_a_fleet_through_its_life_over_two_ssh_nodes(site, sku, ssh_config):
     declare(left=on_card("GPU-a"), right=on_card("GPU-b"), big={"sku": "chat", "devices": [{"model": "H100"}]})
     shown = site.pulumi("up", ok=False).out
     assert "big-1 cannot be placed" in shown
-    assert "Total: nothing to change; 1 not done." in site.pulumi("preview", ok=False).out, "a retry shows its plan"
+    assert "Total: nothing to change; 1 not done." in site.pulumi("preview").out, "a retry shows its plan"
     before = running()
     assert sorted(before) == ["chat-1", "chat-2", "left-1", "right-1"], "the rest is applied"
 
