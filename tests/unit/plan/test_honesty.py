@@ -137,6 +137,31 @@ def test_what_a_refused_change_would_have_freed_is_given_to_nobody():
     assert (steps(result), list(result["refused"]), list(result["unplaced"])) == (["create z-1"], ["x-1"], ["y-1"])
 
 
+@pytest.mark.parametrize(
+    ("change", "runtimes", "why"),
+    [
+        ({}, {"podman": True}, "its spec has not changed"),
+        ({"context": 9}, {"podman": True}, "its volumes would stay behind"),
+        ({"context": 9}, {"missing_paths": ["/srv/m"]}, "its volumes would stay behind"),
+    ],
+)
+def test_a_fault_of_its_node_does_not_move_a_server_away_from_its_volumes(change, runtimes, why):
+    sku = {"volumes": ["/data"], "models_dir": "/srv/m", "devices": [{}]}
+    dead = running(fleet(sku, x={}), "x-1", "A", status="dead", runtime="docker")
+    result = plan(
+        fleet({**sku, **change}, x={}),
+        [node("RTX 4090", running=[dead], runtimes=runtimes), node("RTX 4090", name="gpu2")],
+    )
+    assert (result["steps"], why in result["unplaced"]["x-1"]) == ([], True)
+
+
+def test_a_running_server_whose_facts_have_no_port_stays():
+    sku = {"engine": "vllm", "models": ["org/m"], "devices": [slice_of("8G")]}
+    held = holding("x-1", {"id": "A", "sharing": "shared", "memory_mib": 8192})
+    nodes = [{"name": "gpu1", "gpus": [{"id": "A"}], "instances": [held]}, node("L4", name="gpu2")]
+    assert plan(fleet(sku, x={"port": 8000}), nodes)["steps"] == []
+
+
 def stored(name, *users):
     keys = sorted(model_keys(Server(), Model(name)))
     return {"id": name, "kind": "model", "name": name, "keys": keys, "used_by": list(users)}

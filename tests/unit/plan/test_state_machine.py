@@ -103,8 +103,15 @@ def test_an_instance_whose_copy_has_no_source_stays_as_it_is_and_the_rest_is_app
         (tmp_path / folder / ".gitkeep").touch()
     (tmp_path / "linked" / "config.json").touch()
     (tmp_path / "linked" / "model.safetensors").symlink_to("unmounted")
+    (tmp_path / "empty" / ".#README").symlink_to("an editor's lock")
     spec = fleet(x={}, y={"sku": "copied"})
     spec["skus"]["copied"] = {"models": [{"name": "m", "from": str(tmp_path / source), "copy": True}]}
     rollout, (orders,) = stepped(spec, [node(running=[running(fleet(y={}), "y-1")])])
     assert [it.name for it in orders.instances] == ["x-1"]
     assert why in rollout.text[rollout.text.index("Not done:") + 1]
+
+
+def test_a_renamed_server_stays_while_its_successors_copy_has_no_source(tmp_path):
+    spec = fleet({"models": [{"name": "m", "from": str(tmp_path / "typo"), "copy": True}]}, prune=True, new={})
+    rollout, given = stepped(spec, [node(running=[running(fleet(old={}), "old-1")])])
+    assert (given, list(rollout.plan.refused)) == ([], ["old-1", "new-1"])

@@ -99,7 +99,7 @@ class Allocator:
         server, choice = request.server, CardChoice(state, request, old, {})
         if server.cpus > old.cpus or server.memory > old.memory_mib or choice.takes_over or choice.old is not old:
             return False
-        if (request.planned_port or server.port) and not request.accepts(old.port):
+        if old.port and (request.planned_port or server.port) and not request.accepts(old.port):
             return False
         if request.planned_cards and len(server.device_requests) > 1:
             return False

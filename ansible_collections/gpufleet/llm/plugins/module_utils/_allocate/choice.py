@@ -88,7 +88,9 @@ class CardChoice:
             if not match.unmet:
                 break
         else:
-            return replace(match.clash.on(name), filter=None) if match.clash else self._lack_of_cards(match)
+            error = replace(match.clash.on(name), filter=None) if match.clash else self._lack_of_cards(match)
+            held = [(it, state.slot_by_id[it.id].card) for it in self.bound if it.id in state.slot_by_id]
+            return replace(error, refuses_its_cards=True) if held and self.refusal(held) else error
         port = self._kept_port()
         if port is None and not state.ports.has_one_for(PortRequest(name, request.ports)):
             return state.ports.error(name, request.ports)

@@ -23,6 +23,7 @@ class FitError:
     distance: float  # how far it is from fitting, to find the nearest miss
     verb: str = "have"  # or "are", or "would"
     filter: str | None = None  # the filter that refuses the server on this node, whatever its cards
+    refuses_its_cards: bool = False  # a filter refuses it on the cards that it has there
 
     def on(self, node: str) -> FitError:
         return replace(self, detail=f"on {node}, {self.detail}")

@@ -59,7 +59,8 @@ def source_of(model: Model) -> Source:
         walk = os.walk(source, onerror=_raise, followlinks=True) if source.is_dir() else ()
         found = [Path(folder, name) for folder, __, names in walk for name in names] or [source]
         inside = {path: part for path in sorted(found) if ".git" not in (part := path.relative_to(source)).parts}
-        # stat, unlike is_file, raises for a broken link.
+        # stat raises for a broken link. A hidden one is an editor's lock.
+        inside = {path: part for path, part in inside.items() if path.exists() or not _is_hidden(f"/{part}")}
         files = {str(model.upload_name / part): path for path, part in inside.items() if S_ISREG(path.stat().st_mode)}
         seen = [(name, path.stat().st_size, path.stat().st_mtime_ns) for name, path in files.items()]
     except OSError as error:

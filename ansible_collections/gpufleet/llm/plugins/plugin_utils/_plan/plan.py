@@ -175,8 +175,8 @@ def draft_plan(fleet: Fleet, facts: Sequence[Node], now: float | None, frozen: C
         )
     freeing = _freeing_power(fleet, nodes, placement, leaving)
     lacking = [name for name in unplaced if name not in current or not current[name].workload.is_serving]
-    if unplaced:
-        refused.update(_hold_back(fleet, by_name, changes, freeing, list(unplaced), lacking))
+    if failed := list(_in_order({**unplaced, **{it.name: "" for it in as_they_are if it.name not in current}})):
+        refused.update(_hold_back(fleet, by_name, changes, freeing, failed, lacking))
     gone = [replica for replica in leaving if replica.workload.name not in refused]
     # The copy that counts leaves by its move step.
     gone += [replica for replica in left_behind if current[replica.workload.name].node is not replica.node]

@@ -71,11 +71,14 @@ class NodeFilters:
     def _tie(self, request: PlacementRequest, old: Replica) -> str | None:
         if old.workload.protect:
             return protected(request.name)
-        refused_by = self.displaced[request.name].filter
-        if refused_by == "runtime":
+        error = self.displaced[request.name]
+        if error.filter == "runtime":
             return "it could not be removed there. Mend the runtime, or drain the node."
-        if refused_by and old.workload.spec_hash == spec_hash(request.server, str(old.workload.owner)):
-            return "its spec has not changed. Mend the node, or drain it."
+        if error.filter or error.refuses_its_cards:  # which may well pass
+            if old.workload.spec_hash == spec_hash(request.server, str(old.workload.owner)):
+                return "its spec has not changed. Mend the node, or drain it."
+            if request.server.volumes and (old.workload.spec or {}).get("volumes"):
+                return "its volumes would stay behind. Mend the node, or drain it."
         if self.router.is_routed((old.node.name, request.name)):
             others = (it for it in self.nodes.values() if it.reachable and not shut_out(request, it, self.holds))
             if not all(self.router.would_reach(request.server, node) for node in others):
