@@ -18,7 +18,7 @@ from tests.lab.paths import LAB
 from tests.lab.site import Site
 
 PEER = LAB / "peer"  # the `ansible` package, for community.docker
-ROUNDS = 3
+ROUNDS = 4
 
 
 def timed(site, playbook, **variables):
@@ -48,16 +48,19 @@ def measure(site, count):
     sku = {"version": "0.24.0"}
     spec = {"name": "prod", "skus": {"s": sku}, "instances": {"chat": {"sku": "s", "replicas": count}}}
     timed(site, "gpufleet.llm.deploy", gpufleet=spec)  # the first leaves the compiled core on the node
-    deploys, instances, pings = [], [], []
-    for _ in range(ROUNDS):
+    # The same containers. Comparing nothing is the least work that the module can do, and keeps it from replacing them.
+    container = {"name": "gpufleet-prod-chat-{{ item }}", "image": OLLAMA_IMAGE, "comparisons": {"*": "ignore"}}
+    deploys, instances, pings, loop = [], [], [], 0
+    for turn in range(1, ROUNDS + 1):
         deploys.append(timed(site, "gpufleet.llm.deploy", gpufleet=spec)[0])
         instances += play(site, {"gpufleet.llm.instances": {"owner": "prod", "instances": servers(count)}})[1].values()
         pings += play(site, {"ansible.builtin.ping": {}})[1].values()
+        # A part of the loop in each round, so that other load slows both sides. Its playbook's start is not counted.
+        part = {"community.docker.docker_container": container, "loop": list(range(turn, count + 1, ROUNDS))}
+        loop += sum(play(site, part)[1].values())
+        print(f"deploy {deploys[-1]:.1f} s, instances {instances[-1]:.1f} s, ping {pings[-1]:.1f} s", flush=True)
     deploy, task, ping = map(statistics.median, (deploys, instances, pings))
-    print(f"instances task {task:.1f} s, ping task {ping:.1f} s: {task / ping:.2f} times a ping", flush=True)
-    # The same containers. Comparing nothing is the least work that the module can do, and keeps it from replacing them.
-    container = {"name": "gpufleet-prod-chat-{{ item }}", "image": OLLAMA_IMAGE, "comparisons": {"*": "ignore"}}
-    loop, _ = play(site, {"community.docker.docker_container": container, "loop": list(range(1, count + 1))})
+    print(f"instances task {task:.1f} s, ping task {ping:.1f} s: {task / ping:.2f} times a ping")
     print(f"deploy {deploy:.1f} s, docker_container loop {loop:.1f} s: {loop / deploy:.1f} times faster")
 
 

@@ -59,6 +59,13 @@ ansible_facts:
         models: {description: The shapes of the models of O(estimate)., type: dict}
         unread_models: {description: Why the others of them could not be read., type: dict}
         state_dir: {description: The folder of its ledger., type: str}
+        runtimes: {description: 'Which runtimes cannot be used and why, and what they lack for O(skus).', type: dict}
+        stored:
+          description: The models, volumes and copies that gpufleet keeps on it, with the servers that use each.
+          type: list
+          elements: dict
+        lacking: {description: Keys of the models of O(skus) that it would have to fetch., type: list, elements: str}
+        untidy: {description: 'Whether its records need a converge, though no server does.', type: bool}
 """
 
 from ..module_utils._ansible.module import gpu_facts
