@@ -36,6 +36,12 @@ def timed(site, task):
     return time.monotonic() - began, sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - used
 
 
+def one_round(site):
+    (ping, ping_cpu), (facts, cpu) = (timed(site, task) for task in TASKS)
+    print(f"ping {ping:.1f} s ({ping_cpu:.1f} s on the controller), reading {facts:.1f} s ({cpu:.1f} s)", flush=True)
+    return facts / ping
+
+
 def main(count):
     with tempfile.TemporaryDirectory() as folder, running_sshd(Path(folder, "ssh")) as ssh_config:
         site = Site(folder)
@@ -52,13 +58,11 @@ def main(count):
         }
         try:
             timed(site, TASKS[1])  # opens the connections, and leaves the compiled core on the nodes
-            rounds = [[timed(site, task) for task in TASKS] for _ in range(ROUNDS)]
+            ratios = [one_round(site) for _ in range(ROUNDS)]
         finally:
             for socket in Path(folder).glob("*.sock"):
                 subprocess.run(["ssh", "-S", socket, "-O", "exit", "labnode"], env=site.env, capture_output=True)
-    for (ping, ping_cpu), (facts, facts_cpu) in rounds:
-        print(f"ping {ping:.1f} s ({ping_cpu:.1f} s on the controller), reading {facts:.1f} s ({facts_cpu:.1f} s)")
-    print(f"{count} hosts: {statistics.median(facts[0] / ping[0] for ping, facts in rounds):.2f} times a ping")
+    print(f"{count} hosts: {statistics.median(ratios):.2f} times a ping")
 
 
 if __name__ == "__main__":

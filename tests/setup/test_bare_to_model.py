@@ -20,7 +20,7 @@ def test_the_playbook_sets_up_a_node_with_cards_of_both_vendors_once(scenario):
     assert scenario.returncode == 0, scenario.stdout
 
 
-def test_a_model_answers_after_setup_and_deploy(site, scenario, tmp_path):
+def test_a_model_answers_after_setup_and_a_deploy_that_shows_its_progress_under_become(site, scenario, tmp_path):
     site.guest.put(tiny_gguf(tmp_path / "tiny.gguf"), "/srv/tiny.gguf")
     site.out(  # no registry can be reached, so the image is made of what setup has installed
         f"mkdir -p /srv/image/tmp /srv/image/root; cd /srv/image; cp -al {INSTALLED}/* .; "
@@ -36,8 +36,10 @@ def test_a_model_answers_after_setup_and_deploy(site, scenario, tmp_path):
     }
     fleet = {"name": "lab", "skus": {"tiny": sku}, "instances": {"chat": {"sku": "tiny"}}}
     try:
-        done = site.playbook("deploy", gpufleet=fleet)
+        done = site.playbook("deploy", gpufleet=fleet, **site.guest.inventory_vars("ops"))
         assert done.returncode == 0, done.stdout
+        # Only root can read a phase, and only while the module runs.
+        assert re.search("(?m)^chat-1 on guest: (importing tiny|verifying)", done.stdout), done.stdout
         (url,) = set(re.findall(r"http://127\.0\.0\.1:[0-9]+", done.stdout))
         body = json.dumps({"model": "tiny", "prompt": "Hello", "stream": False})
         answer = site.guest.run(["busybox", "wget", "-qO-", "--post-data", body, f"{url}/api/generate"]).stdout
