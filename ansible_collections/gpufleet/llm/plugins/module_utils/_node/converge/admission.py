@@ -17,9 +17,9 @@ from .operation import Converge
 
 
 def _carry_out(machine: Machine, orders: Orders) -> dict[str, Any]:
-    machine.entries()
+    entries = machine.entries()
     if not machine.unreadable_records:
-        return Converge(machine, orders).run()
+        return Converge(machine, orders).run(entries)
     named = {server.name for server in orders.instances}
     refused = {
         record.name: record
@@ -30,7 +30,7 @@ def _carry_out(machine: Machine, orders: Orders) -> dict[str, Any]:
     if orders.clean or any(server.purge for server in orders.instances):
         names = ", ".join(machine.unreadable_records)
         machine.notes.append(f"No data is deleted on {machine.name} while the record of {names} cannot be read.")
-    answer = Converge(machine, others).run()
+    answer = Converge(machine, others).run(entries)
     for name, record in refused.items():
         outcome = {"changed": False, "steps": [], "error": record.refusal, "diagnosis": None, "runtime_reason": None}
         answer["instances"].append({**record.description(machine.name), **outcome})
@@ -58,4 +58,5 @@ def sync_devices(machine: Machine, args: Mapping[str, Any]) -> dict[str, Any]:
     whole = machine.state.with_secrets(good)
     if whole is None:
         raise GpufleetError(f"the files of {instance} are gone from {machine.state.root}. Deploy it again.")
-    return Converge(machine, Orders(owner=good.owner, instances=(replace(whole.spec, devices=devices),))).run()
+    orders = Orders(owner=good.owner, instances=(replace(whole.spec, devices=devices),))
+    return Converge(machine, orders).run(entries)

@@ -44,15 +44,16 @@ class Converge:
     def _node(self, survey: Survey, entries: Mapping[str, Entry]) -> Node:
         return replace(survey.node(entries), **self._models)
 
-    def run(self) -> dict[str, Any]:
+    def run(self, entries: dict[str, Entry]) -> dict[str, Any]:
+        """`entries` have just been read."""
         while True:
-            entries = self.machine.entries()
             wanted = {self._instance(server.name) for server in wanted_servers(self.orders, entries)}
             ended = None if self.machine.read_only else recover(self.machine, entries, self.orders.owner, wanted)
             if ended is None:
                 with contextlib.suppress(_OutdatedError):
                     return self._attempt(entries, wanted)
             self.recovered.update(ended or {})
+            entries = self.machine.entries()
 
     def _attempt(self, entries: dict[str, Entry], wanted: set[str]) -> dict[str, Any]:
         machine = self.machine

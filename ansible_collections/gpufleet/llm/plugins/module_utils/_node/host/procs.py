@@ -12,7 +12,8 @@ MARKER = "GPUFLEET_GENERATION"
 def read(pid: int, name: str) -> str:
     """Empty for a process that is gone, or is another user's."""
     try:
-        return Path(f"/proc/{pid}/{name}").read_bytes().decode(errors="replace")
+        with open(f"/proc/{pid}/{name}", "rb", buffering=0) as file:
+            return file.read().decode(errors="replace")
     except OSError:
         return ""
 

@@ -20,11 +20,12 @@ _CGROUP_ROOTS = (Path("/sys/fs/cgroup"), Path("/sys/fs/cgroup/systemd"))  # vers
 
 def _as_foreign(unit: str, pids: Sequence[int], gpus: Sequence[Gpu]) -> Foreign:
     # Only what systemd itself started speaks for the unit: a login shell under sshd does not.
-    main = [pid for pid in pids if procs.parent(pid) == 1]
+    main = {pid: procs.environment(pid) for pid in pids if procs.parent(pid) == 1}
     if not unit.startswith("gpufleet-"):
-        main = [pid for pid in main if procs.MARKER not in procs.environment(pid)]
-    cards = [binding for pid in main for binding in cards_in_environment(procs.environment(pid), gpus)]
-    serves = any(engine.program in procs.read(pid, "cmdline") for pid in main for engine in ENGINES.values())
+        main = {pid: env for pid, env in main.items() if procs.MARKER not in env}
+    cards = [binding for env in main.values() for binding in cards_in_environment(env, gpus)]
+    commands = [procs.read(pid, "cmdline") for pid in main]
+    serves = any(engine.program in command for command in commands for engine in ENGINES.values())
     usual = [engine.port for engine in ENGINES.values()]
     ports = (ports_of(main) or ports_of(pids)) if serves or cards else []
     port = min(ports, key=lambda port: (port not in usual, port), default=None)
