@@ -145,7 +145,7 @@ def test_what_a_refused_change_would_have_freed_is_given_to_nobody():
         ({"context": 9}, {"missing_paths": ["/srv/m"]}, "its volumes would stay behind"),
     ],
 )
-def test_a_fault_of_its_node_does_not_move_a_server_away_from_its_volumes(change, runtimes, why):
+def test_a_filters_refusal_does_not_move_a_server_away_from_its_volumes(change, runtimes, why):
     sku = {"volumes": ["/data"], "models_dir": "/srv/m", "devices": [{}]}
     dead = running(fleet(sku, x={}), "x-1", "A", status="dead", runtime="docker")
     result = plan(
@@ -153,6 +153,12 @@ def test_a_fault_of_its_node_does_not_move_a_server_away_from_its_volumes(change
         [node("RTX 4090", running=[dead], runtimes=runtimes), node("RTX 4090", name="gpu2")],
     )
     assert (result["steps"], why in result["unplaced"]["x-1"]) == ([], True)
+
+
+def test_a_move_says_that_the_volumes_stay_behind():
+    spec = fleet({"volumes": ["/data"], "devices": [{}]}, x={})
+    (step,) = plan(spec, [node(running=[running(spec, "x-1", "gone")]), node("L4", name="gpu2")])["steps"]
+    assert (step["action"], step["reason"]) == ("move", "its volumes stay on gpu1")
 
 
 def test_a_running_server_whose_facts_have_no_port_stays():

@@ -71,7 +71,8 @@ def _changes(owner: str, placement: Placement) -> tuple[list[Step], dict[str, li
     for name, allocation in placement.allocations.items():
         server, old = placement.chosen[name].server, placement.current.get(name)
         if old and old.node.name != allocation.node:
-            reason = "; ".join(differences(owner, server, old.workload)) or None
+            left = [f"its volumes stay on {old.node.name}"] if (old.workload.spec or {}).get("volumes") else []
+            reason = "; ".join([*differences(owner, server, old.workload), *left]) or None
             own, old = [Step("move", name, allocation.node, source=old.node.name, reason=reason)], None
             disruptive.add(name)
         else:
@@ -175,7 +176,9 @@ def draft_plan(fleet: Fleet, facts: Sequence[Node], now: float | None, frozen: C
         )
     freeing = _freeing_power(fleet, nodes, placement, leaving)
     lacking = [name for name in unplaced if name not in current or not current[name].workload.is_serving]
-    if failed := list(_in_order({**unplaced, **{it.name: "" for it in as_they_are if it.name not in current}})):
+    serving = {name for name, replica in current.items() if replica.workload.is_serving}
+    not_up = (it.name for it in as_they_are if it.server.state == "started" and it.name not in serving)
+    if failed := sorted({*unplaced, *not_up}, key=split_replica):
         refused.update(_hold_back(fleet, by_name, changes, freeing, failed, lacking))
     gone = [replica for replica in leaving if replica.workload.name not in refused]
     # The copy that counts leaves by its move step.
