@@ -111,7 +111,7 @@ def test_an_instance_whose_copy_has_no_source_stays_as_it_is_and_the_rest_is_app
     assert why in rollout.text[rollout.text.index("Not done:") + 1]
 
 
-@pytest.mark.parametrize("successors", [[], [running(fleet(new={}), "new-1", status="dead", port=11600)]])
+@pytest.mark.parametrize("successors", [[], [running(fleet(new={}), "new-1", status="dead")]])
 def test_a_renamed_server_stays_while_its_successors_copy_has_no_source(tmp_path, successors):
     spec = fleet({"models": [{"name": "m", "from": str(tmp_path / "typo"), "copy": True}]}, prune=True, new={})
     rollout, given = stepped(spec, [node(running=[running(fleet(old={}), "old-1"), *successors])])
