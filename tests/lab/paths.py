@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 REPOSITORY = Path(__file__).resolve().parents[2]
-LAB = REPOSITORY / ".lab"
+LAB = (REPOSITORY / ".lab").resolve()  # a guest is found by the path that it was started with
 
 
 class LabError(Exception):
