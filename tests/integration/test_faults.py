@@ -1,5 +1,6 @@
 """After each fault, one more run reaches the wanted state: no card booked twice, no orphan, no model lost."""
 
+import contextlib
 import itertools
 import json
 import os
@@ -115,7 +116,7 @@ def test_a_cut_in_ssh_is_put_right_by_the_next_deploy(site, node, sku, ssh_confi
         ansible_ssh_executable=str(site.folder / "ssh"),
     )
     ssh = shutil.which("ssh", path=site.env["PATH"])
-    (site.folder / "ssh").write_text(f'#!/bin/sh\necho $$ >{site.folder}/ssh.pid\nexec {ssh} "$@"\n')
+    (site.folder / "ssh").write_text(f'#!/bin/sh\necho $$ >>{site.folder}/ssh.pids\nexec {ssh} "$@"\n')
     # It starts only when it is let, so the cut comes while the old server is down.
     (site.folder / "ollama").write_text(
         f'#!/bin/sh\n[ "$CUDA_VISIBLE_DEVICES" != GPU-b ] || {{ touch {site.folder}/waiting\n'
@@ -128,7 +129,9 @@ def test_a_cut_in_ssh_is_put_right_by_the_next_deploy(site, node, sku, ssh_confi
     with ThreadPoolExecutor() as pool:
         run = pool.submit(site.deploy, spec, ok=False)
         eventually(lambda: (site.folder / "waiting").exists() or run.done())
-        os.kill(int((site.folder / "ssh.pid").read_text()), signal.SIGKILL)
+        for pid in (site.folder / "ssh.pids").read_text().split():  # the task's, and those that ask for its progress
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(int(pid), signal.SIGKILL)
         assert "gpu1" in run.result().out
     (site.folder / "go").touch()
     site.deploy(spec)
