@@ -58,7 +58,7 @@ def test_the_class_paths_in_users_state_still_load(path):
 
 # Shelved, so that no provider call contacts it.
 NODE = {"name": "gpu1", "host": "a.example.org", "become": True, "state": "shelved"}
-OLDS = {"name": "chat", "owner": "prod", "node": NODE, "sku": {"memory": "1GiB"}, "servers": []}
+OLDS = {"name": "chat", "owner": "prod", "node": NODE, "sku": {"memory": "1GiB"}, "servers": [], "token": "0a"}
 
 
 def diff(olds=OLDS, **change):

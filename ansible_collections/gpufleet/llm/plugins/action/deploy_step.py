@@ -74,7 +74,7 @@ class ActionModule(NodeAction):
     def _check(self, args: Result, variables: Result) -> Result:
         if faults := spec_faults(args["spec"], args["owners"], variables):
             _say(faults, constants.COLOR_ERROR)
-            return {"failed": True, "msg": "The spec has the faults above, and nothing was changed.", "errors": faults}
+            return {"failed": True, "msg": "The spec has the faults above, and nothing was changed."}
         # Other roles may well have variables of these names.
         _say(SpecError(misplaced(args["spec"], variables, "facility", "pools")).lines, constants.COLOR_WARN)
         return {}
