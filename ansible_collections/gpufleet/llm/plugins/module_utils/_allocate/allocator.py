@@ -8,11 +8,10 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from .._model.allocation import Allocation
-from .._model.cards import Binding, Gpu
+from .._model.cards import SLICED, Binding, Gpu
 from .._model.facts import Node, Workload
 from .._model.instance import split_replica
 from .._model.orders import Orders
-from .._model.requests import SLICED
 from .._model.schema import evolve
 from .choice import CardChoice
 from .devices import diff_devices, serves

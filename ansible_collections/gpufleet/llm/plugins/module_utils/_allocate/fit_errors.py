@@ -6,8 +6,9 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from .._model.cards import SLICED
 from .._model.quantities import format_size
-from .._model.requests import SLICED, DeviceRequest
+from .._model.requests import DeviceRequest
 from .slots import Claim, Slot, claimed_mib
 
 MOST_REASONS = 12

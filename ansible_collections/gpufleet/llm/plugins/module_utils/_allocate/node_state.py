@@ -7,10 +7,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from .._model.allocation import Allocation
-from .._model.cards import Binding, Gpu
+from .._model.cards import SLICED, Binding, Gpu
 from .._model.facts import Node, Workload
 from .._model.quantities import format_size
-from .._model.requests import SLICED, PortRange
+from .._model.requests import PortRange
 from .._model.server import Server
 from .devices import diff_devices
 from .fit_errors import FitError, held_by

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Optional
 
-from .._model.requests import SLICED
+from .._model.cards import SLICED
 from .._render.container_cards import CDI_PREFIX
 from .filters import Platform, platform_of
 from .node_state import NodeState

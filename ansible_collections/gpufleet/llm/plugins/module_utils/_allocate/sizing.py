@@ -6,9 +6,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from .._engines.memory import sku_need_mib, splits_over
+from .._model.cards import SLICED
 from .._model.errors import SpecError
 from .._model.facts import Node
-from .._model.requests import AUTO, MOST_CARDS, SLICED, DeviceRequest
+from .._model.requests import AUTO, MOST_CARDS, DeviceRequest
 from .._model.schema import evolve
 from .._model.server import Server
 from .._model.shape import ModelShape, shape_key

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from .._model.card_names import name_matches
-from .._model.cards import Binding, Gpu
+from .._model.cards import SLICED, Binding, Gpu
 from .._model.quantities import Percent, sold_size
-from .._model.requests import SLICED, DeviceRequest
+from .._model.requests import DeviceRequest
 
 # A desktop or a monitor holds a little memory on every card; that must not make the card unusable.
 TOLERATED_FOREIGN_SHARE = 0.1

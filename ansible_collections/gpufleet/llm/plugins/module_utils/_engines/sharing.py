@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from .._model.cards import Binding, Gpu
+from .._model.cards import SLICED, Binding, Gpu
 from .._model.quantities import format_size
-from .._model.requests import SLICED
 from .._model.revision import Revision
 
 HAMI_MOST_CARDS = 16

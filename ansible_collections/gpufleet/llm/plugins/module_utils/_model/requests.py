@@ -9,8 +9,7 @@ from dataclasses import dataclass
 from pathlib import PurePosixPath
 from typing import Any
 
-from .cards import CARD_ID, SHARING
-from .cards import SLICED as SLICED
+from .cards import CARD_ID, SHARING, SLICED
 from .kinds import NAME, AbsolutePath, Mode, Size, SizeOrShare, Vendor, Verbatim
 from .quantities import Percent, format_size
 from .schema import REQUIRED, Choice, Faults, Flag, Integer, InvalidError, ListOf, Record, Text, describe, key

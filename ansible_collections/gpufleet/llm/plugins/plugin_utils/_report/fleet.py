@@ -6,11 +6,10 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any, Optional
 
-from ...module_utils._model.cards import Gpu
+from ...module_utils._model.cards import SLICED, Gpu
 from ...module_utils._model.facility import Hold
 from ...module_utils._model.facts import Node, Workload
 from ...module_utils._model.instance import split_replica
-from ...module_utils._model.requests import SLICED
 from .._plan.limits.cost import cost_of
 from .._plan.limits.domains import Path, holds_by_node, path_of
 from .._plan.limits.power import Meter, running_meter, tidy

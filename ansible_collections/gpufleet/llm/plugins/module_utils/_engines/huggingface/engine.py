@@ -8,8 +8,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
+from ..._model.cards import SLICED
 from ..._model.errors import GpufleetError
-from ..._model.requests import HUB_SOURCE, SLICED, Model
+from ..._model.requests import HUB_SOURCE, Model
 from ..._model.revision import Revision
 from ..._model.server import Server
 from ..base import Engine, Site

@@ -54,8 +54,8 @@ def all_sockets() -> list[str]:
     return list({os.path.realpath(path): path for path in paths}.values())
 
 
-def route(path: str, /, **query: object) -> str:
-    return f"{quote(path, safe='/:@')}?{urlencode(query)}"
+def route(resource: str, /, **query: object) -> str:
+    return f"{quote(resource, safe='/:@')}?{urlencode(query)}"
 
 
 def name_of(container: Mapping[str, Any]) -> str:

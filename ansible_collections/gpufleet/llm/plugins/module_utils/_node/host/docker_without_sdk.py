@@ -15,8 +15,8 @@ class PlainApiClient:
     def __init__(self, path: str, timeout: float) -> None:
         self.http, self.timeout = SocketClient(path), timeout
 
-    def _ask(self, path: str, body: Any = None, method: str = "POST", /, **query: object) -> Any:
-        with self.http.open(route(f"/containers/{path}", **query), body, self.timeout, method) as response:
+    def _ask(self, resource: str, body: Any = None, method: str = "POST", /, **query: object) -> Any:
+        with self.http.open(route(f"/containers/{resource}", **query), body, self.timeout, method) as response:
             return response.json()
 
     def create_container_from_config(self, config: Mapping[str, Any], name: str) -> Any:

@@ -20,6 +20,10 @@ Counted = list[tuple[FitError, int]]
 _LIMITED = FitError("room, but a limit or a port in the way", "", 10**7)
 
 
+def _on_any_vendor(request: PlacementRequest) -> PlacementRequest:
+    return next(it for it in request.variants if not it.shunned)
+
+
 class FitErrors:
     """`packer` must have nothing that is not committed."""
 
@@ -32,7 +36,7 @@ class FitErrors:
     def explain(self, requests: Sequence[PlacementRequest]) -> Iterator[tuple[str, str]]:
         limits = self.allocator.limits
         # The last variant asks least of a card, so its reasons are the true ones.
-        groups = self.packer.groups_of([next(it for it in each.variants if not it.shunned) for each in requests])
+        groups = self.packer.groups_of(list(map(_on_any_vendor, requests)))
         looks = max(MOST_REASONS, (len(self.index.bins) + len(self.allocator.requests)) // len(groups))
         said: dict[object, str] = {}
         for group in groups:
