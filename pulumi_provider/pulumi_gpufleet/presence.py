@@ -90,11 +90,11 @@ def send(node: NodeInputs, order: Order) -> Answer:
     return read(Answer, call_node(node, *request_of(order), files), lenient=True)
 
 
-def send_copies(node: NodeInputs, models: Iterable[Model]) -> None:
+def send_copies(node: NodeInputs, owner: str, models: Iterable[Model]) -> None:
     sources = {model.upload_folder: source_of(model) for model in models if model.copy}
     if sources:
         for folder, has in send(node, Compare({name: it.signature for name, it in sources.items()})).digests.items():
-            send(node, sources[folder].upload(has))
+            send(node, sources[folder].upload(has, owner))
 
 
 def cached_call(node: NodeInputs, operation: str, args: Mapping[str, Any]) -> dict[str, Any]:

@@ -11,13 +11,14 @@ from typing import Any
 from pulumi import dynamic
 
 from ansible_collections.gpufleet.llm.plugins.module_utils._model.errors import GpufleetError
-from ansible_collections.gpufleet.llm.plugins.module_utils._model.schema import plain, read
+from ansible_collections.gpufleet.llm.plugins.module_utils._model.schema import read
 from ansible_collections.gpufleet.llm.plugins.module_utils._model.server import Server
 from ansible_collections.gpufleet.llm.plugins.plugin_utils._control.transport import NodeError, say
 from ansible_collections.gpufleet.llm.plugins.plugin_utils._control.uploads import signatures
 
 from . import node_setup, preview
 from .inputs import InstanceInputs, NodeInputs, Props, SkuInputs
+from .instance_orders import converge, hand_over
 from .presence import AwayError, await_boot, cached_call, call_node, send_copies
 from .provider_base import Provider, plain_errors, present
 from .records import record_of, tunnel_to, warn_left_behind, while_away
@@ -132,21 +133,24 @@ class InstanceProvider(Provider):
         return more
 
     def diff(self, _id: str, olds: Props, news: Props) -> dynamic.DiffResult:
+        """A rename is an update: as a replacement it would end in a delete, which purges."""
         renamed = [name for name in ("name", "owner") if olds[name] != news[name]]
         moves = _moves(olds["node"], news["node"])
         wanted = _STATUS_OF[olds.get("state", "started").strip().lower()]
         drifted = any(server["status"] != wanted or server["drift"] for server in olds["servers"])
-        in_the_way = bool(renamed) and not moves and not has_unknown(news)
+        drifted |= not olds["servers"] and not olds.get("kept")  # gpufleet 0.3 told the node nothing at zero replicas
         changes = (drifted and self._read(olds).node.state == "active") or self._differs(olds, news)
-        if changes and not (renamed or moves or has_unknown(news) or _may_get_cards(self._read(news), olds, news)):
+        if changes and not (
+            "owner" in renamed or moves or has_unknown(news) or _may_get_cards(self._read(news), olds, news)
+        ):
             preview.show_steps(self._read(news), olds["token"])
         return dynamic.DiffResult(
-            changes=changes,
-            replaces=renamed + ["node"] * moves,
-            delete_before_replace=in_the_way and preview.needs_the_room_of(self._read(olds), self._read(news)),
+            changes=changes, replaces=[*renamed, "node"] if moves else [], delete_before_replace=False
         )
 
-    def _outputs(self, props: Props, token: str, servers: Sequence[Props], tunnel: str | None) -> dict[str, Any]:
+    def _outputs(
+        self, props: Props, token: str, servers: Sequence[Props], tunnel: str | None, kept: bool | None
+    ) -> dict[str, Any]:
         first = servers[0] if servers else {}
         return present(
             {
@@ -157,35 +161,34 @@ class InstanceProvider(Provider):
                 "tunnel": tunnel,
                 "servers": servers,
                 "token": token,
+                "kept": kept,
             }
         )
 
-    def _state(self, props: Props, token: str, found: Sequence[Props]) -> dict[str, Any]:
+    def _state(self, props: Props, token: str, found: Sequence[Props], kept: bool | None) -> dict[str, Any]:
         inputs, by_name = self._read(props), {server["name"]: server for server in found}
         described = [by_name.get(it.name, {"name": it.name, "status": "absent", "drift": []}) for it in inputs.servers]
         tunnel = tunnel_to(inputs.node, described[0]) if described else None
-        return self._outputs(props, token, [record_of(inputs.node, it) for it in described], tunnel)
+        return self._outputs(props, token, [record_of(inputs.node, it) for it in described], tunnel, kept)
 
     def _state_while_away(self, olds: Props, props: Props, token: str, away: AwayError) -> dict[str, Any]:
         known = {server["name"]: server for server in olds.get("servers", ())}
         servers = [while_away(known.get(it.name, {"name": it.name}), away) for it in self._read(props).servers]
-        return self._outputs(props, token, servers, olds.get("tunnel"))
-
-    @staticmethod
-    def _converge(inputs: InstanceInputs, servers: Sequence[Server], token: str, *, prune: bool = True) -> list[Props]:
-        """Pruning by token also finds the replicas that a failed update has left out of state."""
-        orders = {"owner": inputs.owner, "instances": plain(servers, secrets=True), "token": token, "prune": prune}
-        found: list[Props] = call_node(inputs.node, "converge", orders)["instances"]
-        return found
+        return self._outputs(props, token, servers, olds.get("tunnel"), olds.get("kept"))
 
     def _apply(self, olds: Props, news: Props, token: str) -> dict[str, Any]:
-        inputs = self._read(news)
+        inputs, changes_hands = self._read(news), olds and olds["owner"] != news["owner"]
         try:
-            send_copies(inputs.node, inputs.sku.models if inputs.replicas and inputs.state != "absent" else ())
-            return self._state(news, token, self._converge(inputs, inputs.servers, token))
+            send_copies(
+                inputs.node, inputs.owner, inputs.sku.models if inputs.replicas and inputs.state != "absent" else ()
+            )
+            found = hand_over(self._read(olds), inputs, token) if changes_hands else converge(inputs, token)
+            return self._state(news, token, found, None if inputs.replicas else True)
         except AwayError as away:
             if not away.declared:
                 raise
+            if changes_hands:
+                raise GpufleetError(f"owner: it can change only while {inputs.node.name} is active.") from None
             return self._state_while_away(olds, news, token, away)
 
     def create(self, props: Props) -> dynamic.CreateResult:
@@ -202,7 +205,7 @@ class InstanceProvider(Provider):
                     if it["action"] == "create"
                 ]
                 with contextlib.suppress(GpufleetError):  # protected ones stay, for the next up to adopt
-                    self._converge(self._read(props), made, token, prune=False)
+                    converge(replace(self._read(props), state="absent"), token, made)
                 raise
 
     def update(self, _id: str, olds: Props, news: Props) -> dynamic.UpdateResult:
@@ -217,12 +220,12 @@ class InstanceProvider(Provider):
             except AwayError as away:
                 return dynamic.ReadResult(id_, self._state_while_away(props, props, props["token"], away))
             ours = [server for server in found if server["owner"] == inputs.owner]
-            return dynamic.ReadResult(id_, self._state(props, props["token"], ours))
+            return dynamic.ReadResult(id_, self._state(props, props["token"], ours, props.get("kept")))
 
     def delete(self, _id: str, props: Props) -> None:
         with plain_errors():
-            inputs = self._read(props)
+            inputs = replace(self._read(props), state="absent")
             try:
-                self._converge(inputs, replace(inputs, state="absent").servers, props["token"])
+                converge(inputs, props["token"])
             except AwayError as away:
                 warn_left_behind(inputs.node, inputs.owner, away)

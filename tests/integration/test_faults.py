@@ -48,7 +48,8 @@ def assert_reached(node, cards, answers=None):
     assert {name: list(entry) for name, entry in entries.items()} == {f"prod/{name}": ["good"] for name in cards}
 
 
-def test_a_converge_that_is_killed_before_any_act_is_completed_by_the_next(node, sku, ggufs):
+@pytest.mark.parametrize("stride", [10, pytest.param(1, marks=pytest.mark.long)])
+def test_a_converge_that_is_killed_before_any_act_is_completed_by_the_next(node, sku, ggufs, stride):
     """Each change swaps two servers' cards, changes their model, and replaces a third. Some also lose the ledger."""
 
     def wanted(side):
@@ -61,8 +62,8 @@ def test_a_converge_that_is_killed_before_any_act_is_completed_by_the_next(node,
         ::-1
     ]
     ledger = node.place.state / "ledger.json"
-    for point in itertools.count(1):
-        cards, orders = wanted(point % 2)
+    for turn, point in enumerate(itertools.count(stride, stride), 1):
+        cards, orders = wanted(turn % 2)
         if not killed(node, orders, point):
             break
         if point % 7 == 3:
@@ -70,8 +71,7 @@ def test_a_converge_that_is_killed_before_any_act_is_completed_by_the_next(node,
         elif point % 7 == 6:
             ledger.write_bytes(ledger.read_bytes()[:100] + b"\0\xff")
         assert node.ask("converge", orders)["errors"] == [], point
-        assert_reached(node, cards, said[point % 2])
-    print(f"{point - 1} points")
+        assert_reached(node, cards, said[turn % 2])
     assert point > 30
 
 
@@ -102,6 +102,23 @@ def test_a_rollout_behind_a_gateway_that_ends_after_any_trip_is_completed_by_the
         assert done >= 3
     finally:
         node.ask("gateway", {"owner": "prod", "state": "absent"})
+
+
+@pytest.mark.system
+def test_a_disk_that_fills_during_a_change_ends_it_and_the_old_server_answers(site, sku):
+    """In namespaces of its own, where it can mount a small disk."""
+    argv = [
+        "unshare",
+        "--map-root-user",
+        "--mount",
+        sys.executable,
+        "-m",
+        "tests.lab.filling",
+        site.folder,
+        json.dumps(sku),
+    ]
+    done = subprocess.run(argv, cwd=REPOSITORY, capture_output=True, text=True, timeout=600)
+    assert done.returncode == 0, done.stderr
 
 
 def chat(sku, card, **more):

@@ -5,17 +5,21 @@ import http.client
 import json
 import os
 import shutil
+import signal
 import ssl
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import yaml
 
+from ansible_collections.gpufleet.llm.plugins.module_utils._model.orders import request_of
 from tests.lab.models import tiny_gguf
 from tests.lab.node import eventually
 from tests.lab.paths import REPOSITORY
 from tests.lab.programs import installed_ollama
-from tests.lab.site import CARDS
+from tests.lab.rollouts import batches, deploy
+from tests.lab.site import BIN, CARDS
 from tests.lab.sshd import free_port
 from tests.lab.traffic import TOKEN, Load, completion, connect, request
 
@@ -114,6 +118,64 @@ def test_a_replica_that_is_rolled_back_takes_requests_again(site, node, endless,
     assert found["drift"] is None
 
 
+def test_a_sole_replica_changes_by_moving_to_the_node_that_has_room(site, node, endless, gateway):
+    site.hosts["gpu2"] = site.local_host(site.folder / "state2")
+    for host in site.hosts.values():
+        host["gpufleet_gpus"] = CARDS[:1]
+    gateway()
+    spec = fleet({**endless, "devices": ["4090"]}, prefer_node="gpu1")
+    site.deploy(spec)
+    with Load(gateway.port, clients=2) as load:
+        spec["skus"]["s"]["context"] = 2048
+        plan = site.deploy(spec).plan
+    assert any("move chat-1 from gpu1 to gpu2: context: 1024 → 2048" in line for line in plan)
+    assert (list(load.outcomes), node.servers()) == (["whole"], {})
+
+
+@pytest.mark.parametrize("node_goes_on", [False, True], ids=["killed", "over SSH"])
+def test_a_surge_that_is_interrupted_and_run_again_loses_no_request(site, node, endless, gateway, node_goes_on):
+    # On the other card it starts only when it is let.
+    (site.folder / "ollama").write_text(
+        f'#!/bin/sh\n[ "$CUDA_VISIBLE_DEVICES" != GPU-b ] || {{ touch {site.folder}/waiting\n'
+        f'until [ -e {site.folder}/go ]; do sleep 0.05; done; }}\nexec {BIN}/ollama "$@"\n'
+    )
+    (site.folder / "ollama").chmod(0o755)
+    node.settings["gpus"] = site.hosts["gpu1"]["gpufleet_gpus"] = CARDS[:2]
+    gateway()
+    spec = fleet({**endless, "devices": ["4090"], "executable": str(site.folder / "ollama")})
+    deploy(node, spec)
+    spec["skus"]["s"]["context"] = 2048
+    with Load(gateway.port, clients=2) as load, ThreadPoolExecutor() as pool:
+        first = node.start(node.request(*request_of(batches({"gpu1": node}, spec)[0]["gpu1"])))
+        eventually((site.folder / "waiting").exists)
+        if node_goes_on:
+            again = pool.submit(site.deploy, spec)
+            eventually(lambda: any("waiting for the change" in line for line in site.heard) or again.done())
+        else:
+            first.kill()
+            again = pool.submit(site.deploy, spec)
+        (site.folder / "go").touch()
+        first.communicate()
+        assert "no outage" in again.result().plan[-1]
+    assert list(load.outcomes) == ["whole"]
+    assert {os.getsid(pid) for pid in node.leftovers()} == {node.servers()["chat-1"]["pid"]}
+    assert not deploy(node, spec).pending
+
+
+@pytest.mark.parametrize("management", [False, True], ids=["as it is", "after a reload"])
+def test_a_hung_server_is_not_waited_for(node, endless, gateway, management):
+    gateway(drain_timeout=200)
+    spec = fleet({**endless, "devices": [{"id": "GPU-a"}]})
+    deploy(node, spec)
+    os.kill(node.servers()["chat-1"]["pid"], signal.SIGSTOP)
+    stuck = connect(gateway.port)
+    stuck.request("POST", "/v1/completions", json.dumps(completion()), {"Authorization": f"Bearer {TOKEN}"})
+    gateway(drain_timeout=200, management=management)
+    answers = [node.ask(*request_of(orders)) for batch in batches({"gpu1": node}, spec) for orders in batch.values()]
+    assert [line for it in answers for line in (*it["errors"], *it["warnings"])] == []
+    assert request(connect(gateway.port), "/v1/completions", completion())[0] == 200
+
+
 def routes_to(node):
     keys = ("name", "node", "address", "port", "engine", "models")
     return [{name: it[name] for name in keys} for it in node.servers().values()]
@@ -190,7 +252,7 @@ def test_tls_serves_and_bad_settings_leave_the_gateway_as_it_was(node, gateway, 
     assert request(link, "/v1/models")[0] == 200
 
 
-def test_a_server_with_a_key_gets_its_own_and_not_the_clients(site, node, gateway, tmp_path):
+def test_each_server_gets_its_own_key_also_while_that_changes(site, node, gateway, tmp_path):
     shutil.copy(REPOSITORY / "tests/lab/engine_stand_in.py", tmp_path / "vllm")
     (tmp_path / "vllm").chmod(0o755)
     (tmp_path / "weights").mkdir()
@@ -198,9 +260,23 @@ def test_a_server_with_a_key_gets_its_own_and_not_the_clients(site, node, gatewa
     (tmp_path / "weights/model.safetensors").write_text("words")
     sku = {"engine": "vllm", "executable": str(tmp_path / "vllm"), "api_key": "k%ey#$x{}", "require_gpu": False}
     gateway()
-    site.deploy(fleet({**sku, "models": [{"name": "m", "from": str(tmp_path / "weights")}]}))
-    status, text = request(connect(gateway.port), "/v1/completions", completion("m"))
-    assert (status, "words" in text) == (200, True)
+    spec = fleet({**sku, "models": [{"name": "m", "from": str(tmp_path / "weights")}]}, replicas=2)
+    deploy(node, spec)
+    with Load(gateway.port, path="/v1/completions", body=completion("m"), ending="words") as load:
+        spec["skus"]["t"], spec["instances"]["talk"] = {**spec["skus"]["s"], "api_key": "another-key"}, {"sku": "t"}
+        for key in ("a-new-key", None):
+            spec["skus"]["s"]["api_key"] = key
+            assert "a-new-key" not in site.deploy(spec, "-vvv").out
+    assert list(load.outcomes) == ["whole"]
+    logs = [it["log"] for it in node.servers(log_lines=1000).values()]
+    assert [any('/v1/completions HTTP/1.1" 200' in line for line in log[-5:]) for log in logs] == [True] * 3
+    assert not apply_role(site, spec, gateway.port).changed()
+
+    link, body = connect(gateway.port), json.dumps(completion("m")).encode()
+    link.request("POST", "/v1/completions", body[:5], {"Authorization": f"Bearer {TOKEN}", "Content-Length": len(body)})
+    assert gateway(management=True)["changed"]
+    link.send(body[5:])
+    assert link.getresponse().status == 200, "a request that a reload has found half sent"
 
 
 def test_what_listens_beyond_loopback_unprotected_is_warned_of(node, sku):

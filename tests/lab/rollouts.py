@@ -1,7 +1,10 @@
 """A deploy with no front end, which is quicker than a playbook and can end after any trip."""
 
-from ansible_collections.gpufleet.llm.plugins.module_utils._model.schema import plain
+from ansible_collections.gpufleet.llm.plugins.module_utils._model.orders import Answer, request_of
+from ansible_collections.gpufleet.llm.plugins.module_utils._model.schema import plain, read
+from ansible_collections.gpufleet.llm.plugins.plugin_utils._control.rollout import advance, begin
 from ansible_collections.gpufleet.llm.plugins.plugin_utils._plan.planner import make_plan
+from ansible_collections.gpufleet.llm.plugins.plugin_utils._plan.requests.questions import questions
 from ansible_collections.gpufleet.llm.plugins.plugin_utils._plan.requests.reading import read_fleet, read_nodes
 from ansible_collections.gpufleet.llm.plugins.plugin_utils._plan.rollout.batches import batches_of
 
@@ -18,3 +21,16 @@ def roll_out(nodes, spec, most=None):
     for name, orders in done:
         assert nodes[name].ask("converge", plain(orders, secrets=True))["errors"] == []
     return [orders for _, orders in done]
+
+
+def deploy(node, spec):
+    """The whole state machine, on one node. Returns its last state."""
+
+    def send(order):
+        return read(Answer, node.ask(*request_of(order)), lenient=True)
+
+    fleet = read_fleet(spec)
+    rollout = begin(fleet, [send(questions(fleet)).facts])
+    while rollout.orders:
+        rollout = advance(rollout, {name: send(order) for name, order in rollout.orders.items()})
+    return rollout

@@ -31,7 +31,8 @@ def completion(model="tiny", **more):
 class Load:
     """Streams without a pause on connections that are kept alive, and never retries."""
 
-    def __init__(self, port, clients=3):
+    def __init__(self, port, clients=3, path="/api/generate", body=STREAM, ending='"done_reason":"length"'):
+        self.path, self.body, self.ending = path, body, ending
         self.outcomes, self._done = Counter(), threading.Event()
         self._threads = [threading.Thread(target=self._stream, args=(port,)) for _ in range(clients)]
 
@@ -39,8 +40,8 @@ class Load:
         link = connect(port)
         while not self._done.is_set():
             try:
-                status, text = request(link, "/api/generate", STREAM)
-                whole = status == 200 and '"done_reason":"length"' in text.rstrip().rpartition("\n")[2]
+                status, text = request(link, self.path, self.body)
+                whole = status == 200 and self.ending in text.rstrip().rpartition("\n")[2]
                 outcome = "whole" if whole else f"{status} {text[-200:]}"
             except (OSError, http.client.HTTPException) as error:
                 outcome, link = repr(error), connect(port)

@@ -66,9 +66,9 @@ def test_a_stack_through_its_life_over_ssh(site, node, sku, ssh_config):
     assert any("ssh\0-T" in argv for argv in argvs)
     assert SECRET not in shown + preview + site.pulumi("stack", "export").out + "".join(argvs)
 
-    # The node has no room for a second server, so the old one must go first.
+    # The node has no room for a second server, so the old one must stop first.
     program(site, sku, where, "talk", "pulumi.ResourceOptions(aliases=[pulumi.Alias(name='chat')])")
-    assert "1 replaced" in site.pulumi("up").out
+    assert "1 updated" in site.pulumi("up").out
     assert list(node.servers()) == ["talk-1"]
 
     program(site, sku, over_ssh(site, ssh_config, "gpu2"), "talk")

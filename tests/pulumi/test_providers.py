@@ -1,6 +1,8 @@
 """The providers called as the engine calls them, on a real local node. It saves the seconds that each run costs."""
 
+import shutil
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -25,20 +27,31 @@ def test_a_create_that_fails_leaves_nothing_behind(site, here):
     assert processes_under(site.folder) == []
 
 
-def test_the_old_servers_go_first_only_when_that_makes_room(here):
-    provider, props = InstanceProvider(), {"name": "chat", "owner": "prod", "node": here, "sku": SKU, "replicas": 2}
-    olds = provider.create(props).outs
+def test_a_rename_on_a_full_node_purges_nothing_and_a_failed_one_keeps_the_old_server(site, node, here, ggufs):
+    source = Path(shutil.copy(ggufs[0], site.folder))
+    sku = {**SKU, "devices": [{"count": 3}], "models": [{"name": "tiny", "from": str(source)}]}
+    provider, props = InstanceProvider(), {"name": "chat", "owner": "prod", "node": here, "sku": sku, "purge": True}
+    state = provider.create(props).outs
+    source.unlink()
+    for change in ({"name": "talk"}, {"owner": "other"}):
+        before, props = (props["owner"], f"{props['name']}-1"), {**props, **change}
+        assert not provider.diff("id", state, props).replaces
+        with pytest.raises(RuntimeError, match="fell back to the CPU"):
+            provider.update("id", state, {**props, "sku": {**sku, "require_gpu": True}})
+        assert [(it["owner"], it["name"], it["status"]) for it in node.servers().values()] == [(*before, "running")]
+        state = provider.update("id", state, props).outs
+        (server,) = node.servers().values()
+        assert (server["owner"], server["name"]) == (props["owner"], "talk-1")
+        assert node.answer(server)
+    assert [it.property for it in provider.check({}, {**props, "replicas": 2}).failures] == ["replicas"]
 
-    def old_first(**change):
-        return provider.diff("id", olds, {**props, **change}).delete_before_replace
-
-    assert [old_first(name="talk", replicas=count) for count in (1, 3, 4)] == [False, True, False]
-    assert old_first(owner="other")
-    refused = provider.check({}, {**props, "replicas": 4}).failures
-    assert [it.property for it in refused] == ["replicas"]
+    idle = provider.create({**props, "name": "idle", "replicas": 0}).outs
+    provider.delete("id", state)
+    assert list(site.state.glob("models/ollama/blobs/*")), "an instance with no replicas still names it"
+    provider.delete("id", idle)
+    assert not list(site.state.glob("models/ollama/blobs/*"))
 
 
-@pytest.mark.system
 @pytest.mark.system
 def test_a_fleet_keeps_its_gateway_routed_and_repairs_drift(node, here):
     provider = FleetProvider()

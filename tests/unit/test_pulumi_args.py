@@ -65,11 +65,11 @@ def diff(olds=OLDS, **change):
     return providers.InstanceProvider().diff("id", olds, {**olds, **change})
 
 
-def test_only_another_ledger_or_name_replaces_an_instance():
+def test_only_another_ledger_replaces_an_instance():
     assert diff(sku={"context": 1.0}, node={**NODE, "user": "ops", "runtime": "docker"}).replaces == []
     for moved in ({"host": "b.example.org"}, {"become": False}, {"host": UNKNOWN}, {"server": {"id": UNKNOWN}}):
         assert diff(node={**NODE, **moved}).replaces == ["node"]
-    assert diff(name="talk").replaces == ["name"]
+    assert (diff(name="talk").changes, diff(name="talk").replaces) == (True, [])
 
 
 def test_a_servers_successor_updates_its_instances_in_place():

@@ -30,11 +30,16 @@ def test_a_fleet_with_nothing_to_change_gets_no_orders_unless_its_records_need_t
     assert stepped(OLD, [node(running=[running(OLD, "x-1")])])[1] == []
     for facts in (
         node(running=[running(OLD, "x-1")], untidy=True),
-        node(running=[running(OLD, "x-1", status="changing")]),
         node(running=[running(fleet({"models": ["m"], "watts": 1}, x={"port": "11501"}), "x-1")]),
     ):
         (orders,) = stepped(OLD, [facts])[1]
         assert [it.name for it in orders.instances] == ["x-1"]
+
+
+def test_a_change_that_another_run_has_begun_is_waited_for_and_its_outcome_is_planned_from():
+    changing, changed = (node(running=[running(OLD, "x-1", status=it)]) for it in ("changing", "running"))
+    (waiting,) = stepped(OLD, [changing], lambda order: Answer(facts=read_nodes([changed])[0]))[1]
+    assert waiting.wait_for == "prod"
 
 
 def test_the_gateway_is_routed_again_also_when_the_last_batch_fails():

@@ -41,7 +41,7 @@ instances:
     runtime: {description: What runs it., type: str}
     status: {description: One of the choices of O(status)., type: str}
     drift: {description: How it differs from what was last applied., type: list, elements: str}
-    healthy: {description: Whether it answers., type: bool, returned: with O(health)}
+    healthy: {description: Whether it answers and has all its models., type: bool, returned: with O(health)}
     backend: {description: 'gpu, partial, cpu or unknown; now with O(health), else as last verified.', type: str}
     diagnosis: {description: Why it is not on the GPU., type: dict, returned: with O(health) for Ollama with cards}
     pid: {description: Its main process., type: int}
@@ -52,6 +52,7 @@ instances:
     devices: {description: 'Its cards, as id, sharing and memory_mib.', type: list, elements: dict}
     cards: {description: The same in words., type: list, elements: str}
     models: {description: Its declared models., type: list, elements: str}
+    missing_models: {description: Those whose files are gone., type: list, elements: str}
     models_dir: {description: Its model store., type: str}
     volumes: {description: Its volumes' names., type: list, elements: str}
     cpus: {description: The cores that it reserves., type: float}

@@ -18,7 +18,7 @@ from .._model.facts import Node, Workload
 from .._model.revision import Revision
 from .._model.runtime_facts import RuntimeFacts, address_for, needed_paths, program_key
 from .._model.schema import evolve
-from .._model.server import Server
+from .._model.server import Server, fetch_key
 from .._render import unit
 from .._render.container import STORE, image_of
 from .._render.container_cards import device_requests, merged
@@ -70,6 +70,12 @@ def _engine(revision: Revision, __: Platform) -> None:
 def _paths(revision: Revision, platform: Platform) -> None:
     for path, problem in needed_paths(revision.spec) if platform.facts.missing_paths else ():
         if path in platform.facts.missing_paths:
+            raise GpufleetError(problem)
+
+
+def _models(revision: Revision, platform: Platform) -> None:
+    for model in revision.spec.models if platform.facts.unfetchable else ():
+        if problem := platform.facts.unfetchable.get(fetch_key(revision.spec, model)):
             raise GpufleetError(problem)
 
 
@@ -143,6 +149,7 @@ FILTERS = (
     Filter("engine", _engine),
     Filter("firewall", _firewall),
     Filter("paths", _paths),
+    Filter("models", _models),
     Filter("network", _network, ("systemd", "process")),
     Filter("isolation", _isolation, ("process",)),
     Filter("program", _program, ("systemd", "process")),

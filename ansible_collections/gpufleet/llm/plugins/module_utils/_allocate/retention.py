@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence, Set
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import PurePosixPath
 
 from .._engines.registry import engine_for
@@ -28,20 +28,39 @@ def data_keys(owner: str, server: Server) -> set[str]:
 
 @dataclass(frozen=True)
 class Retention:
+    owner: str
     clean: bool = False
     purged: Set[str] = frozenset()  # the data keys of servers that are purged
     leaving: Set[str] = frozenset()  # servers, as OWNER/NAME, that let go of what they use now
     wanted: Set[str] = frozenset()  # the data keys of servers that are to be
     refetched: Set[str] = frozenset()  # those of them whose models are fetched anew
 
-    def _deletes(self, it: Stored) -> bool:
+    def _is_left_behind(self, it: Stored) -> bool:
+        """What others keep is then the new version."""
+        return it.replaceable and not self.refetched.isdisjoint(it.keys)
+
+    def _is_unwanted(self, it: Stored) -> bool:
+        """By this owner."""
         is_purged = not it.part_of and not self.purged.isdisjoint((*it.keys, *it.used_by))
         if not (is_purged or (self.clean and it.kind != "volume")):
             return False
-        needed = (key in self.wanted and not (it.replaceable and key in self.refetched) for key in it.keys)
-        return all(user in self.leaving for user in it.used_by) and not any(needed)
+        is_needed = not self.wanted.isdisjoint(it.keys) and not self._is_left_behind(it)
+        return all(user in self.leaving for user in it.used_by if user.startswith(f"{self.owner}/")) and not is_needed
 
-    def deleted(self, stored: Iterable[Stored]) -> Sequence[Stored]:
-        """A version goes with its model, and is not listed beside it."""
-        found = {it.id: it for it in stored if self._deletes(it)}
-        return [it for it in found.values() if it.part_of not in found]
+    def unwanted(self, stored: Iterable[Stored]) -> Sequence[Stored]:
+        """What the owner lets go of. A version goes with its model, and is not listed beside it."""
+        found = {it.id: it for it in stored if self._is_unwanted(it)}
+        whole = (it for it in found.values() if it.part_of not in found)
+        own = (replace(it, kept_by=(self.owner,)) if self._is_left_behind(it) else it for it in whole)
+        return [it for it in own if not left_to(self.owner, it) or self.owner in it.kept_by]
+
+
+def owner_of(keeper: str) -> str:
+    """Also of a server, as OWNER/NAME."""
+    return keeper.partition("/")[0]
+
+
+def left_to(owner: str, it: Stored) -> list[str]:
+    """The others that use or keep it. It is deleted only when the last one lets go."""
+    is_outdated = not it.keys and owner in it.kept_by  # nobody can name it, so any of its model's keepers decides
+    return sorted({*map(owner_of, it.used_by), *(() if is_outdated else it.kept_by)} - {owner})

@@ -15,7 +15,7 @@ from .shape import ModelShape
 from .stored import Stored
 
 BINDINGS = ListOf(Record(Binding, lenient=True))
-NO_ANSWER = "it does not answer"
+NO_ANSWER, INTERRUPTED = "it does not answer", "a change was interrupted"
 
 
 @dataclass(frozen=True)
@@ -48,11 +48,17 @@ class Workload:
     spec_hash: str | None = key(Text(), "Changes with whatever needs a restart.")
     runtime: str | None = key(Text(), "docker, systemd or process.")
     drift: tuple[str, ...] = key(ListOf(Text()), "How it differs from what was last applied.", ())
+    missing_models: tuple[str, ...] = key(ListOf(Text()), "Those of its models whose files are gone.", ())
+    failing: bool = key(Flag(), "It answers, and yet can serve no request.", False)
+    hung_ports: tuple[int, ...] = key(ListOf(Integer()), "Its port and its predecessor's, if they do not answer.", ())
+    provisional: bool = key(Flag(), "It is still being created, so undoing that leaves nothing.", False)
+    predecessor: bool = key(Flag(), "This is the one that was to be retired, and not its successor.", False)
+    fingerprint: str | None = key(Text(), "A slow hash of its api_key; empty for none, and null if not known.")
     verified_at: float | None = key(Number(), "When its last change was verified, in epoch seconds.")
 
     @property
     def is_serving(self) -> bool:
-        return self.status not in ("dead", "stopped") and NO_ANSWER not in self.drift
+        return self.status not in ("dead", "stopped") and NO_ANSWER not in self.drift and not self.failing
 
 
 @dataclass(frozen=True)
@@ -67,6 +73,9 @@ class Node:
     cpu_power_w: float | None = key(Number(), "What its processors draw.")
     gpus: tuple[Gpu, ...] = key(ListOf(Record(Gpu, lenient=True)), "Its cards.", ())
     instances: tuple[Workload, ...] = key(ListOf(Record(Workload, lenient=True), MOST_ITEMS), "What runs on it.", ())
+    predecessors: tuple[Workload, ...] = key(
+        ListOf(Record(Workload, lenient=True), MOST_ITEMS), "Those that still serve beside their successors.", ()
+    )
     listening: tuple[int, ...] = key(ListOf(Integer(), 65536), "TCP ports that something listens on.", ())
     addresses: Mapping[str, str] = key(MapOf(Address()), "What bind: private and docker mean here, and `outside`.", {})
     network_id: str | None = key(Text(), "Equal for hosts of an inventory that share a loopback interface.")

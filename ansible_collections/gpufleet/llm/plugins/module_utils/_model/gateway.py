@@ -59,6 +59,7 @@ class Route:
     models: tuple[str, ...] = key(ListOf(MODEL_NAME), "The models that it serves.", ())
     draining: bool = key(Flag(), "It gets no new requests.", False)
     api_key: str | None = key(Verbatim(), "The key that it asks for.", secret=True)
+    fingerprint: str | None = key(Text(), "Instead of api_key, the fingerprint of one that the gateway has.")
 
 
 ROUTES = ListOf(Record(Route), MOST_ITEMS)

@@ -28,6 +28,7 @@ class Read:
         SKUS, "SKUs whose models' headers to read, for the memory estimate. This may reach a registry or a hub.", ()
     )
     skus: tuple[Sku, ...] = key(SKUS, "SKUs that may be placed here, to learn what the node lacks for them.", ())
+    wait_for: str | None = key(NAME, "First wait for the changes that this fleet has in flight on the node.")
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,7 @@ class Upload:
     kept: tuple[str, ...] = key(ListOf(Verbatim(), MOST_ITEMS), "The files that the node has already.", ())
     sizes: Mapping[str, int] = key(MapOf(BYTES, Verbatim()), "The files that are sent, in their order.", {})
     staged: str | None = key(Verbatim(), "A folder that has those, by number. Else they follow on standard input.")
+    owner: str | None = key(NAME, "The fleet that keeps it from now on.")
 
 
 @dataclass(frozen=True)
@@ -67,6 +69,10 @@ class Orders:
     deletes: tuple[str, ...] = key(
         ListOf(Text(), MOST_ITEMS), "The ids of stored data that a plan has listed. What a server uses is kept.", ()
     )
+    leaves: tuple[str, ...] = key(
+        ListOf(Text(), MOST_ITEMS), "The ids of stored data that the owner lets go of, and that others keep.", ()
+    )
+    idle: tuple[Server, ...] = key(ListOf(Record(Server)), "What the token declares at zero replicas.", ())
     planned_cards: Mapping[str, tuple[str, ...]] = key(
         MapOf(ListOf(CARD_ID)), "By server, the cards that a plan chose. They are taken if they are still free.", {}
     )
@@ -76,8 +82,14 @@ class Orders:
     surge: tuple[str, ...] = key(
         ListOf(Text(), MOST_ITEMS), "Servers to start beside their predecessors, which the next call removes.", ()
     )
+    reinstate: tuple[str, ...] = key(
+        ListOf(Text(), MOST_ITEMS), "Servers whose predecessors stay, since their successors do not serve.", ()
+    )
     routes: tuple[Route, ...] | None = key(
         ROUTES, "Instead of changing servers, set the routes of this node's gateway."
+    )
+    hung: tuple[str, ...] = key(
+        ListOf(Text(), MOST_ITEMS), "With routes: the ADDRESS:PORT of servers not to wait for.", ()
     )
     token: str | None = key(Text(), "Written on what is made or adopted; a removal touches only what bears it.")
 

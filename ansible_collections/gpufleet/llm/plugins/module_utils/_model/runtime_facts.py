@@ -23,6 +23,7 @@ class RuntimeFacts:
     no_firewall: str | None = key(Text(), "Why allow_from cannot be enforced.")
     missing_programs: Mapping[str, str] = key(MapOf(Text()), "Why, for each engine asked for that is not found.", {})
     missing_paths: tuple[str, ...] = key(ListOf(Verbatim(), MOST_ITEMS), "Paths asked for that are not there.", ())
+    unfetchable: Mapping[str, str] = key(MapOf(Text()), "Why, for each model asked for that cannot be had.", {})
 
     def choose(self, kept: str | None) -> str:
         """The runtime of a server that is now on `kept`, or is new."""

@@ -248,6 +248,11 @@ def _stretch(secrets: str, owner: str) -> str:
     return hashlib.pbkdf2_hmac("sha256", secrets.encode(), f"gpufleet:{owner}".encode(), 100_000).hex()
 
 
+def fingerprint(api_key: str | None, owner: str) -> str:
+    """Names a key where the key itself may not be shown."""
+    return _stretch(api_key, owner)[:16] if api_key else ""
+
+
 def spec_hash(server: Server, owner: str) -> str:
     """Equal for two specs that the same running server satisfies.
 

@@ -40,6 +40,7 @@ def describe(survey: Survey, owner: str, name: str, entry: Entry, *, foreseen: b
         "cards": list(map(str, revision.devices)),
         "backend": revision.backend,
         "models": [model.name for model in revision.spec.models],
+        "missing_models": [] if foreseen else list(workload.missing_models),
         "models_dir": str(survey.machine.state.store(revision.spec)),
         "volumes": [volume.folder for volume in revision.spec.volumes],
         "cpus": revision.spec.cpus,

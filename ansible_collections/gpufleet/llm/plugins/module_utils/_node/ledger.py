@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from .._model.cards import SLICED
 from .._model.errors import GpufleetError, SpecError
 from .._model.revision import RUNTIME, Revision
 from .._model.schema import REQUIRED, Choice, Flag, Record, Text, key, keys_of, plain, read
@@ -129,3 +130,22 @@ def rebuild(revisions: Iterable[Revision]) -> Entry:
         return Entry(good)
     # Several generations mean that a change was in flight.
     return Entry(good, InFlight("lost", CUTOVER, was_running=good is not None and good.spec.state == "started"))
+
+
+def _has_taken_a_card(new: Revision, old: Revision) -> bool:
+    ways = ({one.sharing, other.sharing} for one in new.devices for other in old.devices if one.id == other.id)
+    return new.generation > old.generation and any(it.difference(SLICED) for it in ways)
+
+
+def rebuild_all(lost: Mapping[str, Sequence[Revision]]) -> dict[str, Entry]:
+    """Of servers that swapped cards, none goes back to a card on which another is kept."""
+    entries = {instance: rebuild(revisions) for instance, revisions in lost.items()}
+    kept = [entry.good for entry in entries.values() if entry.good]
+    for taker in kept:  # it grows
+        for instance, entry in entries.items():
+            if entry.step and entry.good and instance != taker.instance and _has_taken_a_card(taker, entry.good):
+                newest = max((it for it in lost[instance] if not it.fetching), key=lambda it: it.generation)
+                if newest != entry.good:
+                    entries[instance] = Entry(newest, entry.step)
+                    kept.append(newest)
+    return entries

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import time
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from .._allocate.requests import source_conflicts
 from .._model.errors import GpufleetError
 from .._model.facts import NO_ANSWER
 from .._model.gateway import Gateway
@@ -15,9 +17,10 @@ from .._model.requests import Model
 from .._model.revision import Revision
 from .._model.schema import plain, read
 from .._model.server import Server, Settings, Sku, combine, fetch_key
+from . import progress
 from .descriptions import describe
 from .host import network
-from .host.files import disk_usage, read_text
+from .host.files import disk_usage, is_locked, read_text
 from .machine import Machine
 from .models.inventory import inventory
 from .probes.cpu_power import CpuPower
@@ -43,18 +46,49 @@ def _gateways(machine: Machine) -> tuple[Gateway, ...]:
     return tuple(read_gateways(machine))
 
 
-def _lacking(machine: Machine, server: Server) -> list[str]:
+def _lacking(machine: Machine, server: Server) -> Sequence[Model]:
     try:
-        models: Sequence[Model] = machine.client(server).lacking(server)
+        return machine.client(server).lacking(server)
     except (GpufleetError, OSError):  # a converge says what is wrong with the source
-        models = server.models
-    return [fetch_key(server, model) for model in models]
+        return server.models
+
+
+def _unfetchable(machine: Machine, lacking: Mapping[str, Server], asked: Sequence[Server]) -> Iterator[tuple[str, str]]:
+    real = machine.state.with_real_store
+    for key, server in lacking.items():
+        # The spec's own check cannot see that two paths lead to one store.
+        for other in (it for it in asked if it.models_dir != server.models_dir):
+            for __, problem in source_conflicts([replace(real(other), name="another SKU"), real(server)]):
+                yield key, problem
+        try:
+            machine.client(server).check(server)
+        except (GpufleetError, OSError) as error:
+            yield key, str(error)
+
+
+def _await_changes(machine: Machine, owner: str) -> None:
+    for instance, entry in machine.entries().items():
+        if (
+            entry.step
+            and instance.startswith(f"{owner}/")
+            and is_locked(lock := machine.state.step_lock(entry.step.id))
+        ):
+            progress.begin("waiting for the change that another run has begun", instance.partition("/")[2])
+            while is_locked(lock):
+                time.sleep(0.2)
 
 
 def facts(machine: Machine, args: Mapping[str, Any]) -> dict[str, Any]:
     asked = read(Read, args)
     servers = [combine("sku", None, sku, Settings()) for sku in asked.skus]
+    if asked.wait_for:
+        _await_changes(machine, asked.wait_for)
     cpu_power, entries = CpuPower(), machine.entries()
+    lacking = {
+        fetch_key(server, model): replace(server, models=(model,))
+        for server in servers
+        for model in _lacking(machine, server)
+    }
     node = replace(
         Survey(machine, entries, lambda revision: True).node(entries),
         cpu_power_w=cpu_power.read(),
@@ -62,10 +96,12 @@ def facts(machine: Machine, args: Mapping[str, Any]) -> dict[str, Any]:
         addresses=network.addresses(),
         network_id=network.identity(),
         state_dir=str(machine.state.root),
-        stored=tuple(inventory(machine, entries)),
-        lacking=tuple(key for server in servers for key in _lacking(machine, server)),
+        stored=tuple(inventory(machine, entries, servers)),
+        lacking=tuple(lacking),
         untidy=machine.has_lost(entries) or any(client.untidy for client in machine.clients.values()),
-        runtimes=read_runtime_facts(machine, servers),
+        runtimes=replace(
+            read_runtime_facts(machine, servers), unfetchable=dict(_unfetchable(machine, lacking, servers))
+        ),
         gateways=_gateways(machine),
         **model_facts(machine, asked.estimate),
     )
@@ -114,6 +150,7 @@ def list_servers(machine: Machine, query: Query) -> list[dict[str, Any]]:
         if query.health:
             answers = server["status"] == "running" and NO_ANSWER not in server["drift"]
             server.update(_health(machine, revision) if answers else {"healthy": False, "backend": None})
+            server["healthy"] &= not server["missing_models"]
         if query.log_lines and revision.runtime not in machine.unreadable:
             server["log"] = machine.log(revision, query.log_lines).splitlines()
         servers.append(server)

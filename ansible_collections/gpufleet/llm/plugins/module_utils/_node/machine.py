@@ -91,13 +91,12 @@ class Machine:
         __, known, in_ledger = ledger.read_ledger(self.state)
         entries = dict(known)
         revisions, beside = self._stored(frozenset(it for entry in entries.values() for it in entry.lasting))
-        lost = defaultdict(list)
+        lost: dict[str, list[Revision]] = defaultdict(list)
         for revision in revisions:
             entry = entries.get(revision.instance)
             if entry is None or entry.step is None:
                 lost[revision.instance].append(revision)
-        for instance, revisions in lost.items():
-            entries[instance] = ledger.rebuild([*revisions, *entries.get(instance, Entry()).generations])
+        entries.update(ledger.rebuild_all({it: [*lost[it], *entries.get(it, Entry()).generations] for it in lost}))
         self.unreadable_records = {}
         for record in (*in_ledger.values(), *beside):
             first = self.unreadable_records.get(record.instance, record)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
 from dataclasses import dataclass
@@ -51,6 +52,19 @@ class State:
 
     def store(self, server: Server) -> Path:
         return Path(server.models_dir) if server.models_dir else self.root / "models" / engine_for(server).store_folder
+
+    def with_real_store(self, server: Server) -> Server:
+        """Its models_dir is the same by whatever link or mount it was reached, and none for the default store."""
+        if not server.models_dir:
+            return server
+        with contextlib.suppress(OSError):
+            if os.path.samefile(server.models_dir, self.store(evolve(server, models_dir=None))):
+                return evolve(server, models_dir=None)
+        return evolve(server, models_dir=os.path.realpath(server.models_dir))
+
+    @property
+    def reserve(self) -> Path:
+        return self.root / "reserve"
 
     @property
     def gateways(self) -> Path:

@@ -11,9 +11,10 @@ from typing import Any
 
 from .._allocate.slots import slots_of
 from .._model.cards import Binding, GpuProcess
-from .._model.facts import NO_ANSWER, Node, Workload
+from .._model.facts import INTERRUPTED, NO_ANSWER, Node, Workload
 from .._model.revision import Revision
 from .._model.schema import plain
+from .._model.server import fingerprint
 from .host import firewall, network, procs
 from .host.files import is_locked
 from .ledger import Entry, Takeover
@@ -46,12 +47,16 @@ class Survey:
         published = (port for it in foreign for port in it.more_ports)
         self.listening = tuple(sorted({*network.listeners().values(), *published}))
         self.foreign = self._foreign_workloads(entries, foreign)
-        examined = list(filter(examine, good))
+        examined = list(filter(examine, running))
         self.silent = self._silent([revision for revision in examined if self._should_serve(revision)])
+        self.missing: dict[str, tuple[str, ...]] = {}
         self.drift = {revision.generation: tuple(self._drift(revision)) for revision in examined}
 
     def _should_serve(self, revision: Revision) -> bool:
         return self.seen.get(revision.generation, Seen()).running and revision.spec.state == "started"
+
+    def _serves(self, revision: Revision | None) -> bool:
+        return revision is not None and self._should_serve(revision) and revision.generation not in self.silent
 
     def _silent(self, revisions: Sequence[Revision]) -> set[str]:
         """The generations that do not answer. They are asked together, so that a hung one delays no other."""
@@ -79,7 +84,9 @@ class Survey:
         yield from seen.drift
         usable = {slot.id for slot in slots_of(machine.cards.gpus) if not slot.card.problem}
         yield from (f"its card {it.id} is gone" for it in revision.devices if it.id not in usable)
-        yield from machine.client(revision.spec).outdated(revision)
+        if outdated := machine.client(revision.spec).outdated(revision):
+            self.missing[revision.generation] = tuple(it.name for it in machine.client(revision.spec).missing(revision))
+        yield from outdated
         if machine.settings.runtime not in ("auto", revision.runtime):
             yield f"its runtime becomes {machine.settings.runtime}"
         if revision.verified_at is None:
@@ -141,14 +148,21 @@ class Survey:
             return "unknown"
         return "running" if seen.running else "stopped" if entry.good.spec.state == "stopped" else "dead"
 
-    def workload(self, entry: Entry) -> Workload | None:
+    def _fingerprint(self, revision: Revision) -> str | None:
+        whole = revision if revision.spec.engine == "ollama" else self.machine.state.with_secrets(revision)
+        return fingerprint(whole.spec.api_key, whole.owner) if whole else None
+
+    def workload(self, entry: Entry, *, falls_back: bool = False) -> Workload | None:
+        falls_back = self._serves(entry.retiring) and (falls_back or not self._serves(entry.good))
+        if falls_back:
+            entry = replace(entry, good=entry.retiring, retiring=entry.good)
         revision, beside = entry.revision, entry.beside
         if revision is None:
             return None
+        missing = self.missing.get(revision.generation, ())
         status, drift = self.status(entry), self.drift.get(revision.generation, ())
         if status == "interrupted":  # perhaps in its download, with the old server untouched
-            serves = entry.good and self._should_serve(entry.good) and entry.good.generation not in self.silent
-            drift = ("a change was interrupted", *(() if serves else [NO_ANSWER]))
+            drift = (INTERRUPTED, *(drift if self._serves(entry.good) else [NO_ANSWER]))
         both = [it.spec for it in entry.generations]
         twice = beside is not None and (entry.retiring is not None or beside.twin != revision.twin)
         together: Callable[..., Any] = sum if twice else max
@@ -176,6 +190,13 @@ class Survey:
             spec_hash=revision.spec_hash,
             runtime=revision.runtime,
             drift=drift,
+            missing_models=missing,
+            # Only Ollama needs the files of a model that is loaded.
+            failing=revision.spec.engine == "ollama" and 0 < len(missing) == len(revision.spec.models),
+            hung_ports=tuple(it.port for it in entry.generations if it.generation in self.silent),
+            provisional=entry.good is None,
+            predecessor=falls_back,
+            fingerprint=self._fingerprint(revision),
             verified_at=revision.verified_at,
         )
 
@@ -183,6 +204,7 @@ class Survey:
         """The facts, with the claims of these entries, which may be newer than the survey."""
         capacity = read_capacity()
         workloads = filter(None, (self.workload(entry) for __, entry in sorted(entries.items())))
+        doubled = (it for __, it in sorted(entries.items()) if self._serves(it.retiring) and self._serves(it.good))
         unreadable = (record.workload() for __, record in sorted(self.machine.unreadable_records.items()))
         return Node(
             name=self.machine.name,
@@ -192,5 +214,6 @@ class Survey:
             read_at=int(time.time()),
             gpus=self.machine.cards.gpus,
             instances=(*workloads, *unreadable, *self.foreign),
+            predecessors=tuple(filter(None, (self.workload(it, falls_back=True) for it in doubled))),
             listening=self.listening,
         )

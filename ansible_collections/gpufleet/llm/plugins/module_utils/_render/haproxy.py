@@ -2,16 +2,20 @@
 
 Each model has a backend with spare slots, so that servers come and go without a reload. A reload closes idle
 connections, and a client that is just then sending on one loses its request.
+
+HAProxy sets a header before it chooses a server. So a model whose servers can have an api_key has several backends,
+its lanes, each for the servers of one key. The keys are in a map, which also changes without a reload.
 """
 
 from __future__ import annotations
 
+import base64
 import csv
 import hashlib
 import json
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from .._model.gateway import GatewaySettings, Route
@@ -19,6 +23,7 @@ from .._model.revision import host_port
 
 OLDEST_VERSION = (2, 4)  # for json_query and wait-for-body
 CERTIFICATE = "tls.pem"
+KEYS = "keys.map"
 ANY_OLLAMA = "any_ollama"
 # What only runs a model. Every other route of the three engines is closed, also those of later releases.
 INFERENCE_PATHS = (
@@ -26,6 +31,9 @@ INFERENCE_PATHS = (
     *("/v1/rerank", "/v1/score", "/api/chat", "/api/generate", "/api/embed", "/api/embeddings"),
 )
 _HEADROOM = 64 * 1024  # of a buffer, for the headers
+
+
+Lanes = Mapping[str, Sequence[str]]  # by model, a hash of each lane's key; empty for one that never had any
 
 
 @dataclass(frozen=True)
@@ -40,6 +48,7 @@ class Proxy:
     certificate_hash: str | None
     user: str | None
     logs: bool
+    lanes: Lanes = field(default_factory=dict)
 
 
 class ServerSlot(NamedTuple):
@@ -68,20 +77,80 @@ def _models(routes: Sequence[Route]) -> dict[str, str]:
     return dict(sorted((_plain_name(model), model) for route in routes for model in route.models))
 
 
-def backends(routes: Sequence[Route], *, management: bool) -> dict[str, list[Route]]:
+def _by_model(routes: Sequence[Route]) -> dict[str, list[Route]]:
     found = defaultdict(list)
     for route in routes:
         for model in dict.fromkeys(map(_plain_name, route.models)):
-            found[_backend_name(model)].append(route)
-        if management and route.engine == "ollama":
-            found[ANY_OLLAMA].append(route)
+            found[model].append(route)
+    return found
+
+
+def _lane_of(route: Route) -> str:
+    return token_hash(route.api_key or "")[:16]
+
+
+def lanes_for(routes: Sequence[Route], before: Sequence[Route], had: Lanes) -> dict[str, tuple[str, ...]]:
+    """A key keeps its lane. Lanes are added in large steps, since that takes a reload.
+
+    A model that an earlier release has set up gets lanes only when it has a second key.
+    """
+    lanes, earlier = {}, _by_model(before)
+    for model, here in sorted(_by_model(routes).items()):
+        wanted = set(map(_lane_of, here))
+        busy, is_new = wanted.union(map(_lane_of, earlier.get(model, ()))), model not in earlier
+        if model in had or len(busy) > 1 or (is_new and any(it.engine != "ollama" for it in here)):
+            keys = list(had.get(model, ()))
+            if len(keys) < len(busy):
+                keys += [""] * (max(4, 2 * len(busy)) - len(keys))
+            for key in sorted(wanted.difference(keys)):
+                keys[next(at for at, it in enumerate(keys) if it not in busy)] = key
+            lanes[model] = tuple(keys)
+    return lanes
+
+
+def _lane_names(proxy: Proxy, model: str) -> list[str]:
+    return [f"{_backend_name(model)}_{at}" for at in range(len(proxy.lanes.get(model, ())))]
+
+
+def backends(proxy: Proxy) -> dict[str, list[Route]]:
+    found = {}
+    for model, here in _by_model(proxy.routes).items():
+        lanes = zip(_lane_names(proxy, model), proxy.lanes.get(model, ()))
+        found.update(
+            {name: [it for it in here if _lane_of(it) == key] for name, key in lanes} or {_backend_name(model): here}
+        )
+    if proxy.settings.management and (ollamas := [it for it in proxy.routes if it.engine == "ollama"]):
+        found[ANY_OLLAMA] = ollamas
     return dict(sorted(found.items()))
 
 
 def slots_for(routes: Sequence[Route], had: int) -> int:
     """Room for every server's successor, in large steps, and never less than before."""
-    most = max(map(len, backends(routes, management=True).values()), default=0)
+    most = max([sum(it.engine == "ollama" for it in routes), *map(len, _by_model(routes).values())])
     return had if had >= max(most + 1, 8) else max(4 * most, 8)
+
+
+def _header(api_key: str | None) -> str:
+    return base64.b64encode(f"Bearer {api_key or 'none'}".encode()).decode()
+
+
+def _entries(proxy: Proxy) -> dict[str, str | None]:
+    """By lane, its Authorization header in base64, or None while it has no servers; by model, a lane that is open."""
+    routes, entries = backends(proxy), {}
+    for model in proxy.lanes:
+        lanes = _lane_names(proxy, model)
+        entries.update({it: _header(routes[it][0].api_key) if routes[it] else None for it in lanes})
+        entries[_backend_name(model)] = max(lanes, key=lambda it: len(_addresses(routes[it])))
+    return entries
+
+
+def key_map(proxy: Proxy) -> str:
+    return "".join(f"{name} {value or _header(None)}\n" for name, value in _entries(proxy).items())
+
+
+def parse_keys(shown: str) -> dict[str, str]:
+    """From the answer to `show map`."""
+    return {words[1]: words[2] for words in map(str.split, shown.splitlines()) if len(words) == 3}
 
 
 def _addresses(routes: Sequence[Route]) -> list[str]:
@@ -123,7 +192,7 @@ def _frontend(proxy: Proxy) -> Iterator[str]:
     yield "http-request set-var(txn.model) \"req.body,json_query('\\$.model'),lower,regsub(':latest\\$','')\""
     yield from (f"acl known var(txn.model) -m str {_quoted(it)}" for it in models)
     unknown = _refusal(404, "model_not_found", "No server has the model that the request names. See /v1/models.")
-    if settings.management and ANY_OLLAMA in backends(proxy.routes, management=True):
+    if settings.management and ANY_OLLAMA in backends(proxy):
         yield (
             f"http-request return {unknown} if inference !known"
             if models
@@ -135,10 +204,41 @@ def _frontend(proxy: Proxy) -> Iterator[str]:
     yield "http-request del-header Authorization"
     # On loopback Ollama refuses any other name.
     yield "http-request set-header Host localhost"
-    yield from (f"use_backend {_backend_name(it)} if {{ var(txn.model) -m str {_quoted(it)} }}" for it in models)
+    wanted = {model: f"{{ var(txn.model) -m str {_quoted(model)} }}" for model in models}
+    lanes = {model: _lane_names(proxy, model) for model in models}
+    for model in proxy.lanes:
+        # One of its servers that are up is drawn, and txn.upN counts those of the lanes up to N.
+        for at, lane in enumerate(lanes[model]):
+            earlier = f",add(txn.up{at - 1})" if at else ""
+            yield f"http-request set-var(txn.up{at}) nbsrv({lane}){earlier} if {wanted[model]}"
+        yield f"http-request set-var(txn.drawn) rand,mod(txn.up{len(lanes[model]) - 1}) if {wanted[model]}"
+    for model in proxy.lanes:
+        # A worker from before a reload counts no server as up, and still has requests to pass on.
+        is_none_up = f"{{ var(txn.up{len(lanes[model]) - 1}) -m int eq 0 }}"
+        yield f"use_backend %[str({_backend_name(model)}),map({KEYS})] if {wanted[model]} {is_none_up}"
+    for model in models:
+        *first, last = lanes[model] or [_backend_name(model)]
+        for at, lane in enumerate(first):
+            yield f"use_backend {lane} if {wanted[model]} {{ var(txn.drawn),sub(txn.up{at}) -m int lt 0 }}"
+        yield f"use_backend {last} if {wanted[model]}"
 
 
-def _backend(routes: Sequence[Route], slots: int, *, filled: bool) -> Iterator[str]:
+def _servers(routes: Sequence[Route], slots: int, *, filled: bool) -> Iterator[str]:
+    addresses = _addresses(routes) if filled else []
+    yield from (f"server s{at} {address}" for at, address in enumerate(addresses))
+    yield from (f"server s{at} 127.0.0.1:1 disabled" for at in range(len(addresses), slots))
+
+
+def _lane(name: str, of_model: Sequence[Route]) -> Iterator[str]:
+    # Ollama has no /health. A server that refuses to list its models without the key is up.
+    health = "/v1/models" if any(it.engine == "ollama" for it in of_model) else "/health"
+    yield "option httpchk"
+    yield f"http-check send meth GET uri {health} ver HTTP/1.1 hdr Host localhost"
+    yield "http-check expect status 200,401"
+    yield f"http-request set-header Authorization %[str({name}),map({KEYS}),b64dec]"
+
+
+def _backend(routes: Sequence[Route]) -> Iterator[str]:
     ollamas = {route.engine == "ollama" for route in routes}
     health = "/v1/models" if len(ollamas) > 1 else "/api/version" if True in ollamas else "/health"
     api_key = min((route.api_key for route in routes if route.api_key), default=None)
@@ -149,9 +249,6 @@ def _backend(routes: Sequence[Route], slots: int, *, filled: bool) -> Iterator[s
     )
     if bearer:
         yield f"http-request set-header Authorization {bearer}"
-    addresses = _addresses(routes) if filled else []
-    yield from (f"server s{at} {address}" for at, address in enumerate(addresses))
-    yield from (f"server s{at} 127.0.0.1:1 disabled" for at in range(len(addresses), slots))
 
 
 def _sections(proxy: Proxy, *, filled: bool) -> Iterator[tuple[str, Sequence[str]]]:
@@ -190,8 +287,10 @@ def _sections(proxy: Proxy, *, filled: bool) -> Iterator[tuple[str, Sequence[str
         ],
     )
     yield "frontend clients", [*(["option httplog"] if proxy.logs else []), *_frontend(proxy)]
-    for name, routes in backends(proxy.routes, management=settings.management).items():
-        yield f"backend {name}", list(_backend(routes, proxy.slots, filled=filled))
+    of_lane = {lane: here for model, here in _by_model(proxy.routes).items() for lane in _lane_names(proxy, model)}
+    for name, routes in backends(proxy).items():
+        head = _lane(name, of_lane[name]) if name in of_lane else _backend(routes)
+        yield f"backend {name}", [*head, *_servers(routes, proxy.slots, filled=filled)]
 
 
 def outline(proxy: Proxy) -> str:
@@ -220,13 +319,14 @@ def parse_slots(stat: str) -> list[ServerSlot]:
     ]
 
 
-def commands(proxy: Proxy, slots: Sequence[ServerSlot]) -> list[str] | None:
+def commands(proxy: Proxy, slots: Sequence[ServerSlot], keys: Mapping[str, str]) -> list[str] | None:
     """What makes the running backends those of the proxy, new servers first. None if there are too few slots."""
     by_backend: Mapping[str, list[ServerSlot]] = defaultdict(list)
     for slot in slots:
         by_backend[slot.backend].append(slot)
-    adding, removing = [], []
-    for name, routes in backends(proxy.routes, management=proxy.settings.management).items():
+    adding = [f"set map {KEYS} {name} {it}" for name, it in _entries(proxy).items() if it and it != keys.get(name)]
+    removing = []
+    for name, routes in backends(proxy).items():
         wanted, here = _addresses(routes), by_backend[name]
         missing = [it for it in wanted if not any(slot.enabled and slot.address == it for slot in here)]
         spare = [slot for slot in here if not slot.enabled and not slot.requests]

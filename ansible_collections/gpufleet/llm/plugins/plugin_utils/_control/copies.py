@@ -68,7 +68,7 @@ class Copies:
             (it.node, model) for name, it in plan.allocations.items() for model in plan.requests[name].server.models
         )
         return [
-            (node, self.sources[folder].upload(self.digests.get(node, {}).get(folder, {})))
+            (node, self.sources[folder].upload(self.digests.get(node, {}).get(folder, {}), self.fleet.name))
             for node, folder in sorted({(node, model.upload_folder) for node, model in models if model.copy})
             if there.get((node, folder)) != self.sources[folder].signature
         ]

@@ -4,8 +4,8 @@
     while rollout.orders:
         rollout = advance(rollout, {node: send(node, order) for node, order in rollout.orders.items()})
 
-It goes through comparing copies, measuring downloads, changing, and after a failure rereading and rerouting. A phase
-with nothing to ask is passed over.
+It goes through waiting for an earlier run, comparing copies, measuring downloads, changing, and after a failure
+rereading and rerouting. A phase with nothing to ask is passed over.
 """
 
 from __future__ import annotations
@@ -22,7 +22,7 @@ from ...module_utils._model.orders import Answer, Measure, Order, Orders, Read, 
 from ...module_utils._model.server import Sku
 from .._plan.plan import Plan
 from .._plan.planner import make_plan
-from .._plan.requests.questions import for_model_hosts
+from .._plan.requests.questions import for_model_hosts, questions
 from .._plan.rollout.batches import batches_of, routing_batch
 from .._plan.rollout.data import fetches
 from .._plan.rollout.routing import gateways_of
@@ -77,7 +77,12 @@ def begin(
     """
     copies = Copies.of(fleet)
     rollout = Rollout(fleet, nodes, dry_run, token, copies, vacated)
-    return _ask(rollout, copies.comparisons(nodes), _compared)
+    # A node carries on with the change of a run that was stopped, and what comes of it decides the plan.
+    busy = [
+        node.name for node in nodes if any(it.owner == fleet.name and it.status == "changing" for it in node.instances)
+    ]
+    again = replace(questions(fleet), wait_for=fleet.name) if busy and not dry_run else None
+    return _ask(rollout, dict.fromkeys(busy, again) if again else {}, _waited)
 
 
 def advance(rollout: Rollout, answers: Answers) -> Rollout:
@@ -106,6 +111,12 @@ def _noted(rollout: Rollout, answers: Answers) -> Rollout:
         done=[*rollout.done, *(line for answer in answers.values() for line in answer.summary)],
         errors=[*rollout.errors, *((node, error) for node, answer in answers.items() for error in answer.errors)],
     )
+
+
+def _waited(rollout: Rollout, answers: Answers) -> Rollout:
+    read = {node: answer.facts or Node(node, reachable=False) for node, answer in answers.items()}
+    nodes = [replace(read[it.name], labels=it.labels) if it.name in read else it for it in rollout.nodes]
+    return _ask(replace(_noted(rollout, answers), nodes=nodes), rollout.copies.comparisons(nodes), _compared)
 
 
 def _compared(rollout: Rollout, answers: Answers) -> Rollout:

@@ -34,12 +34,12 @@ class Source:
     files: Mapping[str, Path]  # by their path in the node's folder
     signature: str
 
-    def upload(self, has: Digests) -> Upload:
+    def upload(self, has: Digests, owner: str | None = None) -> Upload:
         kept = tuple(
             name for name, path in self.files.items() if name in has and has[name] == _digest(path, self.signature)
         )
         sizes = {name: path.stat().st_size for name, path in self.files.items() if name not in kept}
-        return Upload(self.model, self.signature, kept, sizes)
+        return Upload(self.model, self.signature, kept, sizes, owner=owner)
 
     def differs(self, has: Digests) -> bool:
         upload = self.upload(has)

@@ -13,6 +13,7 @@ from ...module_utils._allocate.differences import differences
 from ...module_utils._allocate.node_state import allocation_of
 from ...module_utils._allocate.requests import PlacementRequest
 from ...module_utils._allocate.steps import held_back, interrupts, protected, steps_for
+from ...module_utils._allocate.unfinished import as_recovered, is_unfinished
 from ...module_utils._model.allocation import Allocation
 from ...module_utils._model.facts import Node
 from ...module_utils._model.fleet import Fleet
@@ -23,6 +24,7 @@ from .limits.domains import holds_by_node
 from .limits.power import Meter
 from .placement import Placement, place
 from .requests.replicas import ask
+from .rollout.routing import with_fallbacks, with_lockouts
 from .rollout.surge import surges
 from .rollout.waves import Wave, Where, Work, make_waves
 
@@ -45,6 +47,7 @@ class Plan:
     waves: tuple[Wave, ...]
     disruptive: frozenset[str]  # servers that restart or move
     surging: frozenset[str]  # those of them that are warm before their predecessors stop
+    unfinished: tuple[Where, ...]  # the servers of which a killed run has left a step, or a predecessor
 
     def is_allocated(self, where: Where) -> bool:
         return where[1] in self.allocations and self.allocations[where[1]].node == where[0]
@@ -140,7 +143,9 @@ def _unknown(fleet: Fleet, nodes: Sequence[Node], missing: Iterable[PlacementReq
 
 def draft_plan(fleet: Fleet, facts: Sequence[Node], now: float | None, frozen: Collection[str]) -> Plan:
     """The instances in `frozen` stay as they are."""
-    by_name = labelled(fleet, facts)
+    unfinished = tuple(_where(it) for it in replicas_of(fleet.name, facts) if is_unfinished(it.workload))
+    recovered = [as_recovered(fleet.name, node) for node in with_fallbacks(fleet, facts)]
+    by_name = with_lockouts(fleet, labelled(fleet, recovered))
     nodes = list(by_name.values())
     now = max((node.read_at for node in nodes if node.read_at), default=None) if now is None else now
     asked = ask(fleet, nodes)
@@ -213,4 +218,5 @@ def draft_plan(fleet: Fleet, facts: Sequence[Node], now: float | None, frozen: C
         waves=tuple(waves),
         disruptive=frozenset(disruptive),
         surging=frozenset(surging),
+        unfinished=unfinished,
     )

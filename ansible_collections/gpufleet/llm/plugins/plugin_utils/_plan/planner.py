@@ -9,8 +9,8 @@ from ...module_utils._model.facts import Node
 from ...module_utils._model.fleet import Fleet
 from ...module_utils._model.instance import replica_name, split_replica
 from .plan import Plan
+from .relocation import plan_with_moves
 from .rollout.impact import impacts
-from .rounds import plan_in_rounds
 
 _WAYS_OUT = "Add a replica, or a gateway and room for a successor; lower max_unavailable; or set downtime: allow."
 
@@ -23,7 +23,7 @@ def make_plan(
     refused = {replica_name(name, 1): f"{name} is not changed: {why}" for name, why in (held or {}).items()}
     while True:
         # What stays as it is frees nothing, so the others are planned again.
-        plan = plan_in_rounds(fleet, facts, now, {split_replica(name)[0] for name in refused})
+        plan = plan_with_moves(fleet, facts, now, {split_replica(name)[0] for name in refused})
         found = impacts(plan) if strict else {}
         outages = {
             name: it.why for name, it in found.items() if name in strict and it.effect == "outage" and not it.asked

@@ -37,7 +37,7 @@ def _started(plan: Plan, name: str) -> Workload:
     )
 
 
-def _nodes_after(plan: Plan) -> list[Node]:
+def nodes_after(plan: Plan) -> list[Node]:
     held: dict[str, list[Workload]] = defaultdict(list)
     taken_over = set()
     for name, allocation in plan.allocations.items():
@@ -64,6 +64,7 @@ def _joined(first: Plan, then: Plan) -> Plan:
         nodes=first.nodes,
         current=first.current,
         undeclared=first.undeclared,
+        unfinished=first.unfinished,
         allocations={name: first.allocations.get(name, it) for name, it in then.allocations.items()},
         requests={**then.requests, **first.requests},
         steps=first.steps + then.steps,
@@ -77,7 +78,7 @@ def plan_in_rounds(fleet: Fleet, facts: Sequence[Node], now: float | None, froze
     plan = last = draft_plan(fleet, facts, now, frozen)
     shares_ports = len(set(map(loopback_of, facts))) < len(facts)
     while last.unplaced and (last.surging or (shares_ports and any(it.action != "create" for it in last.steps))):
-        last = draft_plan(fleet, _nodes_after(plan), plan.now, frozen)
+        last = draft_plan(fleet, nodes_after(plan), plan.now, frozen)
         placed = plan.allocations.keys()
         # A server changes at most once in a run.
         if not last.steps or any(it.instance in placed for it in last.steps) or not placed <= last.allocations.keys():

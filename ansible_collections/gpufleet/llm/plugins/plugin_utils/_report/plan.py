@@ -6,12 +6,14 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from ...module_utils._allocate.retention import left_to
 from ...module_utils._model.orders import Step, Upload
 from ...module_utils._model.quantities import format_bytes
+from ...module_utils._model.stored import Stored
 from .._plan.outcome import plan_data
 from .._plan.plan import Plan
-from .._plan.rollout.batches import Batch, unfinished
-from .._plan.rollout.data import Fetch, deletions, fetches
+from .._plan.rollout.batches import Batch
+from .._plan.rollout.data import Fetch, fetches, unwanted_data
 from .._plan.rollout.waves import Where
 from .templates import render
 
@@ -52,6 +54,11 @@ def _waves(plan: Plan, sizes: Mapping[str, int]) -> Iterator[list[str]]:
             yield lines
 
 
+def _letting_go(plan: Plan, node: str, stored: Stored) -> str:
+    others = left_to(plan.fleet.name, stored)
+    return f"leave {stored} on {node} to {', '.join(others)}" if others else f"delete {stored} on {node}"
+
+
 def pending(
     plan: Plan, batches: Sequence[Batch], uploads: Uploads, sizes: Mapping[str, int], vacated: Sequence[Where]
 ) -> dict[str, list[str]]:
@@ -61,10 +68,10 @@ def pending(
     ]
     routed = {node for batch in batches for node, orders in batch.items() if orders.routes is not None}
     parts = {
-        "First": [*copies, *(f"finish an interrupted change of {name} on {node}" for node, name in unfinished(plan))],
+        "First": [*copies, *(f"finish an interrupted change of {name} on {node}" for node, name in plan.unfinished)],
         **{f"Wave {at}": lines for at, lines in enumerate(_waves(plan, sizes), 1)},
         "Along the way": [f"set the routes of the gateway on {node}" for node in sorted(routed)],
-        "Last": list(dict.fromkeys(f"delete {it} on {node}" for node, it in deletions(plan))),
+        "Last": list(dict.fromkeys(_letting_go(plan, node, it) for node, it in unwanted_data(plan))),
         "On nodes that leave the fleet": [str(Step("remove", name, node)) for node, name in vacated],
     }
     return {heading: lines for heading, lines in parts.items() if lines}

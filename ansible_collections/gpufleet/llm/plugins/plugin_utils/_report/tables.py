@@ -63,6 +63,12 @@ def tunnels(servers: Sequence[Row], hosts: Row) -> list[str]:
     return lines
 
 
+def _health(server: Row) -> str | None:
+    if server["healthy"] or server["status"] != "running":
+        return "healthy" if server["healthy"] else None
+    return "model missing" if server.get("missing_models") else "no answer"
+
+
 def status_table(found: Sequence[Row], hosts: Row, unread: Sequence[str]) -> list[str]:
     servers = in_order(found)
     rows = [
@@ -75,7 +81,7 @@ def status_table(found: Sequence[Row], hosts: Row, unread: Sequence[str]) -> lis
             f"{it['engine']} {it['version'] or ''}".strip(),
             it["runtime"],
             it["status"],
-            "healthy" if it["healthy"] else "no answer" if it["status"] == "running" else None,
+            _health(it),
             it["backend"],
         )
         for it in servers

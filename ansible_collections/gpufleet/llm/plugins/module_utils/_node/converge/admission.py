@@ -44,7 +44,7 @@ def converge(machine: Machine, args: Mapping[str, Any]) -> dict[str, Any]:
         return _carry_out(machine, orders)
     from ..gateway.operations import route  # few nodes have a use for it
 
-    return route(machine, orders.owner, orders.routes)
+    return route(machine, orders.owner, orders.routes, orders.hung)
 
 
 def sync_devices(machine: Machine, args: Mapping[str, Any]) -> dict[str, Any]:

@@ -2,26 +2,63 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
-from ..._allocate.retention import Retention, data_keys
+from ..._allocate.retention import Retention, left_to, model_keys
 from ..._model.orders import Orders
-from ..._model.server import Server
+from ..._model.server import Server, fetch_key
+from ..._model.stored import Stored
 from ..ledger import Entry
 from ..machine import Machine
-from ..models.inventory import inventory
+from ..models.inventory import inventory, keepers_of, keys_here
+from ..models.keepers import PRESUMED, keepers_lock, read_keepers, write_keepers
 
 
-def clean_up(
-    machine: Machine, orders: Orders, purged: Sequence[Server], after: Mapping[str, Entry], *, failed: bool
-) -> list[str]:
-    """Returns what was deleted, or in check mode would be."""
-    if not (purged or orders.clean or orders.deletes):
+def _unwanted(machine: Machine, orders: Orders, purged: Sequence[Server], stored: Collection[Stored]) -> list[Stored]:
+    keys = {key for server in purged for key in keys_here(machine, orders.owner, server)}
+    listed = (it for it in stored if it.id in (*orders.deletes, *orders.leaves))
+    unused = (it for it in listed if not any(user.startswith(f"{orders.owner}/") for user in it.used_by))
+    return list(dict.fromkeys((*Retention(orders.owner, orders.clean, keys).unwanted(stored), *unused)))
+
+
+def _let_go(machine: Machine, orders: Orders, purged: Sequence[Server], entries: Mapping[str, Entry]) -> list[str]:
+    owner, said = orders.owner, []
+    stored, keepers = inventory(machine, entries), keepers_of(machine)
+    unwanted = _unwanted(machine, orders, purged, stored)
+    for it in unwanted:
+        # What a plan has left to others stays, also if they have gone since.
+        if (others := left_to(owner, it)) or it.id in orders.leaves:
+            said.append(f"leave {it} to {', '.join(others) or 'a later run'}")
+        else:
+            said.append(f"delete {it}")
+            if not machine.read_only:
+                stored[it]()
+    gone = {it.id for it in unwanted}
+    staying = {key for it in stored if gone.isdisjoint((it.id, it.part_of)) for key in it.keys}
+    released = {key for it in stored for key in it.keys} - staying
+    left = {it: kept - released if it.rstrip(PRESUMED) == owner else kept for it, kept in keepers.items()}
+    if left != keepers and not machine.read_only:
+        write_keepers(machine.state, left)
+    return list(dict.fromkeys(said))
+
+
+def clean_up(machine: Machine, orders: Orders, purged: Sequence[Server], after: Mapping[str, Entry]) -> list[str]:
+    """For orders that have wholly succeeded. Returns what was done, or in check mode would be."""
+    if not (purged or orders.clean or orders.deletes or orders.leaves):
         return []
-    stored = inventory(machine, after)
-    rule = Retention(orders.clean and not failed, {key for it in purged for key in data_keys(orders.owner, it)})
-    listed = (it for it in stored if it.id in orders.deletes and not it.used_by and not failed)
-    deleted = dict.fromkeys((*rule.deleted(stored), *listed))
-    for it in () if machine.read_only else deleted:
-        stored[it]()
-    return list(dict.fromkeys(map(str, deleted)))
+    if machine.read_only:
+        return _let_go(machine, orders, purged, after)
+    with keepers_lock(machine.state):
+        return _let_go(machine, orders, purged, machine.entries())
+
+
+def note_idle(machine: Machine, orders: Orders) -> None:
+    """A Pulumi Instance with no replicas keeps its models, against the purges of its own stack too."""
+    keeper = f"{orders.owner}/{orders.token}"
+    real = [machine.state.with_real_store(it) for it in orders.idle]
+    keys = {key for it in real for model in it.models for key in (*model_keys(it, model), fetch_key(it, model))}
+    if keys != (read_keepers(machine.state) or {}).get(keeper, set()):
+        with keepers_lock(machine.state):
+            keepers = keepers_of(machine)
+            keepers.setdefault(orders.owner, set()).update(keepers.get(keeper, ()))
+            write_keepers(machine.state, {**keepers, keeper: keys})

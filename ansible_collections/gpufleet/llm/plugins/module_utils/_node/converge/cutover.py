@@ -16,11 +16,13 @@ from .. import progress
 from ..host.files import write_atomic
 from ..ledger import COMMITTED, CUTOVER, Entry, InFlight
 from ..machine import Machine
+from ..models.inventory import keep_models
 from ..survey import find_takeover
 from .boot import install_boot_unit
 from .proposal import Proposal, explain
 from .recovery import conclude
-from .verification import OffTheGpuError, fetcher, verified
+from .reserve import require_room, spend_reserve
+from .verification import OffTheGpuError, fetcher, verified, watching_the_disk
 
 
 class Cutover:
@@ -44,6 +46,7 @@ class Cutover:
         for revision in self._renewed([name for group in groups for name in group.members]):
             try:
                 progress.begin("preparing", revision.name)
+                keep_models(self.machine, self.owner, [revision.spec])
                 self.machine.client(revision.spec).fetch(revision, partial(fetcher, self.machine, revision))
                 self.machine.create(revision)
                 install_boot_unit(self.machine, revision)
@@ -55,6 +58,7 @@ class Cutover:
             if obstacle := self._obstacle(group):
                 for name in group.members:
                     self.errors.setdefault(name, f"not changed, because {obstacle} failed.")
+                spend_reserve(self.machine.state)
                 conclude(self.machine, [self._instance(name) for name in group.members])
             else:
                 self._change(group.members)
@@ -79,6 +83,8 @@ class Cutover:
 
     def _begin(self, names: Sequence[str]) -> dict[str, Entry]:
         """Write down what a rollback must bring back."""
+        if self._renewed(names):
+            require_room(self.machine.state)
         takeovers = {
             it.name: find_takeover(self.machine, it) for it in self._renewed(names) if it.spec.state == "started"
         }
@@ -107,7 +113,8 @@ class Cutover:
             machine.start(revision)
         for revision in started:
             self.at_work = revision.name
-            revisions[revision.name] = verified(machine, revision)
+            with watching_the_disk(machine, revision):
+                revisions[revision.name] = verified(machine, revision)
         return {
             **revisions,
             **{it.name: replace(revisions[it.name], verified_at=round(time.time(), 3)) for it in renewed},
@@ -124,6 +131,7 @@ class Cutover:
         machine, culprit = self.machine, self.at_work
         message = explain(error)
         progress.begin("rolling back", culprit)
+        spend_reserve(machine.state)
         if isinstance(error, OffTheGpuError):
             self.diagnoses[culprit] = error.diagnosis
         for revision in self._renewed([culprit]):

@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import Any
 
 from ..._allocate.decision import decide
+from ..._allocate.unfinished import as_recovered, is_unfinished
 from ..._model.facts import Node
 from ..._model.orders import PLANNED, Orders, Step
 from ..._model.schema import plain
@@ -17,11 +18,13 @@ from ..host.files import locked
 from ..ledger import CLAIMED, Entry, InFlight
 from ..listing import model_facts
 from ..machine import Machine
+from ..models.inventory import keep_models
 from ..survey import Survey
-from .cleanup import clean_up
+from .cleanup import clean_up, note_idle
 from .cutover import Cutover
 from .proposal import Proposal, propose, wanted_servers
 from .recovery import recover
+from .reserve import hold_reserve, spend_reserve
 from .verification import new_id
 
 
@@ -42,13 +45,18 @@ class Converge:
         return model_facts(self.machine, [it for it in self.orders.instances if it.is_estimated])
 
     def _node(self, survey: Survey, entries: Mapping[str, Entry]) -> Node:
-        return replace(survey.node(entries), **self._models)
+        node = replace(survey.node(entries), **self._models)
+        if self.machine.read_only:  # a real run has recovered by now
+            left = (it.name for it in node.instances if it.owner == self.orders.owner and is_unfinished(it))
+            self.recovered.update({self._instance(name): "an interrupted change is ended" for name in left})
+            return as_recovered(self.orders.owner, node)
+        return node
 
     def run(self, entries: dict[str, Entry]) -> dict[str, Any]:
         """`entries` have just been read."""
         while True:
             wanted = {self._instance(server.name) for server in wanted_servers(self.orders, entries)}
-            ended = None if self.machine.read_only else recover(self.machine, entries, self.orders.owner, wanted)
+            ended = None if self.machine.read_only else recover(self.machine, entries, self.orders, wanted)
             if ended is None:
                 with contextlib.suppress(_OutdatedError):
                     return self._attempt(entries, wanted)
@@ -63,10 +71,16 @@ class Converge:
             return self._report(entries, proposal, survey, None)
 
         machine.state.create()
+        if any(intent.renews for intent in proposal.decision.intents.values()):
+            hold_reserve(machine.state)
+        else:
+            spend_reserve(machine.state)
         cutover = Cutover(machine, self.orders.owner, new_id(), proposal)
         lock = machine.state.step_lock(cutover.step_id)
         with locked(lock):
             try:
+                olds = (entries.get(self._instance(name), Entry()).good for name in proposal.decision.intents)
+                keep_models(machine, self.orders.owner, [it.spec for it in olds if it])
                 self._claim(entries, proposal, survey, cutover.step_id)
                 cutover.run()
             finally:
@@ -115,9 +129,11 @@ class Converge:
         if machine.read_only:
             after.update({self._instance(name): Entry(proposal.revisions.get(name)) for name in done})
         now = Survey(machine, after, lambda revision: False) if cutover else survey
-        purged = [it for it in proposal.servers if it.purge and it.name not in errors]
+        purged = [it for it in proposal.servers if it.purge]
         purged = [good.spec if (good := before.get(self._instance(it.name), Entry()).good) else it for it in purged]
-        deleted = clean_up(machine, self.orders, purged, after, failed=bool(errors))
+        if self.orders.token and not errors and not machine.read_only:
+            note_idle(machine, self.orders)
+        deleted = [] if errors else clean_up(machine, self.orders, purged, after)
 
         servers = {}
         for name in dict.fromkeys([*(server.name for server in self.orders.instances), *intents, *errors]):
@@ -137,7 +153,7 @@ class Converge:
         return {
             "changed": bool(steps or deleted),
             "steps": plain(steps),
-            "summary": [*map(str, steps), *(f"delete {what}" for what in deleted)],
+            "summary": [*map(str, steps), *deleted],
             "instances": list(servers.values()),
             "errors": [f"{name} on {machine.name}: {why}" for name, why in errors.items()],
             "diff": {

@@ -10,6 +10,7 @@ from ..._allocate.decision import Decision, Intent, decide
 from ..._allocate.exposure import exposure
 from ..._allocate.filters import Platform, refusal
 from ..._allocate.requests import source_conflicts
+from ..._allocate.retention import model_keys, owner_of
 from ..._allocate.slots import slots_of
 from ..._allocate.steps import held_back
 from ..._model.allocation import Allocation
@@ -19,12 +20,15 @@ from ..._model.facts import Node
 from ..._model.orders import Orders
 from ..._model.revision import Revision
 from ..._model.runtime_facts import RuntimeFacts, address_for
-from ..._model.server import Server, spec_hash
+from ..._model.server import Server, fetch_key, spec_hash
 from ..host.network import addresses, free_port
 from ..ledger import Entry
 from ..machine import Machine
+from ..models.inventory import keepers_of
+from ..models.keepers import PRESUMED
 from ..runtime_facts import read_runtime_facts
 from ..runtimes.storage import check_storage
+from .reserve import require_room
 from .verification import new_id
 
 
@@ -66,16 +70,39 @@ def wanted_servers(orders: Orders, entries: Mapping[str, Entry]) -> list[Server]
     return [server for server in servers.values() if not (server.state == "absent" and anothers(server))]
 
 
-def _check_shared_store(orders: Orders, server: Server, old: Revision | None, entries: Mapping[str, Entry]) -> None:
-    in_orders = {it.name for it in orders.instances}
+def _check_kept(machine: Machine, orders: Orders, server: Server) -> None:
+    real, owner = machine.state.with_real_store(server), orders.owner
+    for model in machine.client(server).overwritten(server):
+        keys = model_keys(real, replace(model, copy=False))
+        keepers = {keeper: kept for keeper, kept in keepers_of(machine).items() if keys & kept}
+        for keeper in keepers.keys() - {owner, f"{owner}/{orders.token}"}:
+            other = owner_of(keeper).rstrip(PRESUMED)
+            is_as_likely_ours = keeper.endswith(PRESUMED) and owner + PRESUMED in keepers
+            is_agreed = other == owner and fetch_key(real, model) in keepers[keeper]
+            if not (is_as_likely_ours or is_agreed):
+                who = "an Instance with no replicas" if other == owner else other
+                raise GpufleetError(
+                    f'models: {who} keeps another model named "{model.name}" on this node. Rename one of them, '
+                    f"have its keeper let go of it, or delete it with `ollama rm {model.name}`."
+                )
+
+
+def _check_shared_store(
+    machine: Machine, orders: Orders, server: Server, old: Revision | None, entries: Mapping[str, Entry]
+) -> None:
+    in_orders, real = {it.name for it in orders.instances}, machine.state.with_real_store
+    for sibling in (it for it in orders.instances if it.models_dir != server.models_dir):
+        for __, problem in source_conflicts([real(sibling), real(server)]):
+            raise GpufleetError(f"models: {problem}")
     for other in filter(None, (entry.revision for entry in entries.values())):
         if other.owner == orders.owner:
             # Servers that have shared a model take a new source one after the other.
             shared = old is not None and set(old.spec.models) & set(other.spec.models)
             if other.name in in_orders or shared or (server.sku and server.sku == other.spec.sku):
                 continue
-        for __, problem in source_conflicts([replace(other.spec, sku=other.instance), server]):
+        for __, problem in source_conflicts([real(replace(other.spec, sku=other.instance)), real(server)]):
             raise GpufleetError(f"models: {problem}")
+    _check_kept(machine, orders, server)
 
 
 def _new_revision(
@@ -100,6 +127,7 @@ def _new_revision(
         raise GpufleetError(f"{error.detail}.")
     # What follows shows only on the node.
     free_port(revision.address)
+    require_room(machine.state)
     check_storage(machine.state, revision)
     program = machine.runtimes[runtime].check(revision)
     machine.client(server).check(server)
@@ -127,7 +155,7 @@ class _Checker:
         token = self.orders.token or (old.token if old else None)
         if old and not intent.renews:
             return replace(old, spec=server, token=token)
-        _check_shared_store(self.orders, server, old, self.entries)
+        _check_shared_store(machine, self.orders, server, old, self.entries)
         kept = old.runtime if old else None
         platform = Platform(self.facts.choose(kept), self.facts, addresses())
         self.runtime_reasons[server.name] = self.facts.reason(kept)

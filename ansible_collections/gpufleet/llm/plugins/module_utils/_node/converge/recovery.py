@@ -8,11 +8,13 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 from ..._model.errors import GpufleetError
+from ..._model.orders import Orders
 from ..._model.revision import Revision
 from ..host.files import is_locked, locked, remove_tree
 from ..ledger import COMMITTED, CUTOVER, Entry
 from ..machine import Machine
-from .verification import await_answer
+from .reserve import spend_reserve
+from .verification import await_answer, watching_the_disk
 
 
 def _sweep(machine: Machine, entries: Mapping[str, Entry], instances: Collection[str]) -> None:
@@ -44,7 +46,8 @@ def conclude(machine: Machine, instances: Collection[str]) -> dict[str, str]:
         if step and step.phase == COMMITTED and good:
             whole = machine.state.with_secrets(good) or good
             machine.state.save(whole)
-            machine.client(good.spec).settle(whole)
+            with watching_the_disk(machine, whole):
+                machine.client(good.spec).settle(whole)
         elif step and step.phase == COMMITTED:
             remove_tree(machine.state.instance(instance))
         elif step and step.phase == CUTOVER:
@@ -73,24 +76,32 @@ def _retire(machine: Machine, revision: Revision) -> None:
 
 
 def recover(
-    machine: Machine, entries: Mapping[str, Entry], owner: str, wanted: Collection[str]
+    machine: Machine, entries: Mapping[str, Entry], orders: Orders, wanted: Collection[str]
 ) -> dict[str, str] | None:
     """Wait out one step that is in the way, or end one of this owner's that has crashed or left a predecessor.
 
     Returns what was done for each instance; None when there is no such step.
     """
     for instance, entry in entries.items():
-        if not instance.startswith(f"{owner}/"):
+        if not instance.startswith(f"{orders.owner}/"):
             continue
         if entry.step is None and entry.retiring:
+            spend_reserve(machine.state)
+            if entry.good and entry.good.name in orders.reinstate and entry.retiring.generation < entry.good.generation:
+                with machine.editing() as fresh:
+                    if fresh.get(instance) == entry:
+                        fresh[instance] = Entry(entry.retiring, retiring=entry.good)
+                return {}
             _retire(machine, entry.retiring)
-            return {instance: "its predecessor was removed"}
+            is_successor = entry.good and entry.retiring.generation > entry.good.generation
+            return {instance: f"its {'failed successor' if is_successor else 'predecessor'} was removed"}
         if entry.step is None:
             continue
         step_id, lock = entry.step.id, machine.state.step_lock(entry.step.id)
         if instance not in wanted and is_locked(lock):
             continue
         machine.state.create()
+        spend_reserve(machine.state)
         with locked(lock):
             with machine.editing() as fresh:
                 steps = {name: it.step for name, it in fresh.items() if it.step and it.step.id == step_id}

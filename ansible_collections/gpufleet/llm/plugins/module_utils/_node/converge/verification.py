@@ -14,7 +14,9 @@ from ..._model.revision import Revision
 from ..._model.server import LOOPBACK
 from .. import progress
 from ..host.network import free_port
+from ..host.timers import every
 from ..machine import Machine
+from .reserve import require_room
 
 LOG_LINES_SHOWN = 12
 SETTLE_S = 60
@@ -59,6 +61,27 @@ def _await_bindings(machine: Machine, revision: Revision) -> None:
         if time.monotonic() > deadline:
             raise GpufleetError(f"the server is not as planned: {'; '.join(drift)}.")
         time.sleep(0.5)
+
+
+@contextlib.contextmanager
+def watching_the_disk(machine: Machine, revision: Revision) -> Iterator[None]:
+    """Ollama never answers a request to load once it cannot write its log, so a full disk ends the server."""
+    found: list[GpufleetError] = []
+
+    def look() -> None:
+        try:
+            require_room(machine.state)
+        except GpufleetError as error:
+            found.append(error)
+            with contextlib.suppress(GpufleetError, OSError):  # the rollback tries again, and says why
+                machine.stop(revision)
+
+    try:
+        with every(0.25, look):
+            yield
+    finally:
+        if found:
+            raise found[0]
 
 
 def verified(machine: Machine, revision: Revision) -> Revision:

@@ -8,18 +8,19 @@ import re
 import signal
 import socket
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from pathlib import Path
 
 from ..._doctor.releases import parse_version
 from ..._model.errors import GpufleetError
-from ..._render.haproxy import OLDEST_VERSION, ServerSlot, parse_slots
+from ..._render.haproxy import KEYS, OLDEST_VERSION, ServerSlot, parse_keys, parse_slots
 from ..._render.unit import command_line, quote
 from ..host import procs, units
 from ..host.commands import CommandError, run, which
 
 CONFIGURATION = "haproxy.cfg"
 _MASTER = "master.sock"
+_SLOTS = "show stat -1 4 -1"
 _PATIENCE_S = 60
 
 
@@ -70,16 +71,24 @@ class HaproxyProcess:
         return found[1] if found else None
 
     def slots(self) -> list[ServerSlot]:
-        return parse_slots(self.tell("show stat -1 4 -1"))
+        return parse_slots(self.tell(_SLOTS))
+
+    def keys(self) -> dict[str, str]:
+        return parse_keys(self.tell(f"show map {KEYS}"))
 
     def _processes(self, kind: str) -> list[int]:
         return [int(pid) for pid in re.findall(rf"(?m)^([0-9]+) +{kind} ", self._ask("show proc"))]
 
-    def drain(self, seconds: float) -> bool:
+    def drain(self, seconds: float, hung: Collection[str]) -> bool:
         """Whether the requests to closed slots, and those of workers from before a reload, ended in time."""
 
+        def is_stuck(worker: int) -> bool:
+            busy = {it.address for it in parse_slots(self._ask(f"@!{worker} {_SLOTS}")) if it.requests}
+            return bool(busy) and busy.issubset(hung)
+
         def ended() -> bool:
-            return len(self._processes("worker")) < 2 and all(it.enabled or not it.requests for it in self.slots())
+            closed = (it for it in self.slots() if it.requests and not it.enabled)
+            return all(it.address in hung for it in closed) and all(map(is_stuck, self._processes("worker")[1:]))
 
         return _wait(ended, seconds)
 

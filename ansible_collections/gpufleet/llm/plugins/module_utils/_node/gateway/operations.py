@@ -7,7 +7,7 @@ import hashlib
 import ipaddress
 import os
 import pwd
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -42,7 +42,12 @@ def _proxy(kept: GatewayRecord) -> haproxy.Proxy:
         kept.certificate_hash,
         _user(),
         kept.under_systemd,
+        kept.lanes,
     )
+
+
+def _commands(daemon: HaproxyProcess, proxy: haproxy.Proxy) -> list[str] | None:
+    return haproxy.commands(proxy, daemon.slots(), daemon.keys() if proxy.lanes else {})
 
 
 def _drift(folder: Path, kept: GatewayRecord, *, just_written: bool = False) -> str | None:
@@ -54,14 +59,18 @@ def _drift(folder: Path, kept: GatewayRecord, *, just_written: bool = False) -> 
         return None  # only the later release knows what its configuration should be
     if outline != haproxy.outline(proxy) or read_text(folder / CONFIGURATION) != haproxy.configuration(proxy):
         return "HAProxy has another configuration"
-    return None if haproxy.commands(proxy, daemon.slots()) == [] else "HAProxy has other servers"
+    if proxy.lanes and read_text(folder / haproxy.KEYS) != haproxy.key_map(proxy):
+        return "HAProxy has other keys"
+    if kept.routed(kept.routes).lanes != kept.lanes:
+        return "servers with different keys are sent the same"
+    return None if _commands(daemon, proxy) == [] else "HAProxy has other servers"
 
 
 def read_gateways(machine: Machine) -> list[Gateway]:
     found = []
     for folder in sorted(machine.state.gateways.iterdir()):
         if kept := load(folder):
-            found.append(Gateway(folder.name, kept.url, kept.routes, _drift(folder, kept)))
+            found.append(Gateway(folder.name, kept.url, kept.shown_routes, _drift(folder, kept)))
             if kept.unread:
                 machine.notes.append(
                     f"A later gpufleet has set {', '.join(kept.unread)} of gateway {folder.name}. This one keeps "
@@ -76,8 +85,9 @@ def _apply(folder: Path, kept: GatewayRecord, certificate: str | None = None) ->
     """Nothing that runs changes unless HAProxy accepts the configuration."""
     daemon, proxy, program = HaproxyProcess(folder, under_systemd=kept.under_systemd), _proxy(kept), find_haproxy()
     text, outline = haproxy.configuration(proxy), haproxy.outline(proxy)
-    changes = haproxy.commands(proxy, daemon.slots()) if daemon.outline() == outline else None
-    files = {CONFIGURATION: text, FILE: kept.text()}
+    changes = _commands(daemon, proxy) if daemon.outline() == outline else None
+    # The record goes first: from it, the next run puts the rest right.
+    files = {FILE: kept.text(), **({haproxy.KEYS: haproxy.key_map(proxy)} if proxy.lanes else {}), CONFIGURATION: text}
     files.update({haproxy.CERTIFICATE: certificate} if certificate else {})
     before = {name: read_text(folder / name) for name in files}
     try:
@@ -132,8 +142,8 @@ def _exclusively(machine: Machine, folder: Path) -> contextlib.AbstractContextMa
     return contextlib.nullcontext() if machine.read_only or not folder.is_dir() else locked(folder / "lock")
 
 
-def route(machine: Machine, owner: str, routes: Sequence[Route]) -> dict[str, Any]:
-    """Set a gateway's routes, and wait for the requests to those that are closed."""
+def route(machine: Machine, owner: str, routes: Sequence[Route], hung: Collection[str]) -> dict[str, Any]:
+    """Set a gateway's routes, and wait for the requests to those that are closed, unless they are `hung`."""
     folder = machine.state.gateways / owner
     with _exclusively(machine, folder):
         old = load(folder)
@@ -151,7 +161,7 @@ def route(machine: Machine, owner: str, routes: Sequence[Route]) -> dict[str, An
             if new != old or drift:
                 _apply(folder, new)
             patience = old.settings.drain_timeout
-            if not HaproxyProcess(folder, under_systemd=old.under_systemd).drain(patience):
+            if not HaproxyProcess(folder, under_systemd=old.under_systemd).drain(patience, hung):
                 machine.notes.append(
                     f"Requests were still running after the gateway's drain_timeout of {patience:g} s."
                 )

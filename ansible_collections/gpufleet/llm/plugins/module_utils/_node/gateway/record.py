@@ -11,7 +11,22 @@ from typing import Any, NamedTuple
 from ..._model.errors import GpufleetError, SpecError
 from ..._model.gateway import ROUTES, GatewaySettings, Route
 from ..._model.revision import host_port
-from ..._model.schema import REQUIRED, Faults, Flag, Integer, ListOf, Record, Text, attempt, key, keys_of, plain, read
+from ..._model.schema import (
+    REQUIRED,
+    Faults,
+    Flag,
+    Integer,
+    ListOf,
+    MapOf,
+    Record,
+    Text,
+    attempt,
+    key,
+    keys_of,
+    plain,
+    read,
+)
+from ..._model.server import fingerprint
 from ..._render import haproxy
 from ..host.files import read_text
 
@@ -44,6 +59,7 @@ class GatewayRecord:
     token_hashes: tuple[str, ...] = key(ListOf(Text(r"[0-9A-F]{64}")), "", ())
     routes: tuple[Route, ...] = key(ROUTES, "", ())
     slots: int = key(Integer(), "", 0)
+    lanes: Mapping[str, tuple[str, ...]] = key(MapOf(ListOf(Text())), "", {})
     certificate_hash: str | None = key(Text())
     under_systemd: bool = key(Flag(), "", False)
     later: Data = field(default_factory=dict)
@@ -70,9 +86,25 @@ class GatewayRecord:
     def served(self) -> tuple[Route, ...]:
         return (*self.routes, *(it.route for it in self.later_routes if it.route and it.is_hidden))
 
+    @property
+    def shown_routes(self) -> tuple[Route, ...]:
+        return tuple(replace(it, api_key=None, fingerprint=self._fingerprint(it)) for it in self.routes)
+
+    def _fingerprint(self, route: Route) -> str | None:
+        return fingerprint(route.api_key, self.settings.owner) or None
+
+    def _keyed(self, route: Route) -> Route:
+        api_key = route.api_key
+        if route.fingerprint and not api_key:
+            api_key = next((it.api_key for it in self.routes if self._fingerprint(it) == route.fingerprint), None)
+            if api_key is None:
+                raise GpufleetError(f"the gateway no longer has the api_key of {route.name}. Run again.")
+        return replace(route, api_key=api_key, fingerprint=None)
+
     def routed(self, routes: Sequence[Route]) -> GatewayRecord:
         later = tuple(it for it in self.later_routes if it.is_hidden != any(map(it.is_for, routes)))
-        new = replace(self, routes=tuple(routes), later_routes=later)
+        new = replace(self, routes=tuple(map(self._keyed, routes)), later_routes=later)
+        new = replace(new, lanes=haproxy.lanes_for(new.served, self.served, self.lanes))
         return new if new == self and self.slots else replace(new, slots=haproxy.slots_for(new.served, self.slots))
 
     def succeeding(self, old: GatewayRecord) -> GatewayRecord:
@@ -81,6 +113,7 @@ class GatewayRecord:
             self,
             routes=old.routes,
             slots=old.slots,
+            lanes=old.lanes,
             under_systemd=old.under_systemd,
             later={name: it for name, it in old.later.items() if name not in old.unreadable},
             later_settings={name: it for name, it in old.later_settings.items() if name not in old.unreadable},

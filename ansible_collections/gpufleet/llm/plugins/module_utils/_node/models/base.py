@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
-from ..._allocate.retention import store_key
 from ..._model.requests import Model
 from ..._model.revision import Revision
 from ..._model.server import Server
@@ -47,6 +45,14 @@ class EngineClient:
         """Refuse models that plainly cannot be fetched, changing nothing."""
         raise NotImplementedError
 
+    def missing(self, revision: Revision) -> list[Model]:
+        """The models of one generation whose files are gone."""
+        raise NotImplementedError
+
+    def overwritten(self, server: Server) -> list[Model]:
+        """The models whose names the store has given to one from another source."""
+        return []
+
     def download_size(self, model: Model, env: Mapping[str, str]) -> int:
         """In bytes, as the host of a model that is not local lists them."""
         raise NotImplementedError
@@ -75,10 +81,3 @@ class EngineClient:
     def stored(self) -> Iterator[Deletable]:
         """The models that gpufleet fetched into its own store. A models_dir is never listed."""
         raise NotImplementedError
-
-
-def keys_in(store: Path, keys: Iterable[str]) -> tuple[str, ...]:
-    """For the default store, which a server may also name as its models_dir."""
-    return tuple(
-        store_key(key, models_dir) for key in keys for models_dir in dict.fromkeys((None, store, store.resolve()))
-    )

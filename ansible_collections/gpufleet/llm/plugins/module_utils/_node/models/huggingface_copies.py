@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import os
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from ..._engines.huggingface.engine import SERVED, served_link, source_id
@@ -102,6 +102,11 @@ class FolderCopies:
 
     def release(self, revision: Revision) -> None:
         remove_tree(self.store / SERVED / revision.generation)
+
+    def delete(self, copy: Path, sources: Sequence[str]) -> None:
+        """Unless another run has made it again since it was listed with these sources."""
+        if set(self.users().get(copy, ((), ()))[0]) <= set(sources):
+            remove_tree(copy)
 
     def users(self) -> dict[Path, tuple[list[str], list[str]]]:
         """For each copy, the sources that it was last made from, and the generations that serve it."""

@@ -17,7 +17,7 @@ from ..._model.server import Server
 from ..._model.stored import Stored
 from .. import progress
 from ..host.files import locked, make_folder, remove_tree
-from .base import Deletable, EngineClient, Fetcher, keys_in
+from .base import Deletable, EngineClient, Fetcher
 from .huggingface_cache import MARK, CachedRepository, is_whole, pick_files
 from .huggingface_copies import FolderCopies, FolderSource
 from .ollama_models import about
@@ -44,12 +44,18 @@ class HuggingFaceModels(EngineClient):
     def lacking(self, server: Server) -> list[Model]:
         return [model for model in server.models if not self._is_there(server, model)]
 
-    def outdated(self, revision: Revision) -> list[str]:
+    def missing(self, revision: Revision) -> list[Model]:
         model, copies = revision.spec.models[0], self._copies(self.state.store(revision.spec))
         if weights_of(revision.spec, model) != Weights():
-            return [f"model {it.name} is missing" for it in self.lacking(revision.spec)]
-        if not is_whole(copies.served_by(revision)):
+            return self.lacking(revision.spec)
+        return [] if is_whole(copies.served_by(revision)) else [model]
+
+    def outdated(self, revision: Revision) -> list[str]:
+        model, copies = revision.spec.models[0], self._copies(self.state.store(revision.spec))
+        if self.missing(revision):
             return [f"model {model.name} is missing"]
+        if weights_of(revision.spec, model) != Weights():
+            return []
         source = FolderSource(self.state, model).path
         if not source.exists():
             self.warnings.append(f"model {model.name}: {source} is gone; the copy in the store is used.")
@@ -106,15 +112,15 @@ class HuggingFaceModels(EngineClient):
         for mark in sorted(store.glob(f"models--*/{MARK}")):
             name = mark.parent.name.removeprefix("models--").replace("--", "/", 1)
             repository = CachedRepository(store, name)
-            model = Stored(mark.parent.name, "model", name, keys_in(store, [name]))
+            model = Stored(mark.parent.name, "model", name, (name,))
             yield model, partial(under_lock, remove_tree, repository.folder)
             refs = [str(it.relative_to(mark.parent / "refs")) for it in mark.parent.glob("refs/**/*") if it.is_file()]
             for snapshot in sorted(mark.parent.glob("snapshots/*")):
                 named = [f"{name}@{it}" for it in (snapshot.name, *refs) if repository.commit(it) == snapshot.name]
-                version = Stored(snapshot.name, "model", f"other revisions of {name}", keys_in(store, named))
+                version = Stored(snapshot.name, "model", f"other revisions of {name}", tuple(named))
                 version = replace(version, id=f"{model.id} {snapshot.name}", part_of=model.id)
                 yield version, partial(under_lock, repository.drop, [snapshot])
         for copy, (sources, generations) in self._copies(store).users().items():
-            keys = (*keys_in(store, sources), *generations)
+            keys = (*sources, *generations)
             model = Stored(f"copy {copy.name}", "model", f"copy {copy.name[:12]}", keys, replaceable=True)
-            yield model, partial(under_lock, remove_tree, copy)
+            yield model, partial(under_lock, partial(self._copies(store).delete, sources=sources), copy)

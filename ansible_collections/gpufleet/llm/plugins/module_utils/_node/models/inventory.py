@@ -1,20 +1,22 @@
-"""The data that gpufleet keeps on the node, with the servers that use each piece."""
+"""The data that gpufleet keeps on the node, with the servers that use each piece and the owners that keep it."""
 
 from __future__ import annotations
 
-import os
+import contextlib
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Set
 from dataclasses import replace
 from functools import partial
 
-from ..._allocate.retention import data_keys
-from ..._model.schema import evolve
+from ..._allocate.retention import data_keys, model_keys, store_key
+from ..._engines.registry import engine_for
+from ..._model.server import Server
 from ..._model.stored import Stored
 from ..host.files import read_text, remove_tree
 from ..ledger import Entry
 from ..machine import Machine
 from .base import Deletable
+from .keepers import PRESUMED, Keepers, keepers_lock, read_keepers, write_keepers
 
 SIGNATURE = ".signature"  # in the folder of a copy
 
@@ -32,17 +34,70 @@ def _everything(machine: Machine) -> Iterator[Deletable]:
         yield copy, partial(remove_tree, folder)
 
 
-def inventory(machine: Machine, entries: Mapping[str, Entry]) -> dict[Stored, Callable[[], None]]:
-    """Each with the way to delete it."""
+def keys_here(machine: Machine, owner: str, server: Server) -> set[str]:
+    """Its data keys, the same by whatever path its store is reached."""
+    return data_keys(owner, machine.state.with_real_store(server))
+
+
+def _users(machine: Machine, entries: Mapping[str, Entry]) -> dict[str, set[str]]:
     users: dict[str, set[str]] = defaultdict(set)
     for instance, entry in entries.items():
         for revision in entry.generations:
-            spec = revision.spec  # whose models_dir may be a link to the default store
-            spec = evolve(spec, models_dir=os.path.realpath(spec.models_dir)) if spec.models_dir else spec
-            for key in (revision.generation, *data_keys(revision.owner, spec)):
+            for key in (revision.generation, *keys_here(machine, revision.owner, revision.spec)):
                 users[key].add(instance)
+    return users
+
+
+def keepers_of(machine: Machine) -> Keepers:
+    """With no record, each model may be that of any owner who has been here."""
+    keepers = read_keepers(machine.state)
+    if keepers is not None:
+        return keepers
+    keys = {key for it, __ in _everything(machine) if it.kind != "volume" for key in it.keys}
+    return {it.name + PRESUMED: set(keys) for it in machine.state.root.glob("servers/*")}
+
+
+def keep(machine: Machine, keeper: str, keys: Set[str]) -> None:
+    """Waits for a deletion that is under way, so that what is found afterwards stays."""
+    with keepers_lock(machine.state) if keys else contextlib.nullcontext():
+        if keys and not keys <= (read_keepers(machine.state) or {}).get(keeper, set()):
+            keepers = keepers_of(machine)
+            write_keepers(machine.state, {**keepers, keeper: {*keepers.get(keeper, ()), *keys}})
+
+
+def keep_models(machine: Machine, keeper: str, servers: Iterable[Server]) -> None:
+    real = map(machine.state.with_real_store, servers)
+    keep(machine, keeper, {key for server in real for model in server.models for key in model_keys(server, model)})
+
+
+def _other_names(machine: Machine, servers: Iterable[Server]) -> dict[str, set[str]]:
+    """By data key, what a plan calls it for these servers. A plan cannot follow links."""
+    names: dict[str, set[str]] = defaultdict(set)
+    for server in (it for it in servers if it.models_dir):
+        real = machine.state.with_real_store(server)
+        for key in (key for model in real.models for key in engine_for(real).store_keys(real, model)):
+            names[store_key(key, real.models_dir)].add(store_key(key, server.models_dir))
+    return names
+
+
+def inventory(
+    machine: Machine, entries: Mapping[str, Entry], asked: Iterable[Server] = ()
+) -> dict[Stored, Callable[[], None]]:
+    """Each with the way to delete it."""
+    everything = list(_everything(machine))
+    if not everything:
+        return {}
+    users, keepers, names = _users(machine, entries), keepers_of(machine), _other_names(machine, asked)
     unknown = machine.unreadable_records.keys()  # these may use anything
-    return {
-        replace(it, used_by=tuple(sorted({user for key in it.keys for user in users[key]} | unknown))): delete
-        for it, delete in _everything(machine)
-    }
+    keys = {it.id: it.keys for it, __ in everything}
+
+    def described(it: Stored) -> Stored:
+        claimed = it.keys or keys.get(str(it.part_of), ())
+        return replace(
+            it,
+            keys=(*it.keys, *sorted({name for key in it.keys for name in names[key]})),
+            used_by=tuple(sorted({user for key in it.keys for user in users[key]} | unknown)),
+            kept_by=tuple(sorted({name.rstrip(PRESUMED) for name in keepers if not keepers[name].isdisjoint(claimed)})),
+        )
+
+    return {described(it): delete for it, delete in everything}

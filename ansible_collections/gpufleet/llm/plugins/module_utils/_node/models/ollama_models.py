@@ -14,11 +14,11 @@ from ..._model.revision import Revision
 from ..._model.server import Server
 from ..._model.stored import Stored
 from .. import progress
-from ..host.files import make_folder, require_space
+from ..host.files import file_digest, make_folder, require_space
 from ..host.http_client import Client
-from .base import Deletable, EngineClient, Fetcher, keys_in
+from .base import Deletable, EngineClient, Fetcher
 from .ollama_sources import LocalSource, add_huggingface_blobs, content_of, pick_files
-from .ollama_store import Fetched, ModelRecord, Store
+from .ollama_store import Fetched, ModelRecord, Store, blobs_of
 
 SILENCE_S = 1800
 
@@ -35,9 +35,16 @@ def about(model: Model) -> Iterator[None]:
         raise GpufleetError(f"model {model.name}: {error}") from None
 
 
+def _clash(store: Store, model: Model) -> GpufleetError:
+    return GpufleetError(
+        f"{store.folder} has another model of this name, which gpufleet did not put there. "
+        f"Rename one of them, drop `from` to serve that one, or delete it with `ollama rm {model.name}`."
+    )
+
+
 class OllamaModels(EngineClient):
     def store(self, server: Server) -> Store:
-        return Store(self.state, self.state.store(server))
+        return Store(self.state, server)
 
     def _came_from(self, store: Store, fetched: Fetched | None, model: Model) -> bool:
         """Whether this is what the model's source would give today."""
@@ -95,13 +102,26 @@ class OllamaModels(EngineClient):
             for it in self.lacking(revision.spec)
         ]
 
+    def missing(self, revision: Revision) -> list[Model]:
+        store = self.store(revision.spec)
+        return [model for model in revision.spec.models if store.manifest(model.name) is None]
+
+    def overwritten(self, server: Server) -> list[Model]:
+        store = self.store(server)
+        there = (it for it in server.models if store.manifest(it.name))
+        return [it for it in there if (had := store.record(it.name).current) and had.source != it.source]
+
     def check(self, server: Server) -> None:
         store = self.store(server)
-        for model in server.models:
-            awaits_copy = model.copy and self.read_only
-            if model.source and not model.on_hub and not awaits_copy and not self._at_hand(store, model):
-                with about(model):
-                    LocalSource(self.state, model).check(store)
+        for model in (it for it in server.models if it.is_local and not (it.copy and self.read_only)):
+            with about(model):
+                source = LocalSource(self.state, model)
+                if not self._at_hand(store, model):
+                    source.check(store)
+                # For any other source, only the import shows whether it is the same model.
+                theirs = blobs_of(store.manifest(model.name)) if store.is_foreign(model.name) else None
+                if theirs and source.path.is_file() and f"sha256-{file_digest(source.path)}" not in theirs:
+                    raise _clash(store, model)
 
     def download_size(self, model: Model, env: Mapping[str, str]) -> int:
         from .remote_headers import size_in_registry, size_on_hub  # most runs download nothing
@@ -126,9 +146,19 @@ class OllamaModels(EngineClient):
                         fetched = (
                             self._import(store, helper, model) if model.source else self._pull(store, helper, model)
                         )
+                with about(model):
+                    self._spare_foreign(store, model, fetched)
                 store.stage(model.name, fetched)
                 if store.manifest(model.name) is None:
                     store.promote(model.name)  # it replaces nothing
+
+    @staticmethod
+    def _spare_foreign(store: Store, model: Model, fetched: Fetched) -> None:
+        """One of the very same layers is no clash: its record may have been lost."""
+        layers = blobs_of(fetched.manifest) or {}
+        if model.source and store.is_foreign(model.name) and blobs_of(store.manifest(model.name)) != layers:
+            store.release(set(layers))
+            raise _clash(store, model)
 
     def _import(self, store: Store, helper: Revision, model: Model) -> Fetched:
         if model.on_hub:
@@ -182,7 +212,7 @@ class OllamaModels(EngineClient):
         self.store(revision.spec).drop(staged_name(revision))
 
     def stored(self) -> Iterator[Deletable]:
-        store = Store(self.state, self.state.root / "models" / Ollama.store_folder)
+        store = self.store(Server())
 
         def under_lock(act: Callable[[ModelRecord], None], name: str) -> None:
             with store.writing():
@@ -190,7 +220,7 @@ class OllamaModels(EngineClient):
 
         for record in store.records():
             name = record.name
-            keys = keys_in(store.folder, Ollama().store_keys(Server(), Model(name)))
+            keys = Ollama().store_keys(Server(), Model(name))
             model = Stored(f"ollama {name}", "model", name, keys)
             yield model, partial(under_lock, store.delete, name)
             # While there are none, this stands for the version that the next fetch would retire.

@@ -14,6 +14,7 @@ from ..._engines.ollama.engine import manifest_path
 from ..._model.errors import SpecError
 from ..._model.kinds import Verbatim
 from ..._model.schema import MOST_ITEMS, REQUIRED, ListOf, Record, Text, key, plain, read
+from ..._model.server import Server
 from ..host.files import locked, make_folder, read_text, write_atomic
 from ..state import State
 
@@ -37,7 +38,7 @@ class ModelRecord:
     )
 
 
-def _blobs_of(manifest: str | None) -> dict[str, int] | None:
+def blobs_of(manifest: str | None) -> dict[str, int] | None:
     try:
         data = json.loads(manifest or "")
         layers = [layer for layer in (data.get("config"), *data["layers"]) if layer and layer["digest"]]
@@ -47,13 +48,19 @@ def _blobs_of(manifest: str | None) -> dict[str, int] | None:
 
 
 def _retiring(record: ModelRecord, *versions: Fetched | None) -> tuple[str, ...]:
-    return tuple(sorted({*record.retired, *(blob for it in versions if it for blob in _blobs_of(it.manifest) or ())}))
+    return tuple(sorted({*record.retired, *(blob for it in versions if it for blob in blobs_of(it.manifest) or ())}))
 
 
 class Store:
-    def __init__(self, state: State, folder: Path) -> None:
-        self.folder, self.blobs = folder, folder / "blobs"
-        self.records_folder = state.root / "models" / "records" / hashlib.sha256(bytes(folder)).hexdigest()[:16]
+    def __init__(self, state: State, server: Server) -> None:
+        self.folder = state.store(server)
+        self.blobs = self.folder / "blobs"
+        written, real = (
+            state.root / "models" / "records" / hashlib.sha256(bytes(it)).hexdigest()[:16]
+            for it in (self.folder, state.store(state.with_real_store(server)))
+        )
+        # Earlier releases kept a record for each path to a store.
+        self.records_folder = written if written.exists() else real
 
     def _manifest_file(self, name: str) -> Path:
         """Ollama ignores case in names, and keeps the spelling that it saw first."""
@@ -64,7 +71,7 @@ class Store:
         return path
 
     def is_whole(self, manifest: str | None) -> bool:
-        blobs = _blobs_of(manifest)
+        blobs = blobs_of(manifest)
         try:
             return blobs is not None and all((self.blobs / blob).stat().st_size == size for blob, size in blobs.items())
         except FileNotFoundError:
@@ -74,6 +81,11 @@ class Store:
         """None unless the model is wholly there."""
         text = read_text(self._manifest_file(name))
         return text if self.is_whole(text) else None
+
+    def is_foreign(self, name: str) -> bool:
+        """Whether the name has a model that gpufleet did not put there."""
+        manifest, record = self.manifest(name), self.record(name)
+        return manifest is not None and all(it.manifest != manifest for it in (record.current, record.staged) if it)
 
     def put(self, name: str, manifest: str) -> None:
         with self.keeping_owner():
@@ -139,7 +151,7 @@ class Store:
         """Delete those of these blobs that no manifest and no staged model has."""
         manifests = [read_text(file) for file in self.folder.glob("manifests/*/*/*/*")]
         manifests += [record.staged.manifest for record in self.records() if record.staged]
-        for blob in blobs.difference(*(_blobs_of(manifest) or () for manifest in manifests)):
+        for blob in blobs.difference(*(blobs_of(manifest) or () for manifest in manifests)):
             (self.blobs / blob).unlink(missing_ok=True)
 
     def delete(self, record: ModelRecord) -> None:

@@ -74,7 +74,7 @@ def _on_node(state: State, server: Server, model: Model) -> ModelShape:
 
 def _in_ollama_store(state: State, folder: Path, model: Model, env: Mapping[str, str]) -> ModelShape | None:
     if model.source is not None:
-        store = Store(state, folder)
+        store = Store(state, Server(models_dir=str(folder)))
         current = store.record(model.name).current
         if not (current and current.source == model.source and store.manifest(model.name)):
             return None
@@ -108,7 +108,7 @@ def shape_in_ollama(name: str, stores: Sequence[Path], env: Mapping[str, str], *
     """From the first store that has the model, else from its registry."""
     with about(name):
         for folder in stores:
-            if manifest := Store(State(folder), folder).manifest(name):
+            if manifest := Store(State(folder), Server(models_dir=str(folder))).manifest(name):
                 blob = opener_in(folder / "blobs")
                 return _of_manifest(json_mapping(manifest.encode(), "its manifest"), blob, "sha256-")
         from .remote_headers import in_registry

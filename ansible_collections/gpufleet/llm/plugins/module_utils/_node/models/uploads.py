@@ -16,7 +16,7 @@ from ..._model.schema import read
 from .. import progress
 from ..host.files import file_digest, locked, make_folder, read_text, require_space, write_atomic
 from ..machine import Machine
-from .inventory import SIGNATURE
+from .inventory import SIGNATURE, keep
 
 
 def _files(folder: Path) -> dict[str, Path]:
@@ -47,6 +47,8 @@ def _from_file(target: Path, staged: str) -> None:
 
 
 def _receive(folder: Path, upload: Upload) -> None:
+    if not _files(folder).keys() >= set(upload.kept):
+        raise GpufleetError(f"the copy of {upload.model.name} was deleted during this run. Run again.")
     (folder / SIGNATURE).unlink(missing_ok=True)
     for name, path in _files(folder).items():
         if name not in upload.kept:
@@ -72,6 +74,8 @@ def receive_upload(machine: Machine, args: Mapping[str, Any]) -> dict[str, Any]:
     changed = bool(upload.sizes or _files(folder).keys() - set(upload.kept))
     if not machine.read_only:
         machine.state.create()
+        if upload.owner:
+            keep(machine, upload.owner, {upload.model.upload_folder})
         with locked(machine.state.root / "uploads.lock"):
             if read_text(folder / SIGNATURE) != upload.signature:  # or else another run has just sent it
                 if upload.sizes and not upload.staged:

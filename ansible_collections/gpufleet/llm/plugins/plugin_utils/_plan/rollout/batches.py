@@ -5,25 +5,28 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 
-from ....module_utils._allocate.allocator import replicas_of
+from ....module_utils._allocate.retention import left_to
 from ....module_utils._model.facts import Node
 from ....module_utils._model.fleet import Fleet
 from ....module_utils._model.orders import Orders
 from ....module_utils._model.schema import evolve, plain
 from ....module_utils._model.server import Server
+from ....module_utils._model.stored import Stored
 from ..plan import Plan
-from .data import deletions
+from .data import unwanted_data
 from .routing import Router
 from .waves import Wave, Where
 
 Batch = dict[str, Orders]
-Deletes = Mapping[str, Sequence[str]]  # by node, the ids of stored data
+Unwanted = Mapping[str, Sequence[Stored]]  # by node
 
 
 def routing_batch(fleet: Fleet, nodes: Mapping[str, Node]) -> Batch:
     """Points every gateway at the servers as they are. A rollout that failed ends with this, on new facts."""
     router = Router(fleet, nodes)
-    return {name: Orders(owner=fleet.name, routes=router.routes(name)) for name in router.gateways}
+    return {
+        name: Orders(owner=fleet.name, routes=router.routes(name), hung=router.hung(name)) for name in router.gateways
+    }
 
 
 class _Batches:
@@ -31,6 +34,7 @@ class _Batches:
         self.plan, self.surging = plan, frozenset() if at_once else plan.surging
         self.router = Router(plan.fleet, plan.nodes)
         self.done: list[Batch] = []
+        self.visited: set[str] = set()
         self.routed = {name: None if it.drift else it.routes for name, it in self.router.gateways.items()}
 
     def route(self, draining: Collection[Where] = (), *, wait: bool = False) -> None:
@@ -40,20 +44,22 @@ class _Batches:
             routes = self.router.routes(name, draining)
             self.routed[name] = tuple(evolve(route, api_key=None) for route in routes)
             if wait or self.routed[name] != had:
-                batch[name] = Orders(owner=self.plan.fleet.name, routes=routes)
+                batch[name] = Orders(owner=self.plan.fleet.name, routes=routes, hung=self.router.hung(name))
         if batch:
             self.done.append(batch)
 
-    def visit(self, servers: Sequence[Where], also: Collection[str] = (), deletes: Deletes | None = None) -> None:
-        deletes = deletes or {}
-        names: dict[str, list[str]] = defaultdict(list, {node: [] for node in sorted({*also, *deletes})})
+    def visit(self, servers: Sequence[Where], also: Collection[str] = (), unwanted: Unwanted | None = None) -> None:
+        unwanted = unwanted or {}
+        names: dict[str, list[str]] = defaultdict(list, {node: [] for node in sorted({*also, *unwanted})})
         for node, name in servers:
             names[node].append(name)
         if names:
-            self.done.append({node: self._orders(node, here, deletes.get(node, ())) for node, here in names.items()})
+            self.done.append({node: self._orders(node, here, unwanted.get(node, ())) for node, here in names.items()})
 
-    def _orders(self, node: str, names: list[str], deletes: Sequence[str]) -> Orders:
-        plan = self.plan
+    def _orders(self, node: str, names: list[str], unwanted: Sequence[Stored]) -> Orders:
+        # Only a node's first orders find what a killed run has left.
+        plan, left = self.plan, () if node in self.visited else self.plan.unfinished
+        self.visited.add(node)
         allocated = {name: plan.allocations[name] for name in names if plan.is_allocated((node, name))}
         return Orders(
             owner=plan.fleet.name,
@@ -62,7 +68,9 @@ class _Batches:
             ),
             allocations=allocated,
             surge=tuple(name for name in allocated if name in self.surging),
-            deletes=tuple(deletes),
+            reinstate=tuple(it.name for it in plan.nodes[node].instances if it.predecessor and (node, it.name) in left),
+            deletes=tuple(it.id for it in unwanted if not left_to(plan.fleet.name, it)),
+            leaves=tuple(it.id for it in unwanted if left_to(plan.fleet.name, it)),
         )
 
     def record(self, changes: Sequence[Where]) -> None:
@@ -84,13 +92,6 @@ class _Batches:
         self.record(wave.departures)
 
 
-def unfinished(plan: Plan) -> list[Where]:
-    """The servers of which a killed run has left a step, or a predecessor. Any orders to their node end that."""
-    replicas = replicas_of(plan.fleet.name, plan.nodes.values())
-    left = (it for it in replicas if it.workload.status == "interrupted" or it.workload.pending_port)
-    return [(it.node.name, it.workload.name) for it in left]
-
-
 def _needs_a_look(plan: Plan, name: str) -> bool:
     """For a server with no step: its record is to be reworded, or its node could not vouch for it."""
     old = plan.current[name]
@@ -107,18 +108,18 @@ def batches_of(plan: Plan, *, at_once: bool = False, everyone: bool = False) -> 
     changing = set(everything)
     staying = ((it.node, name) for name, it in plan.allocations.items() if (it.node, name) not in changing)
     rechecked = [where for where in staying if everyone or _needs_a_look(plan, where[1])]
-    deletes: dict[str, list[str]] = defaultdict(list)
-    for node, stored in deletions(plan):
-        deletes[node].append(stored.id)
-    batches, untidy = _Batches(plan, at_once=at_once), {node for node, __ in unfinished(plan)}
+    unwanted: dict[str, list[Stored]] = defaultdict(list)
+    for node, stored in unwanted_data(plan):
+        unwanted[node].append(stored)
+    batches, untidy = _Batches(plan, at_once=at_once), {node for node, __ in plan.unfinished}
     if at_once:
-        batches.visit([*everything, *rechecked], (), deletes)
+        batches.visit([*everything, *rechecked], (), unwanted)
         batches.record(everything)
     else:
         first, *later = plan.waves or [Wave()]
         batches.roll(first, rechecked, untidy, wait=bool(untidy))
         for wave in later:
             batches.roll(wave, (), (), wait=False)
-        batches.visit((), (), deletes)  # data goes last
+        batches.visit((), (), unwanted)  # data goes last
     batches.route()
     return batches.done

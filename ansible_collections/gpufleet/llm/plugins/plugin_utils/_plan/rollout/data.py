@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ....module_utils._allocate.retention import Retention, data_keys, model_keys
+from ....module_utils._allocate.retention import Retention, data_keys, left_to, model_keys
 from ....module_utils._model.instance import replica_name, split_replica
 from ....module_utils._model.requests import Model
 from ....module_utils._model.schema import evolve
@@ -46,30 +46,28 @@ def _purged(plan: Plan) -> Iterator[Server]:
         yield from (evolve(first_server(fleet, instance), name=name) for name in names - plan.refused.keys())
 
 
-def deletions(plan: Plan) -> list[tuple[str, Stored]]:
-    """Each with its node. What a declared instance names is kept everywhere while any of its servers is unplaced."""
+def unwanted_data(plan: Plan) -> list[tuple[str, Stored]]:
+    """What the fleet lets go of, each with its node. What a declared instance names is kept on every node."""
     fleet, owner = plan.fleet, plan.fleet.name
     purged = {key for server in _purged(plan) for key in data_keys(owner, server)}
     clean = fleet.clean and not plan.unplaced
     if not purged and not clean:
         return []
-    placed = {split_replica(name)[0] for name in plan.allocations} - {split_replica(it)[0] for it in plan.unplaced}
-    waiting = (name for name, it in fleet.instances.items() if it.state != "absent" and name not in placed)
-    everywhere = {key for name in waiting for key in data_keys(owner, first_server(fleet, name))}
-    wanted: dict[str, set[str]] = defaultdict(set)
+    declared = (first_server(fleet, name) for name, it in fleet.instances.items() if it.state != "absent")
+    wanted = {key for server in declared for key in data_keys(owner, server)}
     leaving: dict[str, set[str]] = defaultdict(set)
     refetched: dict[str, set[str]] = defaultdict(set)
-    for name, allocation in plan.allocations.items():
-        wanted[allocation.node] |= data_keys(owner, plan.requests[name].server)
     for node, name in (it for wave in plan.waves for it in (*wave.changes, *wave.departures)):
-        if not plan.is_allocated((node, name)) or name in plan.disruptive:
+        if not plan.is_allocated((node, name)) or name in plan.disruptive or name not in plan.current:
             leaving[node].add(f"{owner}/{name}")
     for fetch in fetches(plan):
         refetched[fetch.node] |= model_keys(fetch.server, fetch.model)
     return [
         (name, it)
         for name, node in plan.nodes.items()
-        for it in Retention(clean, purged, leaving[name], wanted[name] | everywhere, refetched[name]).deleted(
-            node.stored
-        )
+        for it in Retention(owner, clean, purged, leaving[name], wanted, refetched[name]).unwanted(node.stored)
     ]
+
+
+def deletions(plan: Plan) -> list[tuple[str, Stored]]:
+    return [(node, it) for node, it in unwanted_data(plan) if not left_to(plan.fleet.name, it)]

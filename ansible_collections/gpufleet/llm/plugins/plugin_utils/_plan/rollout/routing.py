@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import ipaddress
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from functools import cached_property
 
 from ....module_utils._model.allocation import Allocation
 from ....module_utils._model.facts import Node, Workload
 from ....module_utils._model.fleet import Fleet
 from ....module_utils._model.gateway import Gateway, Route
 from ....module_utils._model.instance import split_replica
+from ....module_utils._model.revision import host_port
 from ....module_utils._model.schema import evolve
-from ....module_utils._model.server import Server
+from ....module_utils._model.server import Server, fingerprint
 from .waves import Where
 
 
@@ -40,11 +42,13 @@ class Router:
         self.serving: dict[Where, Route] = {}
         for node in nodes.values() if self.gateways else ():
             for it in (it for it in node.instances if it.owner == fleet.name and node.reachable):
-                if it.address and it.port and it.status != "stopped":
+                if it.address and it.port and it.status != "stopped" and not it.provisional:
                     self.serving[node.name, it.name] = self._route(node, it, it.address, it.port)
 
     def _route(self, node: Node, workload: Workload, address: str, port: int) -> Route:
-        return Route(workload.name, node.name, address, port, workload.engine or "ollama", workload.models)
+        known = self._declared_key(workload.name) if workload.fingerprint is None else workload.fingerprint
+        route = Route(workload.name, node.name, address, port, workload.engine or "ollama", workload.models)
+        return evolve(route, fingerprint=known or None)
 
     def arrive(self, server: Server, allocation: Allocation) -> None:
         node, where = self.nodes[allocation.node], (allocation.node, server.name)
@@ -52,24 +56,50 @@ class Router:
         address = address_on(node, server)
         if server.state == "started" and address and allocation.port:
             models = tuple(model.name for model in server.models)
-            self.serving[where] = Route(server.name, node.name, address, allocation.port, server.engine, models)
+            route = Route(server.name, node.name, address, allocation.port, server.engine, models)
+            self.serving[where] = evolve(route, fingerprint=fingerprint(server.api_key, self.fleet.name) or None)
 
     def depart(self, where: Where) -> None:
         self.serving.pop(where, None)
 
-    def _api_key(self, name: str) -> str | None:
+    def _declared_key(self, name: str) -> str:
         instance = self.fleet.instances.get(split_replica(name)[0])
         sku = self.fleet.skus.get(instance.sku or "") if instance else None
-        return sku.api_key if sku else None
+        return fingerprint(sku.api_key if sku else None, self.fleet.name)
+
+    @cached_property
+    def _keys(self) -> dict[str | None, str]:
+        """The spec's, by fingerprint. Only the gateways still have those of servers that are yet to change."""
+        return {fingerprint(it.api_key, self.fleet.name): it.api_key for it in self.fleet.skus.values() if it.api_key}
+
+    def _has_key(self, gateway: str, route: Route) -> bool:
+        known = route.fingerprint
+        return not known or known in self._keys or any(it.fingerprint == known for it in self.gateways[gateway].routes)
+
+    def is_locked_out(self, where: Where) -> bool:
+        """Whether its key is neither in the spec nor with any gateway."""
+        return self.is_routed(where) and not any(self._has_key(it, self.serving[where]) for it in self.gateways)
+
+    def hung(self, gateway: str) -> tuple[str, ...]:
+        """The servers whose requests may never end. One on a node that could not be read is not about to stop."""
+        here = self.nodes[gateway]
+        silent = ((node, it, port) for node in self.nodes.values() for it in node.instances for port in it.hung_ports)
+        seen = ((_seen_from(here, node, it.address), port) for node, it, port in silent if it.address)
+        hidden = ((it.address, it.port) for it in self._hidden_routes(gateway))
+        return tuple(host_port(address, port) for address, port in (*seen, *hidden) if address)
+
+    def _hidden_routes(self, gateway: str) -> list[Route]:
+        hidden = {node.name for node in self.nodes.values() if not node.reachable}
+        return [route for route in self.gateways[gateway].routes if route.node in hidden]
 
     def routes(self, gateway: str, draining: Collection[Where] = ()) -> tuple[Route, ...]:
         """What it has for a node that could not be read stays."""
-        hidden = {node.name for node in self.nodes.values() if not node.reachable}
-        routes = [route for route in self.gateways[gateway].routes if route.node in hidden]
+        routes = self._hidden_routes(gateway)
         for where, route in self.serving.items():
-            if address := _seen_from(self.nodes[gateway], self.nodes[route.node], route.address):
+            address = _seen_from(self.nodes[gateway], self.nodes[route.node], route.address)
+            if address and self._has_key(gateway, route):
                 routes.append(evolve(route, address=address, draining=where in draining))
-        keyed = (evolve(route, api_key=self._api_key(route.name)) for route in routes)
+        keyed = (evolve(route, api_key=self._keys.get(route.fingerprint)) for route in routes)
         return tuple(sorted(keyed, key=lambda route: (split_replica(route.name), route.node)))
 
     def _reaches(self, node: Node, address: str | None) -> bool:
@@ -83,8 +113,32 @@ class Router:
 
     def notes(self) -> Iterator[str]:
         for where, route in self.serving.items():
+            if self.is_locked_out(where):
+                yield f"{route.name} gets no requests until it restarts: no gateway has the api_key that it runs with."
             if not self.is_routed(where):
                 yield (
                     f"No gateway reaches {route.name}, which listens on {route.address} of {route.node}. "
                     "Give it bind: private, and allow_from with the gateway's address."
                 )
+
+
+def with_fallbacks(fleet: Fleet, facts: Sequence[Node]) -> Iterator[Node]:
+    """A successor whose key no gateway ever got gives way to its predecessor."""
+    router = Router(fleet, {it.name: it for it in facts} if any(it.predecessors for it in facts) else {})
+    for node in facts:
+        back = {(it.owner, it.name): it for it in node.predecessors if router.is_locked_out((node.name, it.name))}
+        own = (back.get((fleet.name, it.name), it) if it.owner == fleet.name else it for it in node.instances)
+        yield evolve(node, instances=tuple(own)) if back else node
+
+
+def with_lockouts(fleet: Fleet, nodes: Mapping[str, Node]) -> dict[str, Node]:
+    """The nodes, on which a server counts as down if its siblings get a gateway's requests, and it cannot."""
+    router, marked = Router(fleet, nodes), dict(nodes)
+    in_use = {split_replica(route.name)[0] for it in router.gateways.values() for route in it.routes}
+    for node, name in filter(router.is_locked_out, (it for it in router.serving if split_replica(it[1])[0] in in_use)):
+        held = (
+            evolve(it, failing=True) if (it.owner, it.name) == (fleet.name, name) else it
+            for it in marked[node].instances
+        )
+        marked[node] = evolve(marked[node], instances=tuple(held))
+    return marked

@@ -23,12 +23,17 @@ from .routing import Router
 from .waves import Wave
 
 
-def _may_overlap(request: PlacementRequest, old: Workload) -> bool:
+def may_have_a_successor(request: PlacementRequest, old: Workload) -> bool:
+    """One that starts while it runs on, here or elsewhere."""
     server = request.server
-    one_port = server.port is not None and server.port.first == server.port.last
-    # Two servers must not write to one volume.
+    # What it has written stays on its node, and two servers must not write there at once.
     alone = server.volumes or server.replaces or any(not it.read_only for it in server.host_paths)
-    return request.rules.surge and old.status == "running" and server.state == "started" and not (one_port or alone)
+    return request.rules.surge and old.status == "running" and server.state == "started" and not alone
+
+
+def _may_overlap(request: PlacementRequest, old: Workload) -> bool:
+    ports = request.server.port
+    return may_have_a_successor(request, old) and (ports is None or ports.first < ports.last)
 
 
 class _Peak:
@@ -107,13 +112,13 @@ def surges(
     router = Router(fleet, nodes)
     if not router.gateways or not disruptive:
         return {}
-    entangled: dict[str, set[str]] = defaultdict(set)
+    entangled: dict[str, set[str]] = defaultdict(set)  # by node, those that another waits for
     for node, here in changes.items():
-        for group in (it for it in order_changes(nodes[node], here) if it.after or len(it.members) > 1):
-            entangled[node].update(group.members, group.after)
-    running = Counter(
-        split_replica(name)[0] for name, it in placement.current.items() if it.workload.status == "running"
-    )
+        removed = {change.name for change in here if change.new is None}
+        for group in order_changes(nodes[node], here):
+            staying = set(group.members) - removed
+            entangled[node].update(group.after, staying if len(staying) > 1 else ())
+    running = Counter(split_replica(name)[0] for name, it in placement.current.items() if it.workload.is_serving)
     peak, found = _Peak(fleet, nodes, placement, changes, now), {}
     for wave in waves:
         allocations = {}
@@ -121,7 +126,8 @@ def surges(
             if name in disruptive and name not in entangled[node] and router.is_routed((node, name)):
                 old = placement.current[name]
                 if old.node.name == node and _may_overlap(placement.chosen[name], old.workload):
-                    allocations[name] = peak.overlap(name, spare_cards=running[split_replica(name)[0]] == 1)
+                    is_sole = running[split_replica(name)[0]] == 1 or placement.chosen[name].rules.replicas == 1
+                    allocations[name] = peak.overlap(name, spare_cards=is_sole)
         for name, allocation in allocations.items():
             if allocation:
                 found[name] = allocation

@@ -1,0 +1,67 @@
+"""What an Instance tells its node: to converge, or to hand its servers and models over to another owner."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from ansible_collections.gpufleet.llm.plugins.module_utils._allocate.requests import source_conflicts
+from ansible_collections.gpufleet.llm.plugins.module_utils._allocate.retention import data_keys, owner_of
+from ansible_collections.gpufleet.llm.plugins.module_utils._model.orders import Read
+from ansible_collections.gpufleet.llm.plugins.module_utils._model.schema import plain
+from ansible_collections.gpufleet.llm.plugins.module_utils._model.server import Server
+from ansible_collections.gpufleet.llm.plugins.plugin_utils._control.transport import NodeError
+
+from . import preview
+from .inputs import InstanceInputs
+from .presence import call_node, send
+
+Described = list[Mapping[str, Any]]
+
+
+def converge(inputs: InstanceInputs, token: str, only: Sequence[Server] | None = None) -> Described:
+    """Pruning by token also finds the replicas that a failed update has left out of state."""
+    idle = [inputs.replica(1)] if not inputs.replicas and inputs.state != "absent" else []
+    servers = inputs.servers or ([] if idle else [inputs.replica(1)])  # one that never ran still names data to purge
+    orders = {"owner": inputs.owner, "token": token, "prune": only is None, "idle": plain(idle)}
+    instances = plain(servers if only is None else only, secrets=True)
+    found: Described = call_node(inputs.node, "converge", {**orders, "instances": instances})["instances"]
+    return found
+
+
+def _kept(inputs: InstanceInputs, owner: str) -> set[str]:
+    """The ids of its models that this owner keeps."""
+    facts, keys = send(inputs.node, Read(skus=(inputs.sku,))).facts, data_keys(inputs.owner, inputs.replica(1))
+    models = (it for it in (facts.stored if facts else ()) if it.kind != "volume" and not keys.isdisjoint(it.keys))
+    return {it.id for it in models if owner in map(owner_of, it.kept_by)}
+
+
+def _leave(inputs: InstanceInputs, ids: Collection[str]) -> None:
+    call_node(inputs.node, "converge", {"owner": inputs.owner, "leaves": sorted(ids)})
+
+
+def _gone(inputs: InstanceInputs) -> InstanceInputs:
+    return replace(inputs, state="absent", purge=False)
+
+
+def hand_over(old: InstanceInputs, new: InstanceInputs, token: str) -> Described:
+    """Where the old servers have to go first, a failure brings them back."""
+    old = replace(old, node=new.node)
+    if any(source_conflicts([old.replica(1), new.replica(1)])):  # only its keeper may give a model another source
+        old = replace(new, owner=old.owner)
+        converge(old, token)
+    had, makes_way = _kept(new, new.owner), preview.needs_the_room_of(old, new)
+    if makes_way:
+        converge(_gone(old), token)
+    try:
+        found = converge(new, token)
+    except NodeError:
+        converge(_gone(new), token)
+        if makes_way:
+            converge(old, token)
+        _leave(new, _kept(new, old.owner) - had)
+        raise
+    converge(_gone(old), token)
+    _leave(old, _kept(new, new.owner))
+    return found
