@@ -27,7 +27,7 @@ quick: setup
 	$(RUN) pytest -q tests/unit -m "not long"
 
 test: setup
-	$(RUN) pytest -q tests/unit tests/integration tests/pulumi -m "not system and not long"
+	$(RUN) pytest -q tests/unit tests/sim tests/integration tests/pulumi -m "not system and not long"
 
 test-system: setup
 	$(RUN) pytest -q tests/integration tests/pulumi -m system
@@ -45,7 +45,7 @@ test-setup: setup
 	$(RUN) pytest -q tests/setup -m "not long"
 
 test-long: setup
-	$(RUN) pytest -q tests/unit tests/guest tests/setup -m long
+	$(RUN) pytest -q tests/unit tests/sim tests/integration tests/guest tests/setup -m long
 
 test-shared: setup
 	$(RUN) pytest -q tests/shared

@@ -1,0 +1,125 @@
+"""What must hold, judged from the simulated machines and never from what the product says of them."""
+
+import json
+import os
+import re
+from collections import Counter, defaultdict
+
+from tests.sim.engines import weights_in, would_serve
+from tests.sim.specs import DEVICES, MODELS
+from tests.sim.world import CARD_MIB, BrokenPromiseError
+
+COPY = "default", "the copy"
+
+
+def require(condition, rule, *details):
+    if not condition:
+        raise BrokenPromiseError(rule, *details)
+
+
+def _names_in(folder):
+    return os.listdir(folder) if os.path.isdir(folder) else []
+
+
+def data_on(host):
+    """By (store, name), what each piece of data holds."""
+    found = {}
+    for store, folder in (("default", f"{host.state}/models/ollama"), ("mine", f"{host.folder}/mine")):
+        for name in _names_in(f"{folder}/manifests/registry.ollama.ai/library"):
+            found[store, name] = weights_in(folder, name)
+    copies = host.state / "models/huggingface/.gpufleet/copies"
+    noted = (json.loads((copies / it).read_text())["content"] for it in _names_in(copies) if it.endswith(".json"))
+    if any((copies / it / "model.safetensors").exists() for it in noted):
+        found["default", "v"] = b"weights"
+    if _names_in(f"{host.state}/uploads"):
+        found[COPY] = b"a copy"
+    for owner in _names_in(f"{host.state}/volumes"):
+        found.update({(owner, server): b"volume" for server in _names_in(f"{host.state}/volumes/{owner}")})
+    return {key: content for key, content in found.items() if content}
+
+
+def model_of(words):
+    return "mine" if words.get("store") == "mine" and words["model"] != "vllm" else "default", MODELS[words["model"]][
+        "name"
+    ]
+
+
+def names(owner, instances, key):
+    """Whether a declared instance names this piece of data."""
+    declared = {name: it for name, it in instances.items() if it["state"] in ("started", "stopped")}
+    if key[0] == owner:
+        return key[1].rpartition("-")[0] in declared
+    if key == COPY:
+        return any(it["model"] == "copied" for it in declared.values())
+    return key in map(model_of, declared.values())
+
+
+def check_data(owner, instances, before, after, listed, kept_by_others):
+    """For one host. `listed` has the kinds and names that the plan said it would delete there."""
+    require(after.get(("mine", "own")) == before.get(("mine", "own")), "a model of the user's was overwritten")
+    for key in before.keys() - after.keys():
+        store, name = key
+        require(store in ("default", owner), "data was deleted that is not this owner's", key)
+        require(not names(owner, instances, key), "data was deleted that a declared instance names", key)
+        require(key not in kept_by_others, "data was deleted that another owner keeps", key)
+        planned = any(it.startswith("copy ") for it in listed) if name == "v" else name in listed
+        planned = planned or (key == COPY and any("/uploads/" in it for it in listed))
+        require(planned, "data was deleted that the plan did not list", key)
+
+
+def check_bookings(host, claims):
+    """`claims` has the cards and the port of each server, or of each that is on record."""
+    used = Counter()
+    for devices, _ in claims:
+        used.update({it.id: it.memory_mib if it.sharing == "shared" else CARD_MIB for it in devices})
+    require(max(used.values(), default=0) <= CARD_MIB, "a card is booked twice", host.name, dict(used))
+    require(len({port for _, port in claims}) == len(claims), "a port is booked twice", host.name)
+
+
+def gateway_of(world, owner):
+    return next((host.gateways[owner] for host in world.hosts.values() if owner in host.gateways), None)
+
+
+def service(world, owner, *, announced=False):
+    """By instance, the replicas that a client's request can reach and that would serve it; and those that fail one."""
+    good, bad = defaultdict(set), set()
+    if proxy := gateway_of(world, owner):
+        reached = [(it, header, model) for model, it, header in proxy.open_routes() if it]
+    else:
+        own = (it for host in world.hosts.values() for it in host.running if it.revision.owner == owner)
+        specs = ((it, it.revision.spec) for it in own if not it.revision.fetching and it.announced >= announced)
+        reached = [(it, f"Bearer {spec.api_key}", spec.models[0].name) for it, spec in specs]
+    for process, header, model in reached:
+        if model == process.revision.spec.models[0].name and would_serve(process, header):
+            good[process.instance[1]].add(process.revision.name)
+        elif process.condition == "well":  # else its health check takes it out
+            bad.add(process)
+    return good, bad
+
+
+def floors(before, instances, impact):
+    """By instance, the fewest replicas that the plan allows to serve."""
+    least = {}
+    for name, serving in before.items():
+        told, wanted = impact.get(name, {"effect": "none", "why": ""}), instances.get(name, {}).get("replicas", 99)
+        # The plan counts a server that answers with errors as serving, so what holds is how many it stops.
+        counts = [int(it) for it in re.findall(r"\d+", told["why"])] or [0]
+        reduced = max(1, len(serving) - (max(counts) - min(counts)))
+        least[name] = {"none": min(len(serving), wanted), "reduced": reduced, "outage": 0}[told["effect"]]
+    return least
+
+
+def idle_room(world, plan, words, drained):
+    """A card that the plan leaves alone, and on which a successor could have started."""
+    (request,) = DEVICES[words["cards"]]
+    if words.get("node") or words.get("volume") or words.get("store") or request.get("count"):
+        return None
+    for name, node in plan.nodes.items():
+        host = world.hosts[name]
+        taken = {it.id for held in node.instances for it in (*held.devices, *held.pending)}
+        taken.update(it.id for given in plan.allocations.values() if given.node == name for it in given.devices)
+        if node.reachable and name != drained and not node.runtimes.unfetchable and not host.full:
+            for card in host.cards:
+                if card["id"] not in taken and request.get("model", "") in card["model"]:
+                    return name, card["id"]
+    return None

@@ -1,0 +1,121 @@
+"""Histories written by hand, for what the seeds draw seldom or never."""
+
+import pytest
+
+from ansible_collections.gpufleet.llm.plugins.plugin_utils._plan.outcome import plan_data
+from tests.sim.engines import weights_in
+from tests.sim.run import Run
+from tests.sim.simulation import simulation
+
+
+def planned(sim):
+    return plan_data(Run(sim, "prod", sim.fleet("prod")).plan().plan)
+
+
+def store_of(sim):
+    return sim.world.hosts["gpu1"].state / "models/ollama"
+
+
+def forget_keepers(sim):
+    """As on a node that gpufleet 0.3 has left."""
+    (store_of(sim).parent / "keepers.json").unlink()
+
+
+@pytest.mark.parametrize("bind", ["127.0.0.1", "private"], ids=["out of its reach", "not routed yet"])
+def test_a_new_key_rolls_through_replicas_that_the_gateway_does_not_serve(bind):
+    with simulation(["L4"], ["4090", "4090"]) as sim:
+        sim.declare("prod", "chat", model="vllm", key="one", replicas=2, cards="4090", bind=bind)
+        sim.deploy("prod")
+        sim.gateway("prod")
+        sim.declare("prod", "chat", key="two")
+        assert planned(sim)["impact"]["chat"]["effect"] == "reduced"
+
+
+def test_a_server_that_binds_its_nodes_address_stays_there():
+    with simulation(["4090"], ["4090"]) as sim:
+        sim.gateway("prod")
+        sim.declare("prod", "chat", bind="10.0.0.1")
+        sim.deploy("prod")
+        sim.declare("prod", "chat", context=2048)
+        assert [it["action"] for it in planned(sim)["steps"]] == ["update"]
+
+
+def test_one_spare_card_takes_every_sole_replica_through_a_change():
+    with simulation(*[["4090"]] * 12) as sim:
+        sim.gateway("prod")
+        for context in (1024, 2048):
+            for name in "abcdefghijk":
+                sim.declare("prod", name, context=context)
+            rollout = sim.deploy("prod")
+        assert (rollout.errors, {it["effect"] for it in plan_data(rollout.plan)["impact"].values()}) == ([], {"none"})
+
+
+def test_after_an_upgrade_a_model_in_use_is_also_kept_for_an_owner_at_zero_replicas():
+    with simulation(["4090"]) as sim:
+        for owner, replicas in (("prod", 1), ("prod", 0), ("lab", 1)):
+            sim.declare(owner, "chat", replicas=replicas)
+            sim.deploy(owner)
+        forget_keepers(sim)
+        sim.declare("lab", "chat", state="purged")
+        assert sim.deploy("lab").done[-1] == "leave model a to prod"
+        sim.undeclare("prod", "chat")
+        sim.configure("prod", clean=True)
+        assert sim.deploy("prod").done == ["delete model a"]
+
+
+def test_after_an_upgrade_a_neighbour_does_not_keep_a_model_from_getting_another_source():
+    with simulation(["4090", "4090"]) as sim:
+        for owner, model in (("prod", "a"), ("lab", "b")):
+            sim.declare(owner, "chat", model=model)
+            sim.deploy(owner)
+        forget_keepers(sim)
+        sim.declare("prod", "chat", model="other a")
+        assert (sim.deploy("prod").errors, weights_in(store_of(sim), "a")) == ([], b"GGUF b 0")
+
+
+def test_a_link_to_the_store_hides_no_clash_with_an_instance_at_zero_replicas():
+    with simulation(["4090"]) as sim:
+        for replicas in (1, 0):
+            sim.declare("prod", "chat", replicas=replicas)
+            sim.deploy("prod")
+        sim.declare("prod", "talk", model="other a", store="link")
+        assert "Rename one of them" in sim.deploy("prod").plan.unplaced["talk-1"]
+        assert weights_in(store_of(sim), "a") == b"GGUF a 0"
+
+
+def test_the_earlier_versions_of_a_model_that_two_owners_keep_are_cleaned():
+    with simulation(["4090", "4090"]) as sim:
+        for _ in range(3):
+            sim.rewrite_source("a")
+            for owner in ("prod", "lab"):
+                sim.declare(owner, "chat")
+                sim.configure(owner, clean=True)
+                sim.deploy(owner)
+        assert len(list(store_of(sim).glob("blobs/*"))) == 1
+
+
+def test_a_successor_whose_key_no_gateway_ever_got_gives_way_to_its_predecessor():
+    with simulation(["4090", "4090"]) as sim:
+        sim.gateway("prod")
+        sim.declare("prod", "code", model="vllm")
+        sim.deploy("prod")
+        sim.declare("prod", "code", key="three")
+        sim.deploy("prod", fault="interrupt", at=4)
+        assert len(sim.world.hosts["gpu1"].running) == 2
+        sim.declare("prod", "code", key="two")
+        assert planned(sim)["impact"]["code"]["why"] != "no replica serves yet"
+        sim.settle()
+
+
+@pytest.mark.parametrize("model", ["a", "vllm"])
+def test_one_clean_deletes_the_version_that_it_replaces_though_another_owner_keeps_the_model(model):
+    with simulation(["4090", "4090"]) as sim:
+        sim.configure("prod", clean=True)
+        for owner in ("prod", "lab"):
+            sim.declare(owner, "chat", model=model)
+            sim.deploy(owner)
+        sim.declare("lab", "chat", state="absent")
+        sim.deploy("lab")
+        sim.rewrite_source(model)
+        assert len(planned(sim)["deletes"]) == 1
+        sim.settle()

@@ -1,0 +1,102 @@
+"""The provider of a Pulumi Instance, on a simulated node."""
+
+import sys
+
+import pytest
+
+from ansible_collections.gpufleet.llm.plugins.plugin_utils._control.transport import NodeError
+from pulumi_gpufleet import presence
+from pulumi_gpufleet.providers import InstanceProvider
+from tests.sim.edges import ask
+from tests.sim.engines import weights_in
+from tests.sim.simulation import simulation
+from tests.sim.specs import MODELS
+
+PROVIDER = InstanceProvider()
+
+
+@pytest.fixture(params=[1, 2], ids=["full", "with room"])
+def host(request, monkeypatch):
+    with simulation(["4090"] * request.param) as sim:
+        host = sim.world.hosts["gpu1"]
+
+        def carry(_node, operation, args, _files=(), *, check=False):
+            if (answer := ask(sim.world, host, operation, args, check=check))["errors"]:
+                raise NodeError(answer)
+            return answer
+
+        monkeypatch.setattr(presence, "ask", carry)
+        monkeypatch.setattr(presence, "_REMEMBERED_S", 0)
+        monkeypatch.setattr(presence, "_readings", {})
+        monkeypatch.setattr(sys, "tracebacklimit", 1000, raising=False)  # a provider that fails shortens them
+        yield host
+
+
+def instance(name="chat", owner="prod", model="a", doomed=False, away=False, **more):
+    sku = {"models": [MODELS[model]], "devices": [{}], "require_gpu": doomed}
+    node = {"name": "gpu1", "local": True, "state": "shelved" if away else "active"}
+    return {"name": name, "owner": owner, "node": node, "sku": sku, "purge": True, **more}
+
+
+def edited(*versions):
+    state = PROVIDER.create(versions[0]).outs
+    for version in versions[1:]:
+        state = PROVIDER.update("id", state, version).outs
+    return state
+
+
+def weights(host, name="a"):
+    return weights_in(host.state / "models/ollama", name)
+
+
+@pytest.mark.parametrize(
+    "edits",
+    [
+        [{"replicas": 0}],
+        [{"owner": "lab"}],
+        [{"owner": "lab", "model": "other a"}],
+        [{"replicas": 0}, {"replicas": 0, "owner": "lab"}, {"owner": "lab"}],
+    ],
+    ids=str,
+)
+def test_a_model_is_kept_through_edits_and_goes_with_its_instance(host, edits):
+    state = edited(instance(), *(instance(**it) for it in edits))
+    assert weights(host)
+    assert [it.instance[0] for it in host.running] == [state["owner"]] * state.get("replicas", 1)
+    PROVIDER.delete("id", state)
+    assert (weights(host), host.running) == (None, [])
+
+
+@pytest.mark.parametrize(("trouble", "said"), [("doomed", "fell back to the CPU"), ("away", "only while gpu1 is")])
+def test_a_change_of_owner_that_fails_leaves_all_with_the_old_one(host, trouble, said):
+    state = edited(instance())
+    with pytest.raises(RuntimeError, match=said):
+        PROVIDER.update("id", state, instance(owner="lab", **{trouble: True}))
+    assert [it.instance for it in host.running] == [("prod", "chat")]
+    PROVIDER.delete("id", state)
+    assert weights(host) is None
+
+
+def test_a_change_of_owner_gives_up_no_other_model(host):
+    PROVIDER.delete("id", edited(instance("kept", purge=False)))
+    labs = edited(instance("labs", "lab"), instance("labs", "lab", replicas=0))
+    edited(instance(model="b"), instance(model="b", owner="lab"))
+    PROVIDER.delete("id", labs)
+    assert weights(host)
+
+
+def test_a_sibling_replaces_the_model_of_an_instance_with_no_replicas_only_when_both_want_that(host):
+    idle = edited(instance(), instance(replicas=0))
+    with pytest.raises(RuntimeError, match="an Instance with no replicas keeps another model"):
+        edited(instance("talk", model="other a"))
+    assert weights(host) == b"GGUF a 0"
+    PROVIDER.update("id", idle, instance(replicas=0, model="other a"))
+    edited(instance("talk", model="other a"))
+    assert weights(host) == b"GGUF b 0"
+
+
+def test_an_instance_with_no_replicas_from_an_earlier_release_tells_its_node_once(host):
+    state = edited(instance(replicas=0))
+    assert not PROVIDER.diff("id", PROVIDER.read("id", state).outs, instance(replicas=0)).changes
+    del state["kept"]
+    assert PROVIDER.diff("id", PROVIDER.read("id", state).outs, instance(replicas=0)).changes
