@@ -27,7 +27,7 @@ quick: setup
 	$(RUN) pytest -q tests/unit -m "not long"
 
 test: setup
-	$(RUN) pytest -q tests/unit tests/sim tests/integration tests/pulumi -m "not system and not long"
+	$(RUN) pytest -q -n 2 --dist loadgroup tests/pulumi tests/integration tests/sim tests/unit -m "not system and not long"
 
 test-system: setup
 	$(RUN) pytest -q tests/integration tests/pulumi -m system

@@ -27,9 +27,17 @@ def ggufs(tmp_path_factory):
 
 
 @pytest.fixture
-def sku(ggufs):
+def ports(worker_id):
+    """A range for each of pytest's workers. A test that takes the default one is in the group `default ports`."""
+    first = 13000 + 500 * int(worker_id.removeprefix("gw").replace("master", "0"))
+    return f"{first}-{first + 499}"
+
+
+@pytest.fixture
+def sku(ggufs, ports):
     """Declared cards are not real, so the model runs on the CPU."""
-    return {"models": [{"name": "tiny", "from": str(ggufs[0])}], "devices": [{"model": "4090"}], "require_gpu": False}
+    models = [{"name": "tiny", "from": str(ggufs[0])}]
+    return {"models": models, "devices": [{"model": "4090"}], "require_gpu": False, "port": ports}
 
 
 @pytest.fixture

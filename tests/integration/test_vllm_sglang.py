@@ -43,9 +43,9 @@ def publish(host, revision, weights, **more):
 
 
 @pytest.fixture
-def server(tmp_path):
+def server(tmp_path, ports):
     model = {"name": "tiny", "from": str(write_model(tmp_path / "my $model", "first"))}
-    return {"name": "chat-1", "engine": "vllm", "models": [model], "devices": [{"model": "4090"}]}
+    return {"name": "chat-1", "engine": "vllm", "models": [model], "devices": [{"model": "4090"}], "port": ports}
 
 
 def get(made, path, body=None, key=None):

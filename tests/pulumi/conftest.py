@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from tests.integration.conftest import ggufs, model_host, node, site, sku, ssh_config  # noqa: F401
+from tests.integration.conftest import ggufs, model_host, node, ports, site, sku, ssh_config  # noqa: F401
 from tests.lab.openstack_cloud import OpenStack
 
 

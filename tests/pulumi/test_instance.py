@@ -8,6 +8,8 @@ import signal
 import subprocess
 from pathlib import Path
 
+import pytest
+
 from tests.lab.node import LocalNode, eventually
 from tests.lab.site import BIN, CARDS, answer, environment_of, processes_under, snapshot
 from tests.lab.sshd import free_port
@@ -112,6 +114,7 @@ def test_failures_are_plain_messages_and_leave_the_server_running(site, node, sk
     assert not [*site.state.glob("models/ollama/blobs/*"), *site.state.glob("uploads/*")]
 
 
+@pytest.mark.xdist_group("default ports")
 def test_eight_parallel_instances_share_nothing_even_after_a_killed_up(site, node, ssh_config):
     cards = [{**CARDS[0], "id": f"GPU-{number}"} for number in range(8)]
     node.settings["gpus"] = cards
@@ -199,6 +202,7 @@ def test_a_node_may_be_unreachable_shelved_or_gone(site, node, sku, ssh_config):
     assert state_of(site) == {}
 
 
+@pytest.mark.xdist_group("default ports")
 def test_a_stack_of_the_first_release_shows_no_diff(site, node):
     """released_state.json is `pulumi stack export --show-secrets` of this program, run by release 0.1.0."""
     released = Path(__file__).with_name("released_state.json").read_text().replace("/SITE", str(site.folder))
@@ -217,6 +221,7 @@ def test_a_stack_of_the_first_release_shows_no_diff(site, node):
     assert f'"spec_hash":"{node.servers()["chat-1"]["spec_hash"]}"' in released
 
 
+@pytest.mark.xdist_group("default ports")
 def test_the_local_example_answers(site, ggufs):
     use_example(site, "local", model=str(ggufs[0]), state_dir=str(site.state), cards=2)
     site.pulumi("up")

@@ -119,3 +119,26 @@ def test_one_clean_deletes_the_version_that_it_replaces_though_another_owner_kee
         sim.rewrite_source(model)
         assert len(planned(sim)["deletes"]) == 1
         sim.settle()
+
+
+def test_one_clean_deletes_the_version_that_it_replaces_though_another_owner_serves_the_model():
+    with simulation(["4090", "4090"]) as sim:
+        sim.configure("prod", clean=True)
+        for owner in ("prod", "lab"):
+            sim.declare(owner, "chat")
+            sim.deploy(owner)
+        sim.rewrite_source("a")
+        assert [it["name"] for it in planned(sim)["deletes"]] == ["earlier versions of a"]
+        sim.settle()
+
+
+def test_an_owners_first_run_with_a_model_cleans_its_earlier_versions():
+    with simulation(["4090", "4090"]) as sim:
+        sim.declare("lab", "chat")
+        for _ in range(2):
+            sim.rewrite_source("a")
+            sim.deploy("lab")
+        sim.configure("prod", clean=True)
+        assert sim.deploy("prod").done == []
+        sim.declare("prod", "chat")
+        assert sim.deploy("prod").done[-1] == "delete model earlier versions of a"

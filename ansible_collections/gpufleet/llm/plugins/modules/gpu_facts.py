@@ -52,6 +52,7 @@ ansible_facts:
           description: Servers of every owner, and with C(foreign) true whatever else holds a card or a port.
           type: list
           elements: dict
+        predecessors: {description: Servers that still serve beside their successors., type: list, elements: dict}
         listening: {description: The TCP ports in use., type: list, elements: int}
         addresses: {description: 'Its C(private), C(docker) and C(outside) addresses, where it has them.', type: dict}
         network_id: {description: Equal for hosts that share a loopback interface., type: str}

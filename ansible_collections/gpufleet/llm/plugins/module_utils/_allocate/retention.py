@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence, Set
+from collections.abc import Collection, Sequence, Set
 from dataclasses import dataclass, replace
 from pathlib import PurePosixPath
 
@@ -34,10 +34,16 @@ class Retention:
     leaving: Set[str] = frozenset()  # servers, as OWNER/NAME, that let go of what they use now
     wanted: Set[str] = frozenset()  # the data keys of servers that are to be
     refetched: Set[str] = frozenset()  # those of them whose models are fetched anew
+    placed: Set[str] = frozenset()  # those of them that are to be on this node
 
     def _is_left_behind(self, it: Stored) -> bool:
-        """What others keep is then the new version."""
         return it.replaceable and not self.refetched.isdisjoint(it.keys)
+
+    def _afterwards(self, it: Stored, own: Set[str]) -> Stored:
+        """As it is once the servers run. `own` has the ids of their models."""
+        if self._is_left_behind(it):  # what others keep, or serve by the model's name, is then the new version
+            return replace(it, kept_by=(self.owner,), used_by=() if it.part_of else it.used_by)
+        return replace(it, kept_by=(*it.kept_by, self.owner)) if it.part_of in own and not it.keys else it
 
     def _is_unwanted(self, it: Stored) -> bool:
         """By this owner."""
@@ -47,12 +53,12 @@ class Retention:
         is_needed = not self.wanted.isdisjoint(it.keys) and not self._is_left_behind(it)
         return all(user in self.leaving for user in it.used_by if user.startswith(f"{self.owner}/")) and not is_needed
 
-    def unwanted(self, stored: Iterable[Stored]) -> Sequence[Stored]:
+    def unwanted(self, stored: Collection[Stored]) -> Sequence[Stored]:
         """What the owner lets go of. A version goes with its model, and is not listed beside it."""
         found = {it.id: it for it in stored if self._is_unwanted(it)}
-        whole = (it for it in found.values() if it.part_of not in found)
-        own = (replace(it, kept_by=(self.owner,)) if self._is_left_behind(it) else it for it in whole)
-        return [it for it in own if not left_to(self.owner, it) or self.owner in it.kept_by]
+        own = {it.id for it in stored if not self.placed.isdisjoint(it.keys)}
+        whole = (self._afterwards(it, own) for it in found.values() if it.part_of not in found)
+        return [it for it in whole if not left_to(self.owner, it) or self.owner in it.kept_by]
 
 
 def owner_of(keeper: str) -> str:

@@ -62,11 +62,11 @@ def unwanted_data(plan: Plan) -> list[tuple[str, Stored]]:
             leaving[node].add(f"{owner}/{name}")
     for fetch in fetches(plan):
         refetched[fetch.node] |= model_keys(fetch.server, fetch.model)
-    return [
-        (name, it)
-        for name, node in plan.nodes.items()
-        for it in Retention(owner, clean, purged, leaving[name], wanted, refetched[name]).unwanted(node.stored)
-    ]
+    placed: dict[str, set[str]] = defaultdict(set)
+    for name, given in plan.allocations.items():
+        placed[given.node] |= data_keys(owner, plan.requests[name].server)
+    rules = {it: Retention(owner, clean, purged, leaving[it], wanted, refetched[it], placed[it]) for it in plan.nodes}
+    return [(name, it) for name, node in plan.nodes.items() for it in rules[name].unwanted(node.stored)]
 
 
 def deletions(plan: Plan) -> list[tuple[str, Stored]]:
