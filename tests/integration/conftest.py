@@ -28,16 +28,15 @@ def ggufs(tmp_path_factory):
 
 @pytest.fixture
 def ports(worker_id):
-    """A range for each of pytest's workers. A test that takes the default one is in the group `default ports`."""
+    """A range for each of pytest's workers. Tests that start servers without it take turns."""
     first = 13000 + 500 * int(worker_id.removeprefix("gw").replace("master", "0"))
     return f"{first}-{first + 499}"
 
 
 @pytest.fixture
-def sku(ggufs, ports):
+def sku(ggufs):
     """Declared cards are not real, so the model runs on the CPU."""
-    models = [{"name": "tiny", "from": str(ggufs[0])}]
-    return {"models": models, "devices": [{"model": "4090"}], "require_gpu": False, "port": ports}
+    return {"models": [{"name": "tiny", "from": str(ggufs[0])}], "devices": [{"model": "4090"}], "require_gpu": False}
 
 
 @pytest.fixture

@@ -14,6 +14,11 @@ from tests.contract import actions, check_contract, on_cards
 from tests.lab.node import eventually
 
 
+@pytest.fixture
+def sku(sku, ports):
+    return {**sku, "port": ports}
+
+
 def test_the_process_runtime_keeps_the_contract(node, sku):
     check_contract(node, sku)
 

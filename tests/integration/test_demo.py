@@ -2,12 +2,8 @@ import os
 import re
 import tempfile
 
-import pytest
-
 from tests.lab.paths import REPOSITORY
 from tests.lab.site import processes_under
-
-pytestmark = pytest.mark.xdist_group("default ports")
 
 
 def test_the_demo_answers_twice_and_leaves_nothing(site):

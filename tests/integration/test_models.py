@@ -4,9 +4,16 @@ import os
 import shutil
 from pathlib import Path
 
+import pytest
+
 from tests.contract import on_cards
 from tests.lab.models import smollm_folder, tiny_gguf
 from tests.lab.site import answer, call
+
+
+@pytest.fixture
+def sku(sku, ports):
+    return {**sku, "port": ports}
 
 
 def serving(sku, source, card="a", **more):

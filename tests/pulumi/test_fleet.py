@@ -16,9 +16,7 @@ def test_a_fleet_through_its_life_over_two_ssh_nodes(site, sku, ssh_config):
     second.settings = {**site.settings, "state_dir": nodes["gpu2"]["state_dir"]}
     spec = yaml.safe_load((site.folder / "fleet.yml").read_text())["gpufleet"]
     # No registry can be reached, and the cards are only declared.
-    spec["skus"]["chat"].update(
-        models=sku["models"], port=sku["port"], context=512, require_gpu=False, secret_env={"HF_TOKEN": SECRET}
-    )
+    spec["skus"]["chat"].update(models=sku["models"], context=512, require_gpu=False, secret_env={"HF_TOKEN": SECRET})
 
     def declare(**instances):
         spec["instances"].update(instances)

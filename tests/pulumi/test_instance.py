@@ -8,8 +8,6 @@ import signal
 import subprocess
 from pathlib import Path
 
-import pytest
-
 from tests.lab.node import LocalNode, eventually
 from tests.lab.site import BIN, CARDS, answer, environment_of, processes_under, snapshot
 from tests.lab.sshd import free_port
@@ -31,10 +29,10 @@ def pids(node):
     return {name: server["pid"] for name, server in node.servers().items()}
 
 
-def test_a_stack_through_its_life_over_ssh(site, node, sku, ssh_config):
+def test_a_stack_through_its_life_over_ssh(site, node, sku, ssh_config, ports):
     sku = {**sku, "secret_env": {"HF_TOKEN": SECRET}, "devices": [{"id": "GPU-a"}, {"id": "GPU-b"}]}
     where = over_ssh(site, ssh_config, labels={"note": "{{ 1 + 1 }}"})
-    program(site, sku, where)
+    program(site, sku, where, port=ports)
     shown = site.pulumi("preview", "--diff").out
     assert not site.state.exists()
     with command_lines() as argvs:
@@ -50,7 +48,7 @@ def test_a_stack_through_its_life_over_ssh(site, node, sku, ssh_config):
     assert '"note": "{{ 1 + 1 }}"' in facts
 
     untouched, sku["devices"][1] = snapshot(site.state), {"id": "GPU-c"}
-    program(site, sku, where)
+    program(site, sku, where, port=ports)
     preview = site.pulumi("preview", "--diff").out
     assert preview.count('"GPU-b" => "GPU-c"') >= 2
     assert "2 to update" in preview
@@ -69,11 +67,11 @@ def test_a_stack_through_its_life_over_ssh(site, node, sku, ssh_config):
     assert SECRET not in shown + preview + site.pulumi("stack", "export").out + "".join(argvs)
 
     # The node has no room for a second server, so the old one must stop first.
-    program(site, sku, where, "talk", "pulumi.ResourceOptions(aliases=[pulumi.Alias(name='chat')])")
+    program(site, sku, where, "talk", "pulumi.ResourceOptions(aliases=[pulumi.Alias(name='chat')])", port=ports)
     assert "1 updated" in site.pulumi("up").out
     assert list(node.servers()) == ["talk-1"]
 
-    program(site, sku, over_ssh(site, ssh_config, "gpu2"), "talk")
+    program(site, sku, over_ssh(site, ssh_config, "gpu2"), "talk", port=ports)
     assert "1 replaced" in site.pulumi("up").out
     assert (node.servers(), answer(site.outputs()["url"]) != "") == ({}, True)
     site.pulumi("destroy")
@@ -81,7 +79,7 @@ def test_a_stack_through_its_life_over_ssh(site, node, sku, ssh_config):
     assert list(site.state.glob("models/ollama/manifests/*/*/tiny/latest"))
 
 
-def test_failures_are_plain_messages_and_leave_the_server_running(site, node, sku, ggufs):
+def test_failures_are_plain_messages_and_leave_the_server_running(site, node, sku, ggufs, ports):
     shutil.copy(ggufs[0], site.folder / "here.gguf")
     sku = {**sku, "models": [{"name": "tiny", "from_": "here.gguf", "copy": True}]}
     site.program(
@@ -91,22 +89,22 @@ def test_failures_are_plain_messages_and_leave_the_server_running(site, node, sk
     refused = site.pulumi("preview", ok=False).out
     assert "sku.devices" in refused
     assert "no A100" in refused
-    program(site, sku, replicas=2)
+    program(site, sku, replicas=2, port=ports)
     site.pulumi("up")
     before = pids(node)
 
-    program(site, sku, resource="renamed", name="chat", replicas=2)
+    program(site, sku, resource="renamed", name="chat", replicas=2, port=ports)
     site.pulumi("up")
     assert pids(node) == before, "renaming only the resource never stops a server"
 
     url = node.servers()["chat-1"]["url"]
     said = answer(url)
-    program(site, {**sku, "require_gpu": True}, resource="renamed", name="chat", replicas=2)
+    program(site, {**sku, "require_gpu": True}, resource="renamed", name="chat", replicas=2, port=ports)
     assert "fell back to the CPU" in site.pulumi("up", ok=False).out
     assert answer(url) == said
 
     shutil.copy(ggufs[1], site.folder / "here.gguf")
-    program(site, sku, resource="renamed", name="chat", purge=True)
+    program(site, sku, resource="renamed", name="chat", purge=True, port=ports)
     assert "plan: remove chat-2 on gpu1" in site.pulumi("up").out
     assert list(node.servers()) == ["chat-1"]
     assert answer(url) != said
@@ -114,7 +112,6 @@ def test_failures_are_plain_messages_and_leave_the_server_running(site, node, sk
     assert not [*site.state.glob("models/ollama/blobs/*"), *site.state.glob("uploads/*")]
 
 
-@pytest.mark.xdist_group("default ports")
 def test_eight_parallel_instances_share_nothing_even_after_a_killed_up(site, node, ssh_config):
     cards = [{**CARDS[0], "id": f"GPU-{number}"} for number in range(8)]
     node.settings["gpus"] = cards
@@ -151,14 +148,15 @@ def _descendants(pid):
     return [it for child in children for it in (child, *_descendants(child))]
 
 
-def test_a_node_may_be_unreachable_shelved_or_gone(site, node, sku, ssh_config):
+def test_a_node_may_be_unreachable_shelved_or_gone(site, node, sku, ssh_config, ports):
     options, cut = cuttable(site, ssh_config)
+    talk = {"sku": "s", "port": ports}
 
     def declare(state, cards=CARDS):
         site.program(
             f"node = gpufleet.Node('gpu1', **{over_ssh(site, ssh_config, cards=cards, state=state, **options)!r})\n"
-            f"gpufleet.Instance('chat', node=node, sku={sku!r})\n"
-            f"gpufleet.Fleet('fleet', nodes=[node], skus={{'s': {sku!r}}}, instances={{'talk': 's'}})\n"
+            f"gpufleet.Instance('chat', node=node, sku={sku!r}, port={ports!r})\n"
+            f"gpufleet.Fleet('fleet', nodes=[node], skus={{'s': {sku!r}}}, instances={{'talk': {talk!r}}})\n"
         )
 
     def seen():
@@ -202,7 +200,6 @@ def test_a_node_may_be_unreachable_shelved_or_gone(site, node, sku, ssh_config):
     assert state_of(site) == {}
 
 
-@pytest.mark.xdist_group("default ports")
 def test_a_stack_of_the_first_release_shows_no_diff(site, node):
     """released_state.json is `pulumi stack export --show-secrets` of this program, run by release 0.1.0."""
     released = Path(__file__).with_name("released_state.json").read_text().replace("/SITE", str(site.folder))
@@ -221,7 +218,6 @@ def test_a_stack_of_the_first_release_shows_no_diff(site, node):
     assert f'"spec_hash":"{node.servers()["chat-1"]["spec_hash"]}"' in released
 
 
-@pytest.mark.xdist_group("default ports")
 def test_the_local_example_answers(site, ggufs):
     use_example(site, "local", model=str(ggufs[0]), state_dir=str(site.state), cards=2)
     site.pulumi("up")

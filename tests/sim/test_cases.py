@@ -1,11 +1,18 @@
 """Histories written by hand, for what the seeds draw seldom or never."""
 
+import itertools
+import shutil
+
 import pytest
 
 from ansible_collections.gpufleet.llm.plugins.plugin_utils._plan.outcome import plan_data
+from ansible_collections.gpufleet.llm.plugins.plugin_utils._plan.requests.reading import read_fleet
+from tests.sim.edges import MemoryNode
 from tests.sim.engines import weights_in
 from tests.sim.run import Run
 from tests.sim.simulation import simulation
+from tests.sim.specs import spec_of
+from tests.sim.world import HERE
 
 
 def planned(sim):
@@ -142,3 +149,50 @@ def test_an_owners_first_run_with_a_model_cleans_its_earlier_versions():
         assert sim.deploy("prod").done == []
         sim.declare("prod", "chat")
         assert sim.deploy("prod").done[-1] == "delete model earlier versions of a"
+
+
+def test_after_an_upgrade_an_owner_does_not_replace_a_model_that_it_may_never_have_used():
+    with simulation(["4090", "4090"]) as sim:
+        for owner, model, replicas in (("lab", "a", 1), ("lab", "a", 0), ("prod", "b", 1)):
+            sim.declare(owner, "chat", model=model, replicas=replicas)
+            sim.deploy(owner)
+        forget_keepers(sim)
+        sim.declare("prod", "talk", model="other a")
+        assert "lab keeps another model" in str(sim.deploy("prod").errors)
+        assert weights_in(store_of(sim), "a") == b"GGUF a 0"
+
+
+def test_a_copy_that_two_equal_sources_share_outlasts_a_change_of_one():
+    with simulation(["4090", "4090"]) as sim:
+        host = sim.world.hosts["gpu1"]
+        shutil.copytree(host.folder / "sources/v", host.folder / "sources/twin")
+        model = {"name": "twin", "from": f"{HERE}/sources/twin"}
+        sim.configure("prod", clean=True)
+        sim.declare("prod", "live", model="vllm")
+        sim.deploy("prod")
+        twin = {"name": "twin-1", "engine": "vllm", "models": [model], "devices": [{}], "require_gpu": False}
+        MemoryNode(sim.world).converge(twin)
+        MemoryNode(sim.world).converge({**twin, "state": "absent"})
+        sim.rewrite_source("vllm")
+        spec = spec_of("prod", sim.instances["prod"], {"clean": True})
+        spec["skus"]["twin"] = {"engine": "vllm", "models": [model]}
+        spec["instances"]["twin"] = {"sku": "twin", "replicas": 0}
+        assert Run(sim, "prod", read_fleet(spec)).run().errors == []
+        assert sorted(it.read_text() for it in host.state.rglob("model.safetensors")) == ["GGUF vllm 0", "GGUF vllm 1"]
+
+
+def test_wherever_the_disk_fills_in_a_change_a_server_runs_afterwards():
+    for point in itertools.count(1):
+        with simulation(["4090"]) as sim:
+            sim.declare("prod", "chat")
+            sim.deploy("prod")
+            sim.rewrite_source("a")
+            sim.deploy("prod", fault="fill disk", at=point)
+            host = sim.world.hosts["gpu1"]
+            assert len(host.running) == 1, point
+            if not host.full:
+                break
+            sim.deploy("prod")
+            assert len(host.running) == 1, point
+            sim.settle()
+    assert point > 20

@@ -100,3 +100,14 @@ def test_an_instance_with_no_replicas_from_an_earlier_release_tells_its_node_onc
     assert not PROVIDER.diff("id", PROVIDER.read("id", state).outs, instance(replicas=0)).changes
     del state["kept"]
     assert PROVIDER.diff("id", PROVIDER.read("id", state).outs, instance(replicas=0)).changes
+
+
+def test_a_renamed_resource_with_no_replicas_keeps_its_volume_until_it_goes_itself(host):
+    running = instance()
+    running["sku"]["volumes"] = ["/data"]
+    old = edited(running, {**running, "replicas": 0})
+    new = edited({**running, "replicas": 0})
+    PROVIDER.delete("id", old)
+    assert [it.name for it in host.state.glob("volumes/*/*")] == ["chat-1"]
+    PROVIDER.delete("id", new)
+    assert (list(host.state.glob("volumes/*/*")), weights(host)) == ([], None)

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.integration.conftest import ggufs, node, ports, site, sku  # noqa: F401
+from tests.integration.conftest import ggufs, node, site, sku  # noqa: F401
 from tests.upgrade.releases import unpack_release
 
 

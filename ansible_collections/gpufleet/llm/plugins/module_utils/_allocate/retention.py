@@ -37,7 +37,9 @@ class Retention:
     placed: Set[str] = frozenset()  # those of them that are to be on this node
 
     def _is_left_behind(self, it: Stored) -> bool:
-        return it.replaceable and not self.refetched.isdisjoint(it.keys)
+        """Equal sources share one copy, which stays while one of them is still as it was."""
+        is_shared = not it.part_of and any(key in self.wanted and key not in self.refetched for key in it.keys)
+        return it.replaceable and not self.refetched.isdisjoint(it.keys) and not is_shared
 
     def _afterwards(self, it: Stored, own: Set[str]) -> Stored:
         """As it is once the servers run. `own` has the ids of their models."""

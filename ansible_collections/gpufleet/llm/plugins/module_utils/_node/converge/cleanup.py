@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
 
-from ..._allocate.retention import Retention, left_to, model_keys
+from ..._allocate.retention import Retention, data_keys, left_to
 from ..._model.orders import Orders
 from ..._model.server import Server, fetch_key
 from ..._model.stored import Stored
@@ -53,10 +53,10 @@ def clean_up(machine: Machine, orders: Orders, purged: Sequence[Server], after: 
 
 
 def note_idle(machine: Machine, orders: Orders) -> None:
-    """A Pulumi Instance with no replicas keeps its models, against the purges of its own stack too."""
+    """A Pulumi Instance with no replicas keeps its data, against the purges of its own stack too."""
     keeper = f"{orders.owner}/{orders.token}"
     real = [machine.state.with_real_store(it) for it in orders.idle]
-    keys = {key for it in real for model in it.models for key in (*model_keys(it, model), fetch_key(it, model))}
+    keys = {key for it in real for key in (*data_keys(orders.owner, it), *(fetch_key(it, one) for one in it.models))}
     if keys != (read_keepers(machine.state) or {}).get(keeper, set()):
         with keepers_lock(machine.state):
             keepers = keepers_of(machine)

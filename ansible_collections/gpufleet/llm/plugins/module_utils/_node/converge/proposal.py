@@ -24,7 +24,7 @@ from ..._model.server import Server, fetch_key, spec_hash
 from ..host.network import addresses, free_port
 from ..ledger import Entry
 from ..machine import Machine
-from ..models.inventory import keepers_of
+from ..models.inventory import keepers_of, keys_here
 from ..models.keepers import PRESUMED
 from ..runtime_facts import read_runtime_facts
 from ..runtimes.storage import check_storage
@@ -70,16 +70,17 @@ def wanted_servers(orders: Orders, entries: Mapping[str, Entry]) -> list[Server]
     return [server for server in servers.values() if not (server.state == "absent" and anothers(server))]
 
 
-def _check_kept(machine: Machine, orders: Orders, server: Server) -> None:
+def _check_kept(machine: Machine, orders: Orders, server: Server, entries: Mapping[str, Entry]) -> None:
     real, owner = machine.state.with_real_store(server), orders.owner
+    own = [it.good.spec for it in entries.values() if it.good and it.good.owner == owner]
     for model in machine.client(server).overwritten(server):
         keys = model_keys(real, replace(model, copy=False))
         keepers = {keeper: kept for keeper, kept in keepers_of(machine).items() if keys & kept}
-        for keeper in keepers.keys() - {owner, f"{owner}/{orders.token}"}:
+        is_ours = owner in keepers or any(keys & keys_here(machine, owner, it) for it in own)
+        for keeper in keepers.keys() - {owner, owner + PRESUMED, f"{owner}/{orders.token}"}:
             other = owner_of(keeper).rstrip(PRESUMED)
-            is_as_likely_ours = keeper.endswith(PRESUMED) and owner + PRESUMED in keepers
             is_agreed = other == owner and fetch_key(real, model) in keepers[keeper]
-            if not (is_as_likely_ours or is_agreed):
+            if not (is_agreed or (is_ours and keeper.endswith(PRESUMED))):
                 who = "an Instance with no replicas" if other == owner else other
                 raise GpufleetError(
                     f'models: {who} keeps another model named "{model.name}" on this node. Rename one of them, '
@@ -102,7 +103,7 @@ def _check_shared_store(
                 continue
         for __, problem in source_conflicts([real(replace(other.spec, sku=other.instance)), real(server)]):
             raise GpufleetError(f"models: {problem}")
-    _check_kept(machine, orders, server)
+    _check_kept(machine, orders, server, entries)
 
 
 def _new_revision(

@@ -34,6 +34,18 @@ def _restore(machine: Machine, good: Revision) -> None:
     await_answer(machine, revision, time.monotonic() + revision.spec.ready_timeout)
 
 
+def _finish(machine: Machine, revision: Revision) -> None:
+    machine.state.save(revision)
+    try:
+        with watching_the_disk(machine, revision):
+            machine.client(revision.spec).settle(revision)
+    except GpufleetError:  # a full disk has stopped it, and its predecessor is gone
+        spend_reserve(machine.state)
+        if revision.spec.state == "started":
+            _restore(machine, revision)
+        raise
+
+
 def conclude(machine: Machine, instances: Collection[str]) -> dict[str, str]:
     """End the steps of these instances, whose lock the caller holds. Returns why, for each that did not come back."""
     everything = machine.entries()
@@ -44,10 +56,7 @@ def conclude(machine: Machine, instances: Collection[str]) -> dict[str, str]:
     for instance, entry in entries.items():
         step, good = entry.step, entry.good
         if step and step.phase == COMMITTED and good:
-            whole = machine.state.with_secrets(good) or good
-            machine.state.save(whole)
-            with watching_the_disk(machine, whole):
-                machine.client(good.spec).settle(whole)
+            _finish(machine, machine.state.with_secrets(good) or good)
         elif step and step.phase == COMMITTED:
             remove_tree(machine.state.instance(instance))
         elif step and step.phase == CUTOVER:
