@@ -3,7 +3,7 @@ import pytest
 from tests.lab.model_hosts import ModelHost
 from tests.lab.models import tiny_gguf
 from tests.lab.node import LocalNode
-from tests.lab.site import Site
+from tests.lab.site import PORTS, Site
 from tests.lab.sshd import running_sshd
 
 
@@ -27,10 +27,9 @@ def ggufs(tmp_path_factory):
 
 
 @pytest.fixture
-def ports(worker_id):
-    """A range for each of pytest's workers. Tests that start servers without it take turns."""
-    first = 13000 + 500 * int(worker_id.removeprefix("gw").replace("master", "0"))
-    return f"{first}-{first + 499}"
+def ports():
+    """A test that has this takes no port of the default range, and so runs beside any other."""
+    return PORTS
 
 
 @pytest.fixture

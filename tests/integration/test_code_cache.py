@@ -2,8 +2,10 @@
 
 import re
 
+import pytest
 import yaml
 
+pytestmark = pytest.mark.usefixtures("ports")
 SECRET = "correct-horse-battery"
 
 

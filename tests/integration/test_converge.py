@@ -148,9 +148,9 @@ def phase_of(site):
     return step and step["phase"]
 
 
-@pytest.mark.parametrize("moment", ["fetching", "stopping", "started"])
-@pytest.mark.parametrize("next_run", ["old", "new"])
+@pytest.mark.parametrize(("moment", "next_run"), [("fetching", "new"), ("stopping", "old"), ("started", "new")])
 def test_a_killed_run_is_put_right_by_the_next(node, sku, site, ggufs, moment, next_run):
+    """tests/sim kills a run before every effect."""
     old = on_cards(sku, "a")
     new = on_cards(sku, "b", models=[{"name": "tiny", "from": str(ggufs[1])}])
     (first,) = node.converge(old)["instances"]

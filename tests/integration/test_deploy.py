@@ -4,15 +4,19 @@ import shutil
 import stat
 import sys
 
+import pytest
+
 from tests.contract import ODD_TEXT
-from tests.lab.site import BIN, Unsafe, answer, environment_of, processes_under, snapshot
+from tests.lab.site import BIN, PORTS, Unsafe, answer, environment_of, processes_under, snapshot
+
+pytestmark = pytest.mark.usefixtures("ports")
 
 
 def fleet(sku, **instances):
     return {
         "name": "prod",
         "skus": {"small": sku},
-        "instances": {name: {"sku": "small", **it} for name, it in instances.items()},
+        "instances": {name: {"sku": "small", "port": PORTS, **it} for name, it in instances.items()},
     }
 
 

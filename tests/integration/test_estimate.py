@@ -2,10 +2,13 @@
 
 import json
 
+import pytest
 import yaml
 
 from tests.bench.estimate import REAL, add_model
 from tests.lab.measuring import measuring
+
+pytestmark = pytest.mark.usefixtures("ports")
 
 
 def estimates(site, expressions, *, ok=True, **variables):

@@ -1,11 +1,13 @@
 """Talking to a node's entry as the Pulumi provider does, which is several times quicker than a playbook."""
 
+import functools
 import io
 import json
 import os
 import signal
 import subprocess
 import sys
+import tempfile
 import time
 import zipfile
 from pathlib import Path
@@ -55,13 +57,17 @@ class Node:
         return {server["name"]: server for server in result["instances"]}
 
 
+@functools.cache
+def _core():
+    """Unpacked, so that Python keeps what it compiles."""
+    folder = tempfile.TemporaryDirectory(prefix="gpufleet-core-")
+    zipfile.ZipFile(io.BytesIO(bundle())).extractall(folder.name)
+    return folder
+
+
 class LocalNode(Node):
     def __init__(self, place):
-        self.place, self.settings = place, dict(place.settings)
-        # Unpacked, so that Python keeps what it compiles.
-        self.core = place.folder / "core"
-        if not self.core.exists():
-            zipfile.ZipFile(io.BytesIO(bundle())).extractall(self.core)
+        self.place, self.settings, self.core = place, dict(place.settings), _core().name
 
     def start(self, request):
         child = subprocess.Popen(

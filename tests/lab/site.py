@@ -17,6 +17,9 @@ CARDS = [
     {"id": f"GPU-{letter}", "vendor": "nvidia", "model": "NVIDIA GeForce RTX 4090", "memory_mib": 24564}
     for letter in "abc"
 ]
+# A range for each of pytest's workers.
+_FIRST_PORT = 13000 + 500 * int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
+PORTS = f"{_FIRST_PORT}-{_FIRST_PORT + 499}"
 
 
 class Unsafe(str):

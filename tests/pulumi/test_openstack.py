@@ -246,7 +246,7 @@ def test_bad_arguments_are_refused_before_any_resource(args, message):
     assert stack.resources == {}
 
 
-def test_under_the_real_engine_a_choice_stays_and_the_host_key_is_secret(cloud, site):
+def test_under_the_real_engine_a_choice_stays_and_the_host_key_is_secret(cloud, site, ports):
     def declare(gpu):
         site.program(
             "from pulumi_gpufleet.openstack_providers import HostKey, OpenStackChoice\n"

@@ -11,7 +11,7 @@ from tests.lab.paths import REPOSITORY
 EXAMPLE = REPOSITORY / "playbooks" / "openstack"
 
 
-def test_the_example_playbook_provisions_an_empty_project_once(cloud, site):
+def test_the_example_playbook_provisions_an_empty_project_once(cloud, site, ports):
     subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", site.folder / "id"], check=True, env=site.env)
     site.env.update(OS_CLOUD="lab", ANSIBLE_COLLECTIONS_PATH=str(peer_collections()))
     files = f"identity_file={site.folder}/id host_key_file={site.folder}/host"
