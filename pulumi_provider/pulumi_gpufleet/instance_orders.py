@@ -8,9 +8,11 @@ from typing import Any
 
 from ansible_collections.gpufleet.llm.plugins.module_utils._allocate.requests import source_conflicts
 from ansible_collections.gpufleet.llm.plugins.module_utils._allocate.retention import data_keys, owner_of
+from ansible_collections.gpufleet.llm.plugins.module_utils._model.instance import split_replica
 from ansible_collections.gpufleet.llm.plugins.module_utils._model.orders import Read
 from ansible_collections.gpufleet.llm.plugins.module_utils._model.schema import plain
 from ansible_collections.gpufleet.llm.plugins.module_utils._model.server import Server
+from ansible_collections.gpufleet.llm.plugins.module_utils._model.stored import Stored
 from ansible_collections.gpufleet.llm.plugins.plugin_utils._control.transport import NodeError
 
 from . import preview
@@ -20,10 +22,23 @@ from .presence import call_node, send
 Described = list[Mapping[str, Any]]
 
 
+def _stored(inputs: InstanceInputs) -> Sequence[Stored]:
+    facts = send(inputs.node, Read(skus=(inputs.sku,))).facts
+    return facts.stored if facts else ()
+
+
+def _past_replicas(inputs: InstanceInputs) -> list[Server]:
+    """Those whose volumes are on the node, and the first, which names the models even if it never ran."""
+    volumes = (split_replica(it.name) for it in _stored(inputs) if f"{inputs.owner}/{it.name}" in it.keys)
+    numbers = {1, *(number for name, number in volumes if name == inputs.name and number)}
+    return [inputs.replica(number) for number in sorted(numbers)]
+
+
 def converge(inputs: InstanceInputs, token: str, only: Sequence[Server] | None = None) -> Described:
     """Pruning by token also finds the replicas that a failed update has left out of state."""
-    idle = [inputs.replica(1)] if not inputs.replicas and inputs.state != "absent" else []
-    servers = inputs.servers or ([] if idle else [inputs.replica(1)])  # one that never ran still names data to purge
+    servers, idle = inputs.servers or _past_replicas(inputs), list[Server]()
+    if not inputs.replicas and inputs.state != "absent":
+        servers, idle = [], servers
     orders = {"owner": inputs.owner, "token": token, "prune": only is None, "idle": plain(idle)}
     instances = plain(servers if only is None else only, secrets=True)
     found: Described = call_node(inputs.node, "converge", {**orders, "instances": instances})["instances"]
@@ -32,8 +47,8 @@ def converge(inputs: InstanceInputs, token: str, only: Sequence[Server] | None =
 
 def _kept(inputs: InstanceInputs, owner: str) -> set[str]:
     """The ids of its models that this owner keeps."""
-    facts, keys = send(inputs.node, Read(skus=(inputs.sku,))).facts, data_keys(inputs.owner, inputs.replica(1))
-    models = (it for it in (facts.stored if facts else ()) if it.kind != "volume" and not keys.isdisjoint(it.keys))
+    keys = data_keys(inputs.owner, inputs.replica(1))
+    models = (it for it in _stored(inputs) if it.kind != "volume" and not keys.isdisjoint(it.keys))
     return {it.id for it in models if owner in map(owner_of, it.kept_by)}
 
 

@@ -148,7 +148,17 @@ def phase_of(site):
     return step and step["phase"]
 
 
-@pytest.mark.parametrize(("moment", "next_run"), [("fetching", "new"), ("stopping", "old"), ("started", "new")])
+@pytest.mark.parametrize(
+    ("moment", "next_run"),
+    [
+        ("fetching", "new"),
+        ("stopping", "old"),
+        ("started", "new"),
+        pytest.param("fetching", "old", marks=pytest.mark.long),
+        pytest.param("stopping", "new", marks=pytest.mark.long),
+        pytest.param("started", "old", marks=pytest.mark.long),
+    ],
+)
 def test_a_killed_run_is_put_right_by_the_next(node, sku, site, ggufs, moment, next_run):
     """tests/sim kills a run before every effect."""
     old = on_cards(sku, "a")

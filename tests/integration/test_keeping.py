@@ -64,7 +64,8 @@ def test_a_model_goes_when_its_last_owner_lets_go(site, node, tiny, ggufs, is_re
     if not is_recorded:
         (site.state / "models/keepers.json").unlink()
     other = on_cards(tiny, "a", models=[{"name": "tiny", "from": str(ggufs[1])}])
-    assert 'keeps another model named "tiny"' in node.refused(other, owner="prod" if is_recorded else "newcomer")
+    refusal = node.refused(other, owner="prod" if is_recorded else "newcomer")
+    assert f'{"keeps" if is_recorded else "may keep"} another model named "tiny"' in refusal
     assert deploy(node, fleet(tiny, clean=True)).pending == ["leave model tiny on gpu1 to lab"]
     assert (deploy(node, fleet(tiny, clean=True)).pending, stored(site)) == ([], ["tiny"])
     assert deploy(node, fleet(tiny, "lab", clean=True)).done == ["delete model tiny"]

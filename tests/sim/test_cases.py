@@ -158,7 +158,7 @@ def test_after_an_upgrade_an_owner_does_not_replace_a_model_that_it_may_never_ha
             sim.deploy(owner)
         forget_keepers(sim)
         sim.declare("prod", "talk", model="other a")
-        assert "lab keeps another model" in str(sim.deploy("prod").errors)
+        assert "lab may keep another model" in str(sim.deploy("prod").errors)
         assert weights_in(store_of(sim), "a") == b"GGUF a 0"
 
 

@@ -111,3 +111,24 @@ def test_a_renamed_resource_with_no_replicas_keeps_its_volume_until_it_goes_itse
     assert [it.name for it in host.state.glob("volumes/*/*")] == ["chat-1"]
     PROVIDER.delete("id", new)
     assert (list(host.state.glob("volumes/*/*")), weights(host)) == ([], None)
+
+
+def test_a_renamed_resource_that_goes_to_no_replicas_keeps_the_volume_of_each(host):
+    running = instance(replicas=2)
+    running["sku"].update(volumes=["/data"], devices=[{"sharing": "shared", "memory": "10000MiB"}])
+    old, new = edited(running), edited({**running, "replicas": 0})
+    PROVIDER.delete("id", old)
+    assert sorted(it.name for it in host.state.glob("volumes/*/*")) == ["chat-1", "chat-2"]
+    PROVIDER.delete("id", new)
+    assert list(host.state.glob("volumes/*/*")) == []
+
+
+def test_declaring_a_model_with_no_replicas_gives_no_right_to_replace_a_neighbours(host):
+    edited(instance("labs", "lab"), instance("labs", "lab", replicas=0))
+    (host.state / "models/keepers.json").unlink()  # as gpufleet 0.3 has left it
+    idle = instance(model="other a", replicas=0, purge=False)
+    old, new = edited(idle), edited(idle)
+    PROVIDER.delete("id", old)
+    with pytest.raises(RuntimeError, match="lab may keep another model"):
+        PROVIDER.update("id", new, {**idle, "replicas": 1})
+    assert weights(host) == b"GGUF a 0"

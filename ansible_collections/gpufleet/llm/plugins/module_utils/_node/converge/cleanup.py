@@ -60,5 +60,7 @@ def note_idle(machine: Machine, orders: Orders) -> None:
     if keys != (read_keepers(machine.state) or {}).get(keeper, set()):
         with keepers_lock(machine.state):
             keepers = keepers_of(machine)
-            keepers.setdefault(orders.owner, set()).update(keepers.get(keeper, ()))
+            # What it kept stays its owner's, though that owner may never have fetched it.
+            left = keepers.get(keeper, set()) - keepers.get(orders.owner, set())
+            keepers.setdefault(orders.owner + PRESUMED, set()).update(left)
             write_keepers(machine.state, {**keepers, keeper: keys})

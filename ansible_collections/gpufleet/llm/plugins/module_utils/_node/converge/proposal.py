@@ -82,8 +82,9 @@ def _check_kept(machine: Machine, orders: Orders, server: Server, entries: Mappi
             is_agreed = other == owner and fetch_key(real, model) in keepers[keeper]
             if not (is_agreed or (is_ours and keeper.endswith(PRESUMED))):
                 who = "an Instance with no replicas" if other == owner else other
+                keeps = "may keep" if keeper.endswith(PRESUMED) else "keeps"
                 raise GpufleetError(
-                    f'models: {who} keeps another model named "{model.name}" on this node. Rename one of them, '
+                    f'models: {who} {keeps} another model named "{model.name}" on this node. Rename one of them, '
                     f"have its keeper let go of it, or delete it with `ollama rm {model.name}`."
                 )
 

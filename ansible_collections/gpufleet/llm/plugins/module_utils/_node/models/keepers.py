@@ -12,7 +12,7 @@ from ..state import State
 
 # By keeper, data keys. A keeper is an owner, or OWNER/TOKEN for a Pulumi Instance that has no replicas.
 Keepers = dict[str, set[str]]
-PRESUMED = "?"  # after an owner: what was there before there was a record, and may be that owner's
+PRESUMED = "?"  # after an owner: what may be that owner's, with no record that the owner has used it
 
 
 def _file(state: State) -> Path:
