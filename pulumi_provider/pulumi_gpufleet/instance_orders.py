@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from ansible_collections.gpufleet.llm.plugins.module_utils._allocate.requests import source_conflicts
-from ansible_collections.gpufleet.llm.plugins.module_utils._allocate.retention import data_keys, owner_of
+from ansible_collections.gpufleet.llm.plugins.module_utils._allocate.retention import data_keys, owner_of, with_volumes
 from ansible_collections.gpufleet.llm.plugins.module_utils._model.instance import split_replica
 from ansible_collections.gpufleet.llm.plugins.module_utils._model.orders import Read
 from ansible_collections.gpufleet.llm.plugins.module_utils._model.schema import plain
@@ -27,16 +27,17 @@ def _stored(inputs: InstanceInputs) -> Sequence[Stored]:
     return facts.stored if facts else ()
 
 
-def _past_replicas(inputs: InstanceInputs) -> list[Server]:
-    """Those whose volumes are on the node, and the first, which names the models even if it never ran."""
-    volumes = (split_replica(it.name) for it in _stored(inputs) if f"{inputs.owner}/{it.name}" in it.keys)
-    numbers = {1, *(number for name, number in volumes if name == inputs.name and number)}
-    return [inputs.replica(number) for number in sorted(numbers)]
+def _all_replicas(inputs: InstanceInputs) -> list[Server]:
+    """Also those that have left volumes on the node, and the first, which names the models even if it never ran."""
+    volumes = map(split_replica, with_volumes(inputs.owner, _stored(inputs)))
+    past = (number for name, number in volumes if name == inputs.name and number)
+    return [inputs.replica(number) for number in sorted({1, *range(1, inputs.replicas + 1), *past})]
 
 
 def converge(inputs: InstanceInputs, token: str, only: Sequence[Server] | None = None) -> Described:
     """Pruning by token also finds the replicas that a failed update has left out of state."""
-    servers, idle = inputs.servers or _past_replicas(inputs), list[Server]()
+    is_about_data = not inputs.replicas or (inputs.purge and inputs.state == "absent")
+    servers, idle = _all_replicas(inputs) if is_about_data and only is None else inputs.servers, list[Server]()
     if not inputs.replicas and inputs.state != "absent":
         servers, idle = [], servers
     orders = {"owner": inputs.owner, "token": token, "prune": only is None, "idle": plain(idle)}

@@ -196,3 +196,19 @@ def test_wherever_the_disk_fills_in_a_change_a_server_runs_afterwards():
             assert len(host.running) == 1, point
             sim.settle()
     assert point > 20
+
+
+@pytest.mark.parametrize("replicas", [0, 1])
+def test_a_purge_also_takes_what_replicas_left_that_were_scaled_away(replicas):
+    with simulation(["4090"], ["4090"]) as sim:
+        sim.declare("prod", "chat", volume=True, replicas=3, cards="slice")
+        sim.declare("prod", "code", volume=True, model="b", cards="slice")
+        sim.deploy("prod")
+        sim.declare("prod", "chat", replicas=replicas)
+        sim.declare("prod", "code", replicas=0)
+        sim.deploy("prod")
+        sim.declare("prod", "chat", state="purged")
+        assert sim.deploy("prod").errors == []
+        states = [it.state for it in sim.world.hosts.values()]
+        assert [it.name for state in states for it in state.glob("volumes/*/*")] == ["code-1"]
+        assert [weights_in(it / "models/ollama", "a") for it in states] == [None, None]

@@ -132,3 +132,12 @@ def test_declaring_a_model_with_no_replicas_gives_no_right_to_replace_a_neighbou
     with pytest.raises(RuntimeError, match="lab may keep another model"):
         PROVIDER.update("id", new, {**idle, "replicas": 1})
     assert weights(host) == b"GGUF a 0"
+
+
+def test_a_purge_also_takes_the_volume_of_a_replica_that_was_scaled_away(host):
+    running = instance(replicas=2)
+    running["sku"].update(volumes=["/data"], devices=[{"sharing": "shared", "memory": "10000MiB"}])
+    state = edited(running, {**running, "replicas": 1})
+    assert sorted(it.name for it in host.state.glob("volumes/*/*")) == ["chat-1", "chat-2"]
+    PROVIDER.delete("id", state)
+    assert list(host.state.glob("volumes/*/*")) == []

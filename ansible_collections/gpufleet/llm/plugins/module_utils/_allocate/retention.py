@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence, Set
+from collections.abc import Collection, Iterable, Sequence, Set
 from dataclasses import dataclass, replace
 from pathlib import PurePosixPath
 
@@ -24,6 +24,11 @@ def model_keys(server: Server, model: Model) -> set[str]:
 def data_keys(owner: str, server: Server) -> set[str]:
     """What a server needs, in the terms of `Stored.keys`. Its own name stands for its volumes."""
     return {f"{owner}/{server.name}"}.union(*(model_keys(server, model) for model in server.models))
+
+
+def with_volumes(owner: str, stored: Iterable[Stored]) -> set[str]:
+    """The names of an owner's servers, present or past, whose volumes are stored."""
+    return {it.name for it in stored if f"{owner}/{it.name}" in it.keys}
 
 
 @dataclass(frozen=True)

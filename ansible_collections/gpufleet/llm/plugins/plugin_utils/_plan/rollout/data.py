@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ....module_utils._allocate.retention import Retention, data_keys, left_to, model_keys
+from ....module_utils._allocate.retention import Retention, data_keys, left_to, model_keys, with_volumes
 from ....module_utils._model.instance import replica_name, split_replica
 from ....module_utils._model.requests import Model
 from ....module_utils._model.schema import evolve
@@ -38,11 +38,12 @@ def fetches(plan: Plan) -> list[Fetch]:
 
 
 def _purged(plan: Plan) -> Iterator[Server]:
-    """The SKU tells the models even when the servers went in an earlier run."""
-    fleet, removed = plan.fleet, [step.instance for step in plan.steps if step.action == "remove"]
+    """The SKU tells the models even when the servers went in an earlier run, or never were."""
+    fleet, past = plan.fleet, {step.instance for step in plan.steps if step.action == "remove"}
+    past |= with_volumes(fleet.name, (it for node in plan.nodes.values() for it in node.stored))
     for instance in (name for name, it in fleet.instances.items() if it.purge):
-        names = {replica_name(instance, number + 1) for number in range(fleet.instances[instance].replicas)}
-        names.update(name for name in removed if split_replica(name)[0] == instance)
+        names = {replica_name(instance, number + 1) for number in range(fleet.instances[instance].replicas or 1)}
+        names.update(name for name in past if split_replica(name)[0] == instance)
         yield from (evolve(first_server(fleet, instance), name=name) for name in names - plan.refused.keys())
 
 
