@@ -8,6 +8,7 @@ from typing import Any
 
 from ansible_collections.gpufleet.llm.plugins.module_utils._allocate.requests import source_conflicts
 from ansible_collections.gpufleet.llm.plugins.module_utils._allocate.retention import data_keys, owner_of, with_volumes
+from ansible_collections.gpufleet.llm.plugins.module_utils._model.errors import GpufleetError
 from ansible_collections.gpufleet.llm.plugins.module_utils._model.instance import split_replica
 from ansible_collections.gpufleet.llm.plugins.module_utils._model.orders import Read
 from ansible_collections.gpufleet.llm.plugins.module_utils._model.schema import plain
@@ -15,7 +16,6 @@ from ansible_collections.gpufleet.llm.plugins.module_utils._model.server import 
 from ansible_collections.gpufleet.llm.plugins.module_utils._model.stored import Stored
 from ansible_collections.gpufleet.llm.plugins.plugin_utils._control.transport import NodeError
 
-from . import preview
 from .inputs import InstanceInputs
 from .presence import call_node, send
 
@@ -34,15 +34,18 @@ def _all_replicas(inputs: InstanceInputs) -> list[Server]:
     return [inputs.replica(number) for number in sorted({1, *range(1, inputs.replicas + 1), *past})]
 
 
-def converge(inputs: InstanceInputs, token: str, only: Sequence[Server] | None = None) -> Described:
+def orders_for(inputs: InstanceInputs, token: str | None, only: Sequence[Server] | None = None) -> dict[str, Any]:
     """Pruning by token also finds the replicas that a failed update has left out of state."""
     is_about_data = not inputs.replicas or (inputs.purge and inputs.state == "absent")
     servers, idle = _all_replicas(inputs) if is_about_data and only is None else inputs.servers, list[Server]()
     if not inputs.replicas and inputs.state != "absent":
         servers, idle = [], servers
-    orders = {"owner": inputs.owner, "token": token, "prune": only is None, "idle": plain(idle)}
-    instances = plain(servers if only is None else only, secrets=True)
-    found: Described = call_node(inputs.node, "converge", {**orders, "instances": instances})["instances"]
+    orders = {"owner": inputs.owner, "token": token, "prune": bool(token) and only is None, "idle": plain(idle)}
+    return {**orders, "instances": plain(servers if only is None else only, secrets=True)}
+
+
+def converge(inputs: InstanceInputs, token: str, only: Sequence[Server] | None = None) -> Described:
+    found: Described = call_node(inputs.node, "converge", orders_for(inputs, token, only))["instances"]
     return found
 
 
@@ -53,12 +56,30 @@ def _kept(inputs: InstanceInputs, owner: str) -> set[str]:
     return {it.id for it in models if owner in map(owner_of, it.kept_by)}
 
 
-def _leave(inputs: InstanceInputs, ids: Collection[str]) -> None:
-    call_node(inputs.node, "converge", {"owner": inputs.owner, "leaves": sorted(ids)})
+def _leave(inputs: InstanceInputs, ids: Collection[str], heir: str | None = None) -> None:
+    call_node(inputs.node, "converge", {"owner": inputs.owner, "leaves": sorted(ids), "heir": heir})
 
 
 def _gone(inputs: InstanceInputs) -> InstanceInputs:
     return replace(inputs, state="absent", purge=False)
+
+
+def _fits(inputs: InstanceInputs, servers: Sequence[Server]) -> bool:
+    try:
+        call_node(
+            inputs.node, "converge", {"owner": inputs.owner, "instances": plain(servers, secrets=True)}, check=True
+        )
+    except GpufleetError:
+        return False
+    return True
+
+
+def _needs_the_room_of(old: InstanceInputs, new: InstanceInputs) -> bool:
+    """Whether the new servers can run only once the old ones are gone. If they cannot even then, the old ones stay."""
+    if _fits(new, new.servers):
+        return False
+    leaving = [Server(name=it.name, state="absent") for it in old.servers if old.name != new.name]
+    return _fits(replace(new, owner=old.owner), [*leaving, *new.servers])
 
 
 def hand_over(old: InstanceInputs, new: InstanceInputs, token: str) -> Described:
@@ -67,7 +88,7 @@ def hand_over(old: InstanceInputs, new: InstanceInputs, token: str) -> Described
     if any(source_conflicts([old.replica(1), new.replica(1)])):  # only its keeper may give a model another source
         old = replace(new, owner=old.owner)
         converge(old, token)
-    had, makes_way = _kept(new, new.owner), preview.needs_the_room_of(old, new)
+    had, makes_way = _kept(new, new.owner), _needs_the_room_of(old, new)
     if makes_way:
         converge(_gone(old), token)
     try:
@@ -79,5 +100,5 @@ def hand_over(old: InstanceInputs, new: InstanceInputs, token: str) -> Described
         _leave(new, _kept(new, old.owner) - had)
         raise
     converge(_gone(old), token)
-    _leave(old, _kept(new, new.owner))
+    _leave(old, _kept(new, new.owner), new.owner)
     return found

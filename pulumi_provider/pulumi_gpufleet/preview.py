@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Sequence
 from dataclasses import replace
 
 from ansible_collections.gpufleet.llm.plugins.module_utils._model.errors import GpufleetError, SpecError
 from ansible_collections.gpufleet.llm.plugins.module_utils._model.facts import Node
-from ansible_collections.gpufleet.llm.plugins.module_utils._model.schema import plain, read
-from ansible_collections.gpufleet.llm.plugins.module_utils._model.server import Server
+from ansible_collections.gpufleet.llm.plugins.module_utils._model.schema import read
 from ansible_collections.gpufleet.llm.plugins.plugin_utils._control.transport import say
 
 from .inputs import InstanceInputs
+from .instance_orders import orders_for
 from .presence import cached_call, call_node
 
 
@@ -45,30 +44,6 @@ def check_fit(inputs: InstanceInputs) -> None:
 
 def show_steps(inputs: InstanceInputs, token: str | None = None) -> None:
     """What the node would do now. Other resources of the same run may take or free its cards first."""
-    orders = {
-        "owner": inputs.owner,
-        "instances": plain(inputs.servers, secrets=True),
-        "token": token,
-        "prune": bool(token),
-    }
     with contextlib.suppress(GpufleetError):
-        for line in call_node(inputs.node, "converge", orders, check=True)["summary"]:
+        for line in call_node(inputs.node, "converge", orders_for(inputs, token), check=True)["summary"]:
             say(f"plan: {line}")
-
-
-def _fits(inputs: InstanceInputs, servers: Sequence[Server]) -> bool:
-    try:
-        call_node(
-            inputs.node, "converge", {"owner": inputs.owner, "instances": plain(servers, secrets=True)}, check=True
-        )
-    except GpufleetError:
-        return False
-    return True
-
-
-def needs_the_room_of(old: InstanceInputs, new: InstanceInputs) -> bool:
-    """Whether the new servers can run only once the old ones are gone. If they cannot even then, the old ones stay."""
-    if _fits(new, new.servers):
-        return False
-    leaving = [Server(name=it.name, state="absent") for it in old.servers if old.name != new.name]
-    return _fits(replace(new, owner=old.owner), [*leaving, *new.servers])

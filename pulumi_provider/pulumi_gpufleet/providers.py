@@ -138,7 +138,8 @@ class InstanceProvider(Provider):
         moves = _moves(olds["node"], news["node"])
         wanted = _STATUS_OF[olds.get("state", "started").strip().lower()]
         drifted = any(server["status"] != wanted or server["drift"] for server in olds["servers"])
-        drifted |= not olds["servers"] and not olds.get("kept")  # gpufleet 0.3 told the node nothing at zero replicas
+        # gpufleet 0.3 told the node nothing at zero replicas.
+        drifted |= not olds["servers"] and not olds.get("kept") and wanted != "absent"
         changes = (drifted and self._read(olds).node.state == "active") or self._differs(olds, news)
         if changes and not (
             "owner" in renamed or moves or has_unknown(news) or _may_get_cards(self._read(news), olds, news)

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from ansible_collections.gpufleet.llm.plugins.plugin_utils._control.transport import NodeError
-from pulumi_gpufleet import presence
+from pulumi_gpufleet import presence, preview
 from pulumi_gpufleet.providers import InstanceProvider
 from tests.sim.edges import ask
 from tests.sim.engines import weights_in
@@ -36,6 +36,12 @@ def instance(name="chat", owner="prod", model="a", doomed=False, away=False, **m
     sku = {"models": [MODELS[model]], "devices": [{}], "require_gpu": doomed}
     node = {"name": "gpu1", "local": True, "state": "shelved" if away else "active"}
     return {"name": name, "owner": owner, "node": node, "sku": sku, "purge": True, **more}
+
+
+def with_volumes(**more):
+    two = instance(replicas=2, **more)
+    two["sku"].update(volumes=["/data"], devices=[{"sharing": "shared", "memory": "10000MiB"}])
+    return two
 
 
 def edited(*versions):
@@ -114,8 +120,7 @@ def test_a_renamed_resource_with_no_replicas_keeps_its_volume_until_it_goes_itse
 
 
 def test_a_renamed_resource_that_goes_to_no_replicas_keeps_the_volume_of_each(host):
-    running = instance(replicas=2)
-    running["sku"].update(volumes=["/data"], devices=[{"sharing": "shared", "memory": "10000MiB"}])
+    running = with_volumes()
     old, new = edited(running), edited({**running, "replicas": 0})
     PROVIDER.delete("id", old)
     assert sorted(it.name for it in host.state.glob("volumes/*/*")) == ["chat-1", "chat-2"]
@@ -135,9 +140,47 @@ def test_declaring_a_model_with_no_replicas_gives_no_right_to_replace_a_neighbou
 
 
 def test_a_purge_also_takes_the_volume_of_a_replica_that_was_scaled_away(host):
-    running = instance(replicas=2)
-    running["sku"].update(volumes=["/data"], devices=[{"sharing": "shared", "memory": "10000MiB"}])
+    running = with_volumes()
     state = edited(running, {**running, "replicas": 1})
     assert sorted(it.name for it in host.state.glob("volumes/*/*")) == ["chat-1", "chat-2"]
     PROVIDER.delete("id", state)
     assert list(host.state.glob("volumes/*/*")) == []
+
+
+@pytest.mark.parametrize("before", [0, 1, 2])
+@pytest.mark.parametrize("after", [0, 1, 2])
+def test_the_preview_of_a_purge_lists_all_that_it_deletes(host, monkeypatch, before, after):
+    said, running = [], with_volumes()
+    monkeypatch.setattr(preview, "say", said.append)
+    state, gone = edited(running, {**running, "replicas": before}), {**running, "replicas": after, "state": "absent"}
+    assert PROVIDER.diff("id", state, gone).changes
+    assert [it for it in said if not it.startswith("plan: remove")] == [
+        "plan: delete the volumes of chat-1",
+        "plan: delete the volumes of chat-2",
+        "plan: delete model a",
+    ]
+    assert weights(host)
+    PROVIDER.update("id", state, gone)
+    assert (list(host.state.glob("volumes/*/*")), weights(host)) == ([], None)
+
+
+def test_an_absent_instance_with_no_replicas_from_an_earlier_release_is_unchanged(host):
+    gone = instance(replicas=0, state="absent")
+    state = edited(gone)
+    del state["kept"]
+    assert not PROVIDER.diff("id", state, gone).changes
+
+
+def test_a_model_that_changed_owner_at_no_replicas_is_still_kept_from_a_neighbour(host):
+    state = edited(*(instance(purge=False, **it) for it in ({}, {"replicas": 0}, {"replicas": 0, "owner": "lab"})))
+    neighbour = edited(instance("talk", "third"))
+    PROVIDER.delete("id", state)
+    with pytest.raises(RuntimeError, match="lab keeps another model"):
+        PROVIDER.update("id", neighbour, instance("talk", "third", model="other a"))
+    assert weights(host) == b"GGUF a 0"
+
+
+def test_an_instance_with_no_replicas_keeps_more_volumes_than_a_list_holds_by_default(host):
+    for number in range(1, 1026):
+        (host.state / f"volumes/prod/chat-{number}").mkdir(parents=True)
+    assert edited({**with_volumes(), "replicas": 0})["kept"]

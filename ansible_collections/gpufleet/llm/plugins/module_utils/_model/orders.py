@@ -72,7 +72,8 @@ class Orders:
     leaves: tuple[str, ...] = key(
         ListOf(Text(), MOST_ITEMS), "The ids of stored data that the owner lets go of, and that others keep.", ()
     )
-    idle: tuple[Server, ...] = key(ListOf(Record(Server)), "What the token declares at zero replicas.", ())
+    heir: str | None = key(NAME, "The owner that takes over what this one leaves.")
+    idle: tuple[Server, ...] = key(ListOf(Record(Server), MOST_ITEMS), "What the token declares at zero replicas.", ())
     planned_cards: Mapping[str, tuple[str, ...]] = key(
         MapOf(ListOf(CARD_ID)), "By server, the cards that a plan chose. They are taken if they are still free.", {}
     )

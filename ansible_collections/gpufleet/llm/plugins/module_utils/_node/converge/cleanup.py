@@ -11,7 +11,7 @@ from ..._model.stored import Stored
 from ..ledger import Entry
 from ..machine import Machine
 from ..models.inventory import inventory, keepers_of, keys_here
-from ..models.keepers import PRESUMED, keepers_lock, read_keepers, write_keepers
+from ..models.keepers import PRESUMED, Keepers, keepers_lock, read_keepers, write_keepers
 
 
 def _unwanted(machine: Machine, orders: Orders, purged: Sequence[Server], stored: Collection[Stored]) -> list[Stored]:
@@ -23,7 +23,9 @@ def _unwanted(machine: Machine, orders: Orders, purged: Sequence[Server], stored
 
 def _let_go(machine: Machine, orders: Orders, purged: Sequence[Server], entries: Mapping[str, Entry]) -> list[str]:
     owner, said = orders.owner, []
-    stored, keepers = inventory(machine, entries), keepers_of(machine)
+    # A real run has noted what is idle by now.
+    keepers = _with_idle(machine, orders) if machine.read_only and orders.token else keepers_of(machine)
+    stored = inventory(machine, entries, keepers=keepers)
     unwanted = _unwanted(machine, orders, purged, stored)
     for it in unwanted:
         # What a plan has left to others stays, also if they have gone since.
@@ -37,6 +39,8 @@ def _let_go(machine: Machine, orders: Orders, purged: Sequence[Server], entries:
     staying = {key for it in stored if gone.isdisjoint((it.id, it.part_of)) for key in it.keys}
     released = {key for it in stored for key in it.keys} - staying
     left = {it: kept - released if it.rstrip(PRESUMED) == owner else kept for it, kept in keepers.items()}
+    if orders.heir:
+        left[orders.heir] = left.get(orders.heir, set()) | (keepers.get(owner, set()) & released)
     if left != keepers and not machine.read_only:
         write_keepers(machine.state, left)
     return list(dict.fromkeys(said))
@@ -52,15 +56,20 @@ def clean_up(machine: Machine, orders: Orders, purged: Sequence[Server], after: 
         return _let_go(machine, orders, purged, machine.entries())
 
 
+def _idle_keys(machine: Machine, orders: Orders) -> set[str]:
+    real = map(machine.state.with_real_store, orders.idle)
+    return {key for it in real for key in (*data_keys(orders.owner, it), *(fetch_key(it, one) for one in it.models))}
+
+
+def _with_idle(machine: Machine, orders: Orders) -> Keepers:
+    keepers, keeper, presumed = keepers_of(machine), f"{orders.owner}/{orders.token}", orders.owner + PRESUMED
+    # What it kept stays its owner's, though that owner may never have fetched it.
+    left = keepers.get(keeper, set()) - keepers.get(orders.owner, set())
+    return {**keepers, presumed: keepers.get(presumed, set()) | left, keeper: _idle_keys(machine, orders)}
+
+
 def note_idle(machine: Machine, orders: Orders) -> None:
     """A Pulumi Instance with no replicas keeps its data, against the purges of its own stack too."""
-    keeper = f"{orders.owner}/{orders.token}"
-    real = [machine.state.with_real_store(it) for it in orders.idle]
-    keys = {key for it in real for key in (*data_keys(orders.owner, it), *(fetch_key(it, one) for one in it.models))}
-    if keys != (read_keepers(machine.state) or {}).get(keeper, set()):
+    if _idle_keys(machine, orders) != (read_keepers(machine.state) or {}).get(f"{orders.owner}/{orders.token}", set()):
         with keepers_lock(machine.state):
-            keepers = keepers_of(machine)
-            # What it kept stays its owner's, though that owner may never have fetched it.
-            left = keepers.get(keeper, set()) - keepers.get(orders.owner, set())
-            keepers.setdefault(orders.owner + PRESUMED, set()).update(left)
-            write_keepers(machine.state, {**keepers, keeper: keys})
+            write_keepers(machine.state, _with_idle(machine, orders))

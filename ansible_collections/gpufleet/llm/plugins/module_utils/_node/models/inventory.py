@@ -81,13 +81,14 @@ def _other_names(machine: Machine, servers: Iterable[Server]) -> dict[str, set[s
 
 
 def inventory(
-    machine: Machine, entries: Mapping[str, Entry], asked: Iterable[Server] = ()
+    machine: Machine, entries: Mapping[str, Entry], asked: Iterable[Server] = (), keepers: Keepers | None = None
 ) -> dict[Stored, Callable[[], None]]:
-    """Each with the way to delete it."""
+    """Each with the way to delete it. `keepers` stand in for the recorded ones."""
     everything = list(_everything(machine))
     if not everything:
         return {}
-    users, keepers, names = _users(machine, entries), keepers_of(machine), _other_names(machine, asked)
+    users, names = _users(machine, entries), _other_names(machine, asked)
+    kept = keepers_of(machine) if keepers is None else keepers
     unknown = machine.unreadable_records.keys()  # these may use anything
     keys = {it.id: it.keys for it, __ in everything}
 
@@ -97,7 +98,7 @@ def inventory(
             it,
             keys=(*it.keys, *sorted({name for key in it.keys for name in names[key]})),
             used_by=tuple(sorted({user for key in it.keys for user in users[key]} | unknown)),
-            kept_by=tuple(sorted({name.rstrip(PRESUMED) for name in keepers if not keepers[name].isdisjoint(claimed)})),
+            kept_by=tuple(sorted({name.rstrip(PRESUMED) for name in kept if not kept[name].isdisjoint(claimed)})),
         )
 
     return {described(it): delete for it, delete in everything}
