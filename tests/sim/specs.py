@@ -40,8 +40,8 @@ def _sku(words):
 
 def _instance(name, words):
     state = {"state": "absent", "purge": True} if words["state"] == "purged" else {"state": words["state"]}
-    bind = words.get("bind", "private")
-    return {"sku": name, "replicas": words["replicas"], "node": words.get("node"), "bind": bind, **state}
+    settings = {"node": words.get("node"), "bind": words.get("bind", "private"), "protect": words.get("protect", False)}
+    return {"sku": name, "replicas": words["replicas"], **settings, **state}
 
 
 def spec_of(owner, instances, settings):

@@ -212,3 +212,17 @@ def test_a_purge_also_takes_what_replicas_left_that_were_scaled_away(replicas):
         states = [it.state for it in sim.world.hosts.values()]
         assert [it.name for state in states for it in state.glob("volumes/*/*")] == ["code-1"]
         assert [weights_in(it / "models/ollama", "a") for it in states] == [None, None]
+
+
+@pytest.mark.parametrize("answers", [True, False], ids=["refused", "on a host that is down"])
+def test_the_purge_of_a_protected_instance_leaves_the_volume_of_a_replica_that_was_scaled_away(answers):
+    with simulation(["4090"], ["4090"]) as sim:
+        for words in ({"volume": True, "replicas": 2}, {"replicas": 1}, {"protect": True}):
+            sim.declare("prod", "chat", **words)
+            sim.deploy("prod")
+        (serving,) = (name for name, host in sim.world.hosts.items() if host.running)
+        sim.reach(serving, up=answers)
+        sim.declare("prod", "chat", state="purged")
+        sim.deploy("prod")
+        volumes = (it.name for host in sim.world.hosts.values() for it in host.state.glob("volumes/*/*"))
+        assert sorted(volumes) == ["chat-1", "chat-2"]

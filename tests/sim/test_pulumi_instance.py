@@ -184,3 +184,14 @@ def test_an_instance_with_no_replicas_keeps_more_volumes_than_a_list_holds_by_de
     for number in range(1, 1026):
         (host.state / f"volumes/prod/chat-{number}").mkdir(parents=True)
     assert edited({**with_volumes(), "replicas": 0})["kept"]
+
+
+@pytest.mark.parametrize("before", [0, 1, 2])
+def test_a_renamed_resource_takes_over_the_data_of_replicas_that_it_does_not_run(host, before):
+    old = edited(with_volumes(), {**with_volumes(), "replicas": before})
+    new = edited({**with_volumes(model="b"), "replicas": 1})
+    PROVIDER.delete("id", old)
+    assert sorted(it.name for it in host.state.glob("volumes/*/*")) == ["chat-1", "chat-2"]
+    assert (len(host.running), weights(host)) == (1, b"GGUF a 0")
+    PROVIDER.delete("id", new)
+    assert list(host.state.glob("volumes/*/*")) == []

@@ -17,6 +17,7 @@ from ..._model.allocation import Allocation
 from ..._model.cards import Gpu
 from ..._model.errors import GpufleetError
 from ..._model.facts import Node
+from ..._model.instance import split_replica
 from ..._model.orders import Orders
 from ..._model.revision import Revision
 from ..._model.runtime_facts import RuntimeFacts, address_for
@@ -62,12 +63,14 @@ def wanted_servers(orders: Orders, entries: Mapping[str, Entry]) -> list[Server]
     servers = {server.name: server for server in orders.instances}
     if orders.prune:
         servers.update({name: Server(name=name, state="absent") for name in mine if name not in servers})
-
-    def anothers(server: Server) -> bool:
-        # A renamed Pulumi resource is created before the old one is deleted.
-        return bool(orders.token) and server.name in mine and mine[server.name].token != orders.token
-
-    return [server for server in servers.values() if not (server.state == "absent" and anothers(server))]
+    # A renamed Pulumi resource is created before the old one is deleted, and takes over the data of every replica.
+    anothers = {name for name, revision in mine.items() if orders.token and revision.token != orders.token}
+    taken_over = {split_replica(name)[0] for name in anothers}
+    return [
+        replace(server, purge=False) if split_replica(server.name)[0] in taken_over else server
+        for server in servers.values()
+        if not (server.state == "absent" and server.name in anothers)
+    ]
 
 
 def _check_kept(machine: Machine, orders: Orders, server: Server, entries: Mapping[str, Entry]) -> None:
