@@ -23,7 +23,7 @@ Described = list[Mapping[str, Any]]
 
 
 def _stored(inputs: InstanceInputs) -> Sequence[Stored]:
-    facts = send(inputs.node, Read(skus=(inputs.sku,))).facts
+    facts = send(inputs.node, Read(skus=(replace(inputs.sku, name=None),))).facts
     return facts.stored if facts else ()
 
 

@@ -33,7 +33,7 @@ def host(request, monkeypatch):
 
 
 def instance(name="chat", owner="prod", model="a", doomed=False, away=False, **more):
-    sku = {"models": [MODELS[model]], "devices": [{}], "require_gpu": doomed}
+    sku = {"name": "small", "models": [MODELS[model]], "devices": [{}], "require_gpu": doomed}
     node = {"name": "gpu1", "local": True, "state": "shelved" if away else "active"}
     return {"name": name, "owner": owner, "node": node, "sku": sku, "purge": True, **more}
 
