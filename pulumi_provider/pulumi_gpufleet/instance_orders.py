@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -34,19 +34,24 @@ def _all_replicas(inputs: InstanceInputs) -> list[Server]:
     return [inputs.replica(number) for number in sorted({1, *range(1, inputs.replicas + 1), *past})]
 
 
-def orders_for(inputs: InstanceInputs, token: str | None, only: Sequence[Server] | None = None) -> dict[str, Any]:
+def orders_for(inputs: InstanceInputs, token: str | None) -> dict[str, Any]:
     """Pruning by token also finds the replicas that a failed update has left out of state."""
-    is_about_data = not inputs.replicas or (inputs.purge and inputs.state == "absent")
-    servers, idle = _all_replicas(inputs) if is_about_data and only is None else inputs.servers, list[Server]()
-    if not inputs.replicas and inputs.state != "absent":
-        servers, idle = [], servers
-    orders = {"owner": inputs.owner, "token": token, "prune": bool(token) and only is None, "idle": plain(idle)}
-    return {**orders, "instances": plain(servers if only is None else only, secrets=True)}
+    orders, is_absent = {"owner": inputs.owner, "token": token, "prune": bool(token)}, inputs.state == "absent"
+    if not inputs.replicas and not is_absent:
+        return {**orders, "idle": plain(_all_replicas(inputs))}
+    servers = _all_replicas(inputs) if is_absent and (inputs.purge or not inputs.replicas) else inputs.servers
+    return {**orders, "instances": plain(servers, secrets=True)}
 
 
-def converge(inputs: InstanceInputs, token: str, only: Sequence[Server] | None = None) -> Described:
-    found: Described = call_node(inputs.node, "converge", orders_for(inputs, token, only))["instances"]
+def converge(inputs: InstanceInputs, token: str) -> Described:
+    found: Described = call_node(inputs.node, "converge", orders_for(inputs, token))["instances"]
     return found
+
+
+def remove(inputs: InstanceInputs, token: str, names: Iterable[str]) -> None:
+    """Only these servers, and none of their data."""
+    servers = [Server(name=name, state="absent") for name in names]
+    call_node(inputs.node, "converge", {"owner": inputs.owner, "token": token, "instances": plain(servers)})
 
 
 def _kept(inputs: InstanceInputs, owner: str) -> set[str]:

@@ -12,13 +12,12 @@ from pulumi import dynamic
 
 from ansible_collections.gpufleet.llm.plugins.module_utils._model.errors import GpufleetError
 from ansible_collections.gpufleet.llm.plugins.module_utils._model.schema import read
-from ansible_collections.gpufleet.llm.plugins.module_utils._model.server import Server
 from ansible_collections.gpufleet.llm.plugins.plugin_utils._control.transport import NodeError, say
 from ansible_collections.gpufleet.llm.plugins.plugin_utils._control.uploads import signatures
 
 from . import node_setup, preview
 from .inputs import InstanceInputs, NodeInputs, Props, SkuInputs
-from .instance_orders import converge, hand_over
+from .instance_orders import converge, hand_over, remove
 from .presence import AwayError, await_boot, cached_call, call_node, send_copies
 from .provider_base import Provider, plain_errors, present
 from .records import record_of, tunnel_to, warn_left_behind, while_away
@@ -200,13 +199,9 @@ class InstanceProvider(Provider):
                 return dynamic.CreateResult(f"{props['owner']}/{props['name']}/{token}", self._apply({}, props, token))
             except NodeError as error:
                 # Pulumi keeps no state of a failed create, so nothing could delete these later.
-                made = [
-                    Server(name=it["instance"], state="absent")
-                    for it in error.answer.get("steps", ())
-                    if it["action"] == "create"
-                ]
+                made = [it["instance"] for it in error.answer.get("steps", ()) if it["action"] == "create"]
                 with contextlib.suppress(GpufleetError):  # protected ones stay, for the next up to adopt
-                    converge(replace(self._read(props), state="absent"), token, made)
+                    remove(self._read(props), token, made)
                 raise
 
     def update(self, _id: str, olds: Props, news: Props) -> dynamic.UpdateResult:

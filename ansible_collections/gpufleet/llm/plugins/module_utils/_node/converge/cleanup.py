@@ -11,7 +11,7 @@ from ..._model.stored import Stored
 from ..ledger import Entry
 from ..machine import Machine
 from ..models.inventory import inventory, keepers_of, keys_here
-from ..models.keepers import PRESUMED, Keepers, keepers_lock, read_keepers, write_keepers
+from ..models.keepers import PRESUMED, Keepers, idle_keeper, keepers_lock, read_keepers, write_keepers
 
 
 def _unwanted(machine: Machine, orders: Orders, purged: Sequence[Server], stored: Collection[Stored]) -> list[Stored]:
@@ -62,7 +62,7 @@ def _idle_keys(machine: Machine, orders: Orders) -> set[str]:
 
 
 def _with_idle(machine: Machine, orders: Orders) -> Keepers:
-    keepers, keeper, presumed = keepers_of(machine), f"{orders.owner}/{orders.token}", orders.owner + PRESUMED
+    keepers, keeper, presumed = keepers_of(machine), idle_keeper(orders), orders.owner + PRESUMED
     # What it kept stays its owner's, though that owner may never have fetched it.
     left = keepers.get(keeper, set()) - keepers.get(orders.owner, set())
     return {**keepers, presumed: keepers.get(presumed, set()) | left, keeper: _idle_keys(machine, orders)}
@@ -70,6 +70,6 @@ def _with_idle(machine: Machine, orders: Orders) -> Keepers:
 
 def note_idle(machine: Machine, orders: Orders) -> None:
     """A Pulumi Instance with no replicas keeps its data, against the purges of its own stack too."""
-    if _idle_keys(machine, orders) != (read_keepers(machine.state) or {}).get(f"{orders.owner}/{orders.token}", set()):
+    if _idle_keys(machine, orders) != (read_keepers(machine.state) or {}).get(idle_keeper(orders), set()):
         with keepers_lock(machine.state):
             write_keepers(machine.state, _with_idle(machine, orders))

@@ -26,7 +26,7 @@ from ..host.network import addresses, free_port
 from ..ledger import Entry
 from ..machine import Machine
 from ..models.inventory import keepers_of, keys_here
-from ..models.keepers import PRESUMED
+from ..models.keepers import PRESUMED, idle_keeper
 from ..runtime_facts import read_runtime_facts
 from ..runtimes.storage import check_storage
 from .reserve import require_room
@@ -80,7 +80,7 @@ def _check_kept(machine: Machine, orders: Orders, server: Server, entries: Mappi
         keys = model_keys(real, replace(model, copy=False))
         keepers = {keeper: kept for keeper, kept in keepers_of(machine).items() if keys & kept}
         is_ours = owner in keepers or any(keys & keys_here(machine, owner, it) for it in own)
-        for keeper in keepers.keys() - {owner, owner + PRESUMED, f"{owner}/{orders.token}"}:
+        for keeper in keepers.keys() - {owner, owner + PRESUMED, idle_keeper(orders)}:
             other = owner_of(keeper).rstrip(PRESUMED)
             is_agreed = other == owner and fetch_key(real, model) in keepers[keeper]
             if not (is_agreed or (is_ours and keeper.endswith(PRESUMED))):

@@ -7,12 +7,17 @@ import json
 from collections.abc import Iterator, Mapping, Set
 from pathlib import Path
 
+from ..._model.orders import Orders
 from ..host.files import locked, make_folder, read_text, write_atomic
 from ..state import State
 
 # By keeper, data keys. A keeper is an owner, or OWNER/TOKEN for a Pulumi Instance that has no replicas.
 Keepers = dict[str, set[str]]
 PRESUMED = "?"  # after an owner: what may be that owner's, with no record that the owner has used it
+
+
+def idle_keeper(orders: Orders) -> str:
+    return f"{orders.owner}/{orders.token}"
 
 
 def _file(state: State) -> Path:

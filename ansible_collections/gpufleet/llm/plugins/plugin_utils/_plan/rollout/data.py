@@ -39,11 +39,14 @@ def fetches(plan: Plan) -> list[Fetch]:
 
 def _purged(plan: Plan) -> Iterator[Server]:
     """The SKU tells the models even when the servers went in an earlier run, or never were."""
-    fleet, past = plan.fleet, {step.instance for step in plan.steps if step.action == "remove"}
+    fleet, staying = plan.fleet, {split_replica(name)[0] for name in plan.refused}
+    purged = [name for name, it in fleet.instances.items() if it.purge and name not in staying]
+    if not purged:
+        return
+    past = {step.instance for step in plan.steps if step.action == "remove"}
     if all(node.reachable for node in plan.nodes.values()):  # another could hide a protected server
         past |= with_volumes(fleet.name, (it for node in plan.nodes.values() for it in node.stored))
-    staying = {split_replica(name)[0] for name in plan.refused}
-    for instance in (name for name, it in fleet.instances.items() if it.purge and name not in staying):
+    for instance in purged:
         names = {replica_name(instance, number + 1) for number in range(fleet.instances[instance].replicas or 1)}
         names.update(name for name in past if split_replica(name)[0] == instance)
         yield from (evolve(first_server(fleet, instance), name=name) for name in names)
