@@ -226,3 +226,31 @@ def test_the_purge_of_a_protected_instance_leaves_the_volume_of_a_replica_that_w
         sim.deploy("prod")
         volumes = (it.name for host in sim.world.hosts.values() for it in host.state.glob("volumes/*/*"))
         assert sorted(volumes) == ["chat-1", "chat-2"]
+
+
+@pytest.mark.parametrize("clean", [False, True], ids=["purge", "purge and clean"])
+@pytest.mark.parametrize("replicas", [0, 1], ids=["at zero replicas", "on a host that is down"])
+def test_protect_keeps_the_data_also_where_no_server_can_refuse(replicas, clean):
+    with simulation(["4090"], ["4090"]) as sim:
+        for words in ({"volume": True, "replicas": 2}, {"replicas": replicas}, {"protect": True}):
+            sim.declare("prod", "chat", **words)
+            sim.deploy("prod")
+        hosts = sim.world.hosts
+
+        def stored():
+            volumes = sorted(it.name for host in hosts.values() for it in host.state.glob("volumes/*/*"))
+            return volumes, [bool(weights_in(it.state / "models/ollama", "a")) for it in hosts.values()]
+
+        for name in hosts:
+            sim.reach(name, up=not hosts[name].running)
+        sim.declare("prod", "chat", state="purged")
+        sim.configure("prod", clean=clean)
+        assert "instances.chat: purge deletes nothing while protect is true" in " ".join(planned(sim)["warnings"])
+        sim.deploy("prod")
+        assert stored() == (["chat-1", "chat-2"], [True, True])
+
+        sim.mend()
+        for state in ("started", "purged"):
+            sim.declare("prod", "chat", state=state, protect=False)
+            sim.deploy("prod")
+        assert stored() == ([], [False, False])

@@ -19,10 +19,12 @@ PROVIDER = InstanceProvider()
 def host(request, monkeypatch):
     with simulation(["4090"] * request.param) as sim:
         host = sim.world.hosts["gpu1"]
+        host.warned = []
 
         def carry(_node, operation, args, _files=(), *, check=False):
             if (answer := ask(sim.world, host, operation, args, check=check))["errors"]:
                 raise NodeError(answer)
+            host.warned += answer["warnings"]
             return answer
 
         monkeypatch.setattr(presence, "ask", carry)
@@ -195,3 +197,18 @@ def test_a_renamed_resource_takes_over_the_data_of_replicas_that_it_does_not_run
     assert (len(host.running), weights(host)) == (1, b"GGUF a 0")
     PROVIDER.delete("id", new)
     assert list(host.state.glob("volumes/*/*")) == []
+
+
+def test_a_protected_instance_with_no_replicas_is_deleted_without_its_data(host):
+    PROVIDER.delete("id", edited(with_volumes(), {**with_volumes(protect=True), "replicas": 0}))
+    assert sorted(it.name for it in host.state.glob("volumes/*/*")) == ["chat-1", "chat-2"]
+    assert weights(host)
+    assert host.warned[0].startswith("chat-1: purge deletes nothing while protect is true")
+
+
+def test_a_lone_server_with_the_name_of_an_instance_does_not_keep_its_volumes(host):
+    state = edited({**with_volumes(), "replicas": 1})
+    lone = {"name": "chat", "models": [MODELS["b"]], "devices": [{"sharing": "shared", "memory": "10000MiB"}]}
+    presence.ask(None, "converge", {"owner": "prod", "instances": [{**lone, "require_gpu": False}]})
+    PROVIDER.delete("id", state)
+    assert (list(host.state.glob("volumes/*/*")), weights(host), len(host.running)) == ([], None, 1)

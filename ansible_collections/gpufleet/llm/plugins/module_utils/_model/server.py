@@ -144,6 +144,15 @@ class Settings(Overridable):
         Flag(), "With state absent, also delete its volumes and the models that nothing else uses.", False
     )
 
+    @property
+    def is_purged(self) -> bool:
+        """Data outlives the servers that could refuse, so what is declared protects it too."""
+        return self.purge and not self.protect
+
+    def purge_warnings(self, name: str) -> Iterator[str]:
+        if self.purge and self.protect:
+            yield f"{name}: purge deletes nothing while protect is true. To delete the data, set protect to false."
+
 
 @dataclass(frozen=True)
 class Server(Settings, Sku):

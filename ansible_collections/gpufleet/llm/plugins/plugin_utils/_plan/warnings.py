@@ -51,6 +51,8 @@ def _matching_nothing(plan: Plan) -> Iterator[str]:
 def warnings_of(plan: Plan, power: Iterable[Mapping[str, Any]]) -> Iterator[str]:
     yield from plan.fleet.doubts
     yield from _matching_nothing(plan)
+    for name, instance in plan.fleet.instances.items():
+        yield from instance.purge_warnings(f"instances.{name}")
     for row in power:
         if row["limit_w"] is not None and row["used_w"] > row["limit_w"]:
             yield f"{title(tuple(row['where'].items()))} uses {row['used_w']} W, above its limit of {row['limit_w']} W."

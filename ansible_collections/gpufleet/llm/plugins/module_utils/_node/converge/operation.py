@@ -129,7 +129,7 @@ class Converge:
         if machine.read_only:
             after.update({self._instance(name): Entry(proposal.revisions.get(name)) for name in done})
         now = Survey(machine, after, lambda revision: False) if cutover else survey
-        purged = [it for it in proposal.servers if it.purge]
+        purged = [it for it in proposal.servers if it.is_purged]
         purged = [good.spec if (good := before.get(self._instance(it.name), Entry()).good) else it for it in purged]
         if self.orders.token and not errors and not machine.read_only:
             note_idle(machine, self.orders)

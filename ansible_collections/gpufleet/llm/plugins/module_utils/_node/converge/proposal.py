@@ -65,7 +65,7 @@ def wanted_servers(orders: Orders, entries: Mapping[str, Entry]) -> list[Server]
         servers.update({name: Server(name=name, state="absent") for name in mine if name not in servers})
     # A renamed Pulumi resource is created before the old one is deleted, and takes over the data of every replica.
     anothers = {name for name, revision in mine.items() if orders.token and revision.token != orders.token}
-    taken_over = {split_replica(name)[0] for name in anothers}
+    taken_over = {instance for instance, number in map(split_replica, anothers) if number}
     return [
         replace(server, purge=False) if split_replica(server.name)[0] in taken_over else server
         for server in servers.values()
@@ -191,6 +191,7 @@ def propose(machine: Machine, orders: Orders, entries: Mapping[str, Entry], node
         if not errors.keys() & decision.intents.keys():
             unplanned = (it for name, it in revisions.items() if name not in orders.allocations)  # a plan has warned
             machine.notes += filter(None, (exposure(it.spec, it.address, it.port) for it in unplanned))
+            machine.notes += (warning for it in servers for warning in it.purge_warnings(it.name))
             return Proposal(servers, decision, revisions, {**decision.refused, **errors}, checker.runtime_reasons)
         # A server that stays as it is frees nothing, so decide again without it.
         servers = [server for server in servers if server.name not in errors]

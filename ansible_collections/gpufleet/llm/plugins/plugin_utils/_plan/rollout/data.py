@@ -40,7 +40,7 @@ def fetches(plan: Plan) -> list[Fetch]:
 def _purged(plan: Plan) -> Iterator[Server]:
     """The SKU tells the models even when the servers went in an earlier run, or never were."""
     fleet, staying = plan.fleet, {split_replica(name)[0] for name in plan.refused}
-    purged = [name for name, it in fleet.instances.items() if it.purge and name not in staying]
+    purged = [name for name, it in fleet.instances.items() if it.is_purged and name not in staying]
     if not purged:
         return
     past = {step.instance for step in plan.steps if step.action == "remove"}
@@ -59,7 +59,7 @@ def unwanted_data(plan: Plan) -> list[tuple[str, Stored]]:
     clean = fleet.clean and not plan.unplaced
     if not purged and not clean:
         return []
-    declared = (first_server(fleet, name) for name, it in fleet.instances.items() if it.state != "absent")
+    declared = (first_server(fleet, name) for name, it in fleet.instances.items() if it.state != "absent" or it.protect)
     wanted = {key for server in declared for key in data_keys(owner, server)}
     leaving: dict[str, set[str]] = defaultdict(set)
     refetched: dict[str, set[str]] = defaultdict(set)
