@@ -7,11 +7,11 @@ import pytest
 
 from ansible_collections.gpufleet.llm.plugins.plugin_utils._plan.outcome import plan_data
 from ansible_collections.gpufleet.llm.plugins.plugin_utils._plan.requests.reading import read_fleet
-from tests.sim.edges import MemoryNode
+from tests.sim.edges import MemoryNode, ask
 from tests.sim.engines import weights_in
 from tests.sim.run import Run
 from tests.sim.simulation import simulation
-from tests.sim.specs import spec_of
+from tests.sim.specs import MODELS, spec_of
 from tests.sim.world import HERE
 
 
@@ -228,11 +228,12 @@ def test_the_purge_of_a_protected_instance_leaves_the_volume_of_a_replica_that_w
         assert sorted(volumes) == ["chat-1", "chat-2"]
 
 
+@pytest.mark.parametrize("store", [None, "link"])
 @pytest.mark.parametrize("clean", [False, True], ids=["purge", "purge and clean"])
 @pytest.mark.parametrize("replicas", [0, 1], ids=["at zero replicas", "on a host that is down"])
-def test_protect_keeps_the_data_also_where_no_server_can_refuse(replicas, clean):
+def test_protect_keeps_the_data_also_where_no_server_can_refuse(replicas, clean, store):
     with simulation(["4090"], ["4090"]) as sim:
-        for words in ({"volume": True, "replicas": 2}, {"replicas": replicas}, {"protect": True}):
+        for words in ({"volume": True, "replicas": 2, "store": store}, {"replicas": replicas}, {"protect": True}):
             sim.declare("prod", "chat", **words)
             sim.deploy("prod")
         hosts = sim.world.hosts
@@ -251,6 +252,22 @@ def test_protect_keeps_the_data_also_where_no_server_can_refuse(replicas, clean)
 
         sim.mend()
         for state in ("started", "purged"):
-            sim.declare("prod", "chat", state=state, protect=False)
+            sim.declare("prod", "chat", state=state, protect=False, store=None)
             sim.deploy("prod")
         assert stored() == ([], [False, False])
+
+
+@pytest.mark.parametrize("clean", [False, True], ids=["a sibling's purge", "clean"])
+@pytest.mark.parametrize("protect", [False, True])
+def test_a_node_keeps_the_model_of_a_protected_server_that_is_gone(protect, clean):
+    with simulation(["4090"]) as sim:
+
+        def converge(*servers, **orders):
+            servers = [{"models": [MODELS["a"]], "require_gpu": False, **it} for it in servers]
+            orders = {"owner": "prod", "instances": servers, **orders}
+            assert ask(sim.world, sim.world.hosts["gpu1"], "converge", orders)["errors"] == []
+
+        converge({"name": "talk"})
+        chat = {"name": "chat", "state": "absent", "protect": protect}
+        converge(chat, {"name": "talk", "state": "absent", "purge": not clean}, clean=clean)
+        assert bool(weights_in(store_of(sim), "a")) is protect

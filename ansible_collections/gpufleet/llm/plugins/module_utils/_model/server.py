@@ -149,6 +149,10 @@ class Settings(Overridable):
         """Data outlives the servers that could refuse, so what is declared protects it too."""
         return self.purge and not self.protect
 
+    @property
+    def wants_data(self) -> bool:
+        return self.state != "absent" or self.protect
+
     def purge_warnings(self, name: str) -> Iterator[str]:
         if self.purge and self.protect:
             yield f"{name}: purge deletes nothing while protect is true. To delete the data, set protect to false."

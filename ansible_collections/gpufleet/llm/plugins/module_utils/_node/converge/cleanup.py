@@ -16,9 +16,12 @@ from ..models.keepers import PRESUMED, Keepers, idle_keeper, keepers_lock, read_
 
 def _unwanted(machine: Machine, orders: Orders, purged: Sequence[Server], stored: Collection[Stored]) -> list[Stored]:
     keys = {key for server in purged for key in keys_here(machine, orders.owner, server)}
+    gone = (it for it in orders.instances if it.state == "absent")  # the others are users of their data
+    wanted = {key for it in gone if it.wants_data for key in keys_here(machine, orders.owner, it)}
+    rules = Retention(orders.owner, orders.clean, keys, wanted=wanted)
     listed = (it for it in stored if it.id in (*orders.deletes, *orders.leaves))
     unused = (it for it in listed if not any(user.startswith(f"{orders.owner}/") for user in it.used_by))
-    return list(dict.fromkeys((*Retention(orders.owner, orders.clean, keys).unwanted(stored), *unused)))
+    return list(dict.fromkeys((*rules.unwanted(stored), *unused)))
 
 
 def _let_go(machine: Machine, orders: Orders, purged: Sequence[Server], entries: Mapping[str, Entry]) -> list[str]:

@@ -47,6 +47,6 @@ def questions(fleet: Fleet) -> Read:
                 host_paths=it.host_paths,
                 hami_library=it.hami_library,
             )
-            for it in (first_server(fleet, name) for name, it in fleet.instances.items() if it.state != "absent")
+            for it in (first_server(fleet, name) for name, it in fleet.instances.items() if it.wants_data)
         ),
     )

@@ -59,7 +59,7 @@ def unwanted_data(plan: Plan) -> list[tuple[str, Stored]]:
     clean = fleet.clean and not plan.unplaced
     if not purged and not clean:
         return []
-    declared = (first_server(fleet, name) for name, it in fleet.instances.items() if it.state != "absent" or it.protect)
+    declared = (first_server(fleet, name) for name, it in fleet.instances.items() if it.wants_data)
     wanted = {key for server in declared for key in data_keys(owner, server)}
     leaving: dict[str, set[str]] = defaultdict(set)
     refetched: dict[str, set[str]] = defaultdict(set)
