@@ -251,8 +251,8 @@ def test_protect_keeps_the_data_also_where_no_server_can_refuse(replicas, clean,
         assert stored() == (["chat-1", "chat-2"], [True, True])
 
         sim.mend()
-        for state in ("started", "purged"):
-            sim.declare("prod", "chat", state=state, protect=False, store=None)
+        for state in ("started", "purged") if replicas else ("purged",):  # a server has to be told first
+            sim.declare("prod", "chat", state=state, protect=False)
             sim.deploy("prod")
         assert stored() == ([], [False, False])
 
@@ -271,3 +271,48 @@ def test_a_node_keeps_the_model_of_a_protected_server_that_is_gone(protect, clea
         chat = {"name": "chat", "state": "absent", "protect": protect}
         converge(chat, {"name": "talk", "state": "absent", "purge": not clean}, clean=clean)
         assert bool(weights_in(store_of(sim), "a")) is protect
+
+
+@pytest.mark.parametrize("stores", [("link", None), (None, "link")])
+def test_an_absent_instance_keeps_no_other_from_its_models_name(stores):
+    with simulation(["4090"]) as sim:
+        sim.declare("prod", "old", store=stores[0], state="absent", protect=True)
+        sim.declare("prod", "new", store=stores[1], model="other a")
+        assert sim.deploy("prod").errors == []
+        assert weights_in(store_of(sim), "a") == b"GGUF b 0"
+
+
+@pytest.mark.parametrize("protect", [False, True])
+def test_a_siblings_purge_spares_the_model_that_a_protected_instance_names_through_a_link(protect):
+    with simulation(["4090"]) as sim:
+        sim.declare("prod", "talk")
+        sim.deploy("prod")
+        sim.declare("prod", "chat", store="link", state="absent", protect=protect)
+        sim.declare("prod", "talk", state="purged")
+        sim.deploy("prod")
+        assert bool(weights_in(store_of(sim), "a")) is protect
+
+
+def test_one_clean_deletes_the_version_that_it_replaces_though_an_undeclared_server_serves_the_model():
+    with simulation(["4090", "4090"]) as sim:
+        sim.configure("prod", clean=True)
+        for name in ("chat", "talk"):
+            sim.declare("prod", name)
+        sim.deploy("prod")
+        sim.rewrite_source("a")
+        sim.undeclare("prod", "talk")
+        sim.deploy("prod")
+        assert [it.read_bytes() for it in store_of(sim).glob("blobs/*")] == [b"GGUF a 1"]
+
+
+def test_one_clean_deletes_what_an_interrupted_first_start_has_fetched():
+    for point in itertools.count(1):
+        with simulation(["4090"]) as sim:
+            sim.configure("prod", clean=True, prune=True)
+            sim.declare("prod", "chat")
+            if not sim.deploy("prod", fault="kill", at=point).orders:
+                break
+            sim.undeclare("prod", "chat")
+            sim.deploy("prod")
+            assert not weights_in(store_of(sim), "a")
+    assert point > 10

@@ -57,7 +57,10 @@ class Retention:
         is_purged = not it.part_of and not self.purged.isdisjoint((*it.keys, *it.used_by))
         if not (is_purged or (self.clean and it.kind != "volume")):
             return False
-        is_needed = not self.wanted.isdisjoint(it.keys) and not self._is_left_behind(it)
+        is_left_behind = self._is_left_behind(it)
+        if is_left_behind and it.part_of:  # a server that stays goes by the model's name, so it gets the new version
+            return True
+        is_needed = not self.wanted.isdisjoint(it.keys) and not is_left_behind
         return all(user in self.leaving for user in it.used_by if user.startswith(f"{self.owner}/")) and not is_needed
 
     def unwanted(self, stored: Collection[Stored]) -> Sequence[Stored]:

@@ -28,6 +28,7 @@ class Read:
         SKUS, "SKUs whose models' headers to read, for the memory estimate. This may reach a registry or a hub.", ()
     )
     skus: tuple[Sku, ...] = key(SKUS, "SKUs that may be placed here, to learn what the node lacks for them.", ())
+    absent: tuple[Sku, ...] = key(SKUS, "SKUs of absent instances, to learn which stored models are theirs.", ())
     wait_for: str | None = key(NAME, "First wait for the changes that this fleet has in flight on the node.")
 
 

@@ -80,7 +80,7 @@ def _await_changes(machine: Machine, owner: str) -> None:
 
 def facts(machine: Machine, args: Mapping[str, Any]) -> dict[str, Any]:
     asked = read(Read, args)
-    servers = [combine("sku", None, sku, Settings()) for sku in asked.skus]
+    servers, absent = ([combine("sku", None, it, Settings()) for it in skus] for skus in (asked.skus, asked.absent))
     if asked.wait_for:
         _await_changes(machine, asked.wait_for)
     cpu_power, entries = CpuPower(), machine.entries()
@@ -96,7 +96,7 @@ def facts(machine: Machine, args: Mapping[str, Any]) -> dict[str, Any]:
         addresses=network.addresses(),
         network_id=network.identity(),
         state_dir=str(machine.state.root),
-        stored=tuple(inventory(machine, entries, servers)),
+        stored=tuple(inventory(machine, entries, [*servers, *absent])),
         lacking=tuple(lacking),
         untidy=machine.has_lost(entries) or any(client.untidy for client in machine.clients.values()),
         runtimes=replace(

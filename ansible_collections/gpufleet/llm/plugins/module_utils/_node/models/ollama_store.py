@@ -155,7 +155,7 @@ class Store:
             (self.blobs / blob).unlink(missing_ok=True)
 
     def delete(self, record: ModelRecord) -> None:
-        if record.current and self.manifest(record.name) == record.current.manifest:
+        if self.manifest(record.name) and not self.is_foreign(record.name):
             self.drop(record.name)
         self.save(ModelRecord(record.store, record.name))
         self.release(set(_retiring(record, record.current, record.staged)))

@@ -34,7 +34,7 @@ def _distinct(skus: Iterable[Sku]) -> tuple[Sku, ...]:
 
 def questions(fleet: Fleet) -> Read:
     """Its `estimate` holds secrets: a hub may want a token."""
-    servers = declared(fleet)
+    servers, every = declared(fleet), [first_server(fleet, name) for name in fleet.instances]
     return Read(
         estimate=_distinct(for_model_hosts(it, it.models) for it in servers if it.is_estimated),
         skus=_distinct(
@@ -47,6 +47,12 @@ def questions(fleet: Fleet) -> Read:
                 host_paths=it.host_paths,
                 hami_library=it.hami_library,
             )
-            for it in (first_server(fleet, name) for name, it in fleet.instances.items() if it.wants_data)
+            for it in every
+            if it.state != "absent"
+        ),
+        absent=_distinct(
+            Sku(engine=it.engine, models=it.models, models_dir=it.models_dir)
+            for it in every
+            if it.state == "absent" and it.models_dir
         ),
     )
