@@ -10,6 +10,7 @@ from tests.sim.specs import DEVICES, MODELS, SOURCES
 from tests.sim.world import BrokenPromiseError
 
 NAMES = ("chat", "code", "talk")
+AT_FIRST = ("cards", "key", "store", "volume", "node", "protect")  # what a new instance may already have
 
 
 class Step(NamedTuple):
@@ -59,6 +60,7 @@ class _Draw:
             "volume": [True, False],
             "node": [None, *self.hosts],
             "doomed": [True, False],
+            "protect": [True, True, False],
         }
         self.edited = ["context", *pick.sample(list(self.choices), 3), *["key"] * 2 * ("vllm" in self.models)]
         self.theme = pick.choice(["anything", "data", "service"])
@@ -66,6 +68,7 @@ class _Draw:
             self.owners, self.models[1:] = OWNERS[: pick.choice([1, 2, 2])], self.models[1:2] * (pick.random() < 0.3)
             self.edited = ["state", "replicas", "model", *pick.sample(["store", "store", "cards", "volume", "node"], 2)]
             self.choices["replicas"], self.faults[0] = [0, 0, 1], "other owner"
+            self.edited += ["protect"] * (pick.random() < 0.35)
         if self.theme == "service":
             self.owners, self.faults[0] = OWNERS[:1], pick.choice(["kill", "interrupt", "fill disk"])
             self.edited[1:3] = ["context"]
@@ -75,10 +78,7 @@ class _Draw:
         pick = self.random
         name = pick.choice([it for it in NAMES if it not in self.declared[owner]] or NAMES)
         self.declared[owner].append(name)
-        chosen = [
-            "model",
-            *(it for it in ("cards", "key", "store", "volume", "node") if it in self.edited and pick.random() < 0.6),
-        ]
+        chosen = ["model", *(it for it in AT_FIRST if it in self.edited and pick.random() < 0.6)]
         words = {it: pick.choice(self.choices[it]) for it in chosen}
         return _step("declare", owner, name, replicas=pick.choice([1, 1, 2]), **words)
 

@@ -46,7 +46,9 @@ def model_of(words):
 
 def names(owner, instances, key):
     """Whether a declared instance names this piece of data."""
-    declared = {name: it for name, it in instances.items() if it["state"] in ("started", "stopped")}
+    declared = {
+        name: it for name, it in instances.items() if it["state"] in ("started", "stopped") or it.get("protect")
+    }
     if key[0] == owner:
         return key[1].rpartition("-")[0] in declared
     if key == COPY:
@@ -54,7 +56,17 @@ def names(owner, instances, key):
     return key in map(model_of, declared.values())
 
 
-def check_data(owner, instances, before, after, listed, kept_by_others):
+def model_under(process):
+    return "mine" if process.store.name == "mine" else "default", process.revision.spec.models[0].name
+
+
+def in_use(host):
+    """The models and volumes of the servers that run there."""
+    servers = [it for it in host.running if not it.revision.fetching]
+    return {*map(model_under, servers), *((it.revision.owner, it.revision.name) for it in servers)}
+
+
+def check_data(owner, instances, before, after, listed, kept_by_others, used):
     """For one host. `listed` has the kinds and names that the plan said it would delete there."""
     require(after.get(("mine", "own")) == before.get(("mine", "own")), "a model of the user's was overwritten")
     for key in before.keys() - after.keys():
@@ -62,6 +74,7 @@ def check_data(owner, instances, before, after, listed, kept_by_others):
         require(store in ("default", owner), "data was deleted that is not this owner's", key)
         require(not names(owner, instances, key), "data was deleted that a declared instance names", key)
         require(key not in kept_by_others, "data was deleted that another owner keeps", key)
+        require(key not in used, "data was deleted under a server that runs", key)
         planned = any(it.startswith("copy ") for it in listed) if name == "v" else name in listed
         planned = planned or (key == COPY and any("/uploads/" in it for it in listed))
         require(planned, "data was deleted that the plan did not list", key)
@@ -112,7 +125,7 @@ def floors(before, instances, impact):
 def idle_room(world, plan, words, drained):
     """A card that the plan leaves alone, and on which a successor could have started."""
     (request,) = DEVICES[words["cards"]]
-    if words.get("node") or words.get("volume") or words.get("store") or request.get("count"):
+    if any(map(words.get, ("node", "volume", "store", "protect"))) or request.get("count"):
         return None
     for name, node in plan.nodes.items():
         host = world.hosts[name]

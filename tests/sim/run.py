@@ -26,7 +26,7 @@ class Run:
         self.harmed = set()  # instances of which a fault has hit a server
         self.stopped = self.yields = self.has_hung = self.has_deleted = False
         self.floors, self.failing, self.data, self.listed = {}, set(), {}, {}
-        self.rollout = None
+        self.rollout, self.protected = None, []
 
     def _before_effect(self, _name):
         self.left -= 1
@@ -112,13 +112,16 @@ class Run:
         proxy = promises.gateway_of(world, self.owner)
         if proxy is None or self._sees(proxy.host):  # a gateway that cannot be read is not drained
             self.floors = promises.floors(good, self.instances, data["impact"])
+        own = ((node.name, it) for node in plan.nodes.values() for it in node.instances if it.owner == self.owner)
+        self.protected = [(host, it.name) for host, it in own if it.protect]
         for it in data["deletes"]:
             self.listed.setdefault(it["node"], set()).add(it["name"])
         for name, impact in data["impact"].items() if proxy and self._sees(proxy.host) else ():
             words = self.instances.get(name)
             if impact["effect"] == "outage" and words and (words["state"], words["replicas"]) == ("started", 1):
                 room = promises.idle_room(world, plan, words, self.simulation.settings[self.owner].get("drain"))
-                require(not (room and good[name]), "an outage is planned beside room for a successor", name, room)
+                may_move = good[name] and not any(it.startswith(f"{name}-") for _, it in self.protected)
+                require(not (room and may_move), "an outage is planned beside room for a successor", name, room)
 
     def _note_data(self):
         self.data = {name: promises.data_on(host) for name, host in self.world.hosts.items()}
@@ -128,7 +131,15 @@ class Run:
         self._note_data()
         for name, after in self.data.items():
             kept = self.simulation.kept_by_others(self.owner, name)
-            promises.check_data(self.owner, self.instances, before[name], after, self.listed.get(name, ()), kept)
+            listed, used = self.listed.get(name, ()), promises.in_use(self.world.hosts[name])
+            promises.check_data(self.owner, self.instances, before[name], after, listed, kept, used)
+
+    def _check_protected(self):
+        for host, name in self.protected:
+            left = {
+                (it["owner"], it["name"]) for it in ask(self.world, self.world.hosts[host], "list", {})["instances"]
+            }
+            require((self.owner, name) in left, "a protected server was removed or moved", name, host)
 
     def _trip(self):
         answers = {}
@@ -158,6 +169,7 @@ class Run:
             answers = self._trip()
             self.rollout = self.rollout if self.stopped else control.advance(self.rollout, answers)
         self._check_data()
+        self._check_protected()
         took = self.world.now - self.began
         require(took < PATIENCE_S or self.has_hung, "the run waited for what was known never to come", round(took))
         return self.rollout

@@ -16,7 +16,13 @@ from tests.sim.specs import DEFAULTS, SOURCES, spec_of
 
 OWNERS = ("prod", "lab")
 # What no further run can mend: the spec, or another owner, has to give way.
-_CLASHES = ("Rename one of them", "an earlier step failed", "not changed, because")
+_CLASHES = (
+    "Rename one of them",
+    "an earlier step failed",
+    "not changed, because",
+    "not removed, because",
+    "is protected",
+)
 
 
 class Simulation:
@@ -48,8 +54,7 @@ class Simulation:
         return OWNERS[OWNERS.index(owner) - 1]
 
     def note_use(self, process):
-        store = "mine" if process.store.name == "mine" else "default"
-        self.kept[process.revision.owner, process.host.name].add((store, process.revision.spec.models[0].name))
+        self.kept[process.revision.owner, process.host.name].add(promises.model_under(process))
 
     def kept_by_others(self, owner, host):
         other = self.other(owner)
