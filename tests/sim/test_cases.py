@@ -7,6 +7,7 @@ import pytest
 
 from ansible_collections.gpufleet.llm.plugins.plugin_utils._plan.outcome import plan_data
 from ansible_collections.gpufleet.llm.plugins.plugin_utils._plan.requests.reading import read_fleet
+from tests.sim import promises
 from tests.sim.edges import MemoryNode, ask
 from tests.sim.engines import weights_in
 from tests.sim.run import Run
@@ -315,4 +316,58 @@ def test_one_clean_deletes_what_an_interrupted_first_start_has_fetched():
             sim.undeclare("prod", "chat")
             sim.deploy("prod")
             assert not weights_in(store_of(sim), "a")
+    assert point > 10
+
+
+@pytest.mark.parametrize("cards", ["any", "large slice"])
+def test_a_ledger_that_is_lost_in_a_rename_books_no_card_twice(cards):
+    for point in itertools.count(1):
+        with simulation(["4090"]) as sim:
+            sim.declare("prod", "chat", cards=cards)
+            sim.deploy("prod")
+            sim.rename("prod", "chat", "talk", purge=True)
+            if not sim.deploy("prod", fault="kill", at=point).orders:
+                break
+            sim.lose_ledger("gpu1")
+            sim.settle()
+            assert [it.revision.name for it in sim.world.hosts["gpu1"].running] == ["talk-1"]
+    assert point > 10
+
+
+def test_the_gateway_is_closed_to_an_undeclared_server_until_its_interrupted_change_is_undone():
+    for point in itertools.count(1):
+        with simulation(["4090"]) as sim:
+            sim.gateway("prod")
+            sim.declare("prod", "chat")
+            sim.deploy("prod")
+            sim.declare("prod", "chat", context=2048)
+            if not sim.deploy("prod", fault="kill", at=point).orders:
+                break
+            sim.undeclare("prod", "chat")
+            sim.deploy("prod")
+            assert promises.service(sim.world, "prod")[0] == {"chat": {"chat-1"}}
+    assert point > 10
+
+
+@pytest.mark.parametrize(("hosts", "effect"), [(2, "none"), (1, "outage")], ids=["room", "no room"])
+def test_a_surplus_replica_serves_until_the_one_that_stays_has_started(hosts, effect):
+    with simulation(*[["4090"]] * hosts) as sim:
+        surplus = {"name": "chat-2", "models": [MODELS["a"]], "devices": [{}], "require_gpu": False}
+        ask(sim.world, sim.world.hosts["gpu1"], "converge", {"owner": "prod", "instances": [surplus]})
+        sim.declare("prod", "chat")
+        assert planned(sim)["impact"]["chat"]["effect"] == effect
+        sim.settle()
+
+
+def test_a_ledger_that_is_lost_in_a_first_start_leaves_no_process_behind():
+    for point in itertools.count(1):
+        with simulation(["4090"]) as sim:
+            sim.configure("prod", prune=True)
+            sim.declare("prod", "chat")
+            if not sim.deploy("prod", fault="kill", at=point).orders:
+                break
+            sim.lose_ledger("gpu1")
+            sim.undeclare("prod", "chat")
+            sim.deploy("prod")
+            assert sim.world.hosts["gpu1"].processes == {}
     assert point > 10

@@ -128,8 +128,10 @@ def rebuild(revisions: Iterable[Revision]) -> Entry:
     good = verified[-1] if verified else next(iter(servers), None)
     if found == [good]:
         return Entry(good)
+    if good is None:  # a first start, which was still fetching
+        return Entry(None, InFlight("lost", CUTOVER, found[-1]))
     # Several generations mean that a change was in flight.
-    return Entry(good, InFlight("lost", CUTOVER, was_running=good is not None and good.spec.state == "started"))
+    return Entry(good, InFlight("lost", CUTOVER, was_running=good.spec.state == "started"))
 
 
 def _has_taken_a_card(new: Revision, old: Revision) -> bool:
@@ -137,9 +139,22 @@ def _has_taken_a_card(new: Revision, old: Revision) -> bool:
     return new.generation > old.generation and any(it.difference(SLICED) for it in ways)
 
 
+def _unless_unfinished(entry: Entry, everything: Iterable[Revision]) -> Entry:
+    """A first start that was interrupted is undone if it may have taken the place of a server that was to go."""
+    new = entry.good
+    if new is None or new.verified_at or entry.step:
+        return entry
+    # A runtime's own record is never marked as verified. An older mark shows that the state folder has lasted.
+    before = (it for it in everything if it.verified_at and it.generation < new.generation)
+    cards = {it.id for it in new.devices}
+    is_unfinished = any(it.port == new.port or any(device.id in cards for device in it.devices) for it in before)
+    return Entry(None, InFlight("lost", CUTOVER, new)) if is_unfinished else entry
+
+
 def rebuild_all(lost: Mapping[str, Sequence[Revision]]) -> dict[str, Entry]:
     """Of servers that swapped cards, none goes back to a card on which another is kept."""
-    entries = {instance: rebuild(revisions) for instance, revisions in lost.items()}
+    everything = [it for revisions in lost.values() for it in revisions]
+    entries = {instance: _unless_unfinished(rebuild(revisions), everything) for instance, revisions in lost.items()}
     kept = [entry.good for entry in entries.values() if entry.good]
     for taker in kept:  # it grows
         for instance, entry in entries.items():

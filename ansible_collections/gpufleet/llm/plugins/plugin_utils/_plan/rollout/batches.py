@@ -80,11 +80,17 @@ class _Batches:
             else:
                 self.router.depart((node, name))
 
-    def roll(self, wave: Wave, rechecked: Sequence[Where], untidy: Collection[str], *, wait: bool) -> None:
+    def _is_put_back(self, where: Where) -> bool:
+        """Whether the end of its interrupted change restarts it."""
+        own = (it for it in self.plan.nodes[where[0]].instances if it.owner == self.plan.fleet.name)
+        return any(it.name == where[1] and it.status == "interrupted" for it in own)
+
+    def roll(self, wave: Wave, rechecked: Sequence[Where] = (), unfinished: Collection[Where] = ()) -> None:
         """Close what stops, change it, open what is new and close what it succeeds, and remove that."""
-        closed = {it for it in wave.changes if self.plan.stops_in_place(it) and it in self.router.serving}
-        self.route(closed, wait=wait or bool(closed))
-        self.visit([*wave.changes, *rechecked], untidy)
+        stopping = (*filter(self.plan.stops_in_place, wave.changes), *filter(self._is_put_back, unfinished))
+        closed = {it for it in stopping if it in self.router.serving}
+        self.route(closed, wait=bool(unfinished or closed))
+        self.visit([*wave.changes, *rechecked], {node for node, __ in unfinished})
         self.record(wave.changes)
         retiring = {node for node, name in wave.changes if name in self.surging}
         self.route(set(wave.departures), wait=bool(wave.departures or retiring))
@@ -111,15 +117,15 @@ def batches_of(plan: Plan, *, at_once: bool = False, everyone: bool = False) -> 
     unwanted: dict[str, list[Stored]] = defaultdict(list)
     for node, stored in unwanted_data(plan):
         unwanted[node].append(stored)
-    batches, untidy = _Batches(plan, at_once=at_once), {node for node, __ in plan.unfinished}
+    batches = _Batches(plan, at_once=at_once)
     if at_once:
         batches.visit([*everything, *rechecked], (), unwanted)
         batches.record(everything)
     else:
         first, *later = plan.waves or [Wave()]
-        batches.roll(first, rechecked, untidy, wait=bool(untidy))
+        batches.roll(first, rechecked, plan.unfinished)
         for wave in later:
-            batches.roll(wave, (), (), wait=False)
+            batches.roll(wave)
         batches.visit((), (), unwanted)  # data goes last
     batches.route()
     return batches.done
