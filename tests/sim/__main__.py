@@ -1,5 +1,6 @@
 """Plays many histories: python -m tests.sim COUNT [FIRST SEED] [PROCESSES]. Shows each kind of failure, shrunk."""
 
+import gc
 import multiprocessing
 import os
 import sys
@@ -22,7 +23,9 @@ def _shown(seed):
 
 def main(count, first=0, processes=None):
     began, seeds = time.monotonic(), defaultdict(list)
-    with multiprocessing.Pool(processes or os.cpu_count()) as pool:
+    gc.freeze()  # collecting less often saves a tenth of the time
+    gc.set_threshold(50_000)
+    with multiprocessing.get_context("fork").Pool(processes or os.cpu_count()) as pool:
         for done, (seed, kind) in enumerate(pool.imap(_play, range(first, first + count), 10), 1):
             if kind:
                 seeds[kind].append(seed)

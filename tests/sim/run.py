@@ -63,6 +63,9 @@ class Run:
         return any(it.name == host.name and it.reachable for it in self.rollout.nodes)
 
     def _check_service(self):
+        proxy = promises.gateway_of(self.world, self.owner)
+        if proxy and not self._sees(proxy.host):  # it is neither drained nor given a new key
+            return
         good, bad = promises.service(self.world, self.owner)
         wrong = [it.revision.name for it in bad - self.failing if it.revision.spec.api_key]
         require(not wrong, "a server is sent the wrong key", wrong)
@@ -110,8 +113,7 @@ class Run:
         data = plan_data(plan)
         good, self.failing = promises.service(world, self.owner, announced=True)
         proxy = promises.gateway_of(world, self.owner)
-        if proxy is None or self._sees(proxy.host):  # a gateway that cannot be read is not drained
-            self.floors = promises.floors(good, self.instances, data["impact"])
+        self.floors = promises.floors(good, self.instances, data["impact"])
         own = ((node.name, it) for node in plan.nodes.values() for it in node.instances if it.owner == self.owner)
         self.protected = [(host, it.name) for host, it in own if it.protect]
         for it in data["deletes"]:
