@@ -371,3 +371,20 @@ def test_a_ledger_that_is_lost_in_a_first_start_leaves_no_process_behind():
             sim.deploy("prod")
             assert sim.world.hosts["gpu1"].processes == {}
     assert point > 10
+
+
+@pytest.mark.parametrize("is_reverted", [False, True])
+def test_one_clean_deletes_the_model_that_the_end_of_an_interrupted_surge_leaves(is_reverted):
+    for point in itertools.count(1):
+        with simulation(["4090", "4090"]) as sim:
+            sim.gateway("prod")
+            sim.declare("prod", "chat")
+            sim.deploy("prod")
+            sim.declare("prod", "chat", model="b")
+            if not sim.deploy("prod", fault="kill", at=point).orders:
+                break
+            sim.declare("prod", "chat", model="a" if is_reverted else "b")
+            sim.configure("prod", clean=True)
+            sim.deploy("prod")
+            assert [bool(weights_in(store_of(sim), it)) for it in "ab"] == [is_reverted, not is_reverted]
+    assert point > 10

@@ -40,6 +40,7 @@ class Retention:
     wanted: Set[str] = frozenset()  # the data keys of servers that are to be
     refetched: Set[str] = frozenset()  # those of them whose models are fetched anew
     placed: Set[str] = frozenset()  # those of them that are to be on this node
+    recovered: Set[str] = frozenset()  # servers, as OWNER/NAME, whose interrupted change is ended
 
     def _is_left_behind(self, it: Stored) -> bool:
         """Equal sources share one copy, which stays while one of them is still as it was."""
@@ -61,7 +62,8 @@ class Retention:
         if is_left_behind and it.part_of:  # a server that stays goes by the model's name, so it gets the new version
             return True
         is_needed = not self.wanted.isdisjoint(it.keys) and not is_left_behind
-        return all(user in self.leaving for user in it.used_by if user.startswith(f"{self.owner}/")) and not is_needed
+        staying = (user for user in it.used_by if not (user in self.recovered and user in it.in_passing))
+        return all(user in self.leaving for user in staying if user.startswith(f"{self.owner}/")) and not is_needed
 
     def unwanted(self, stored: Collection[Stored]) -> Sequence[Stored]:
         """What the owner lets go of. A version goes with its model, and is not listed beside it."""

@@ -10,6 +10,7 @@ from functools import partial
 
 from ..._allocate.retention import data_keys, model_keys, store_key
 from ..._engines.registry import engine_for
+from ..._model.revision import Revision
 from ..._model.server import Server
 from ..._model.stored import Stored
 from ..host.files import read_text, remove_tree
@@ -39,12 +40,11 @@ def keys_here(machine: Machine, owner: str, server: Server) -> set[str]:
     return data_keys(owner, machine.state.with_real_store(server))
 
 
-def _users(machine: Machine, entries: Mapping[str, Entry]) -> dict[str, set[str]]:
+def _users(machine: Machine, revisions: Iterable[Revision]) -> dict[str, set[str]]:
     users: dict[str, set[str]] = defaultdict(set)
-    for instance, entry in entries.items():
-        for revision in entry.generations:
-            for key in (revision.generation, *keys_here(machine, revision.owner, revision.spec)):
-                users[key].add(instance)
+    for revision in revisions:
+        for key in (revision.generation, *keys_here(machine, revision.owner, revision.spec)):
+            users[key].add(revision.instance)
     return users
 
 
@@ -87,17 +87,21 @@ def inventory(
     everything = list(_everything(machine))
     if not everything:
         return {}
-    users, names = _users(machine, entries), _other_names(machine, asked)
+    good = _users(machine, (it.good for it in entries.values() if it.good))
+    others = _users(machine, (it for entry in entries.values() for it in entry.generations if it is not entry.good))
+    names = _other_names(machine, asked)
     kept = keepers_of(machine) if keepers is None else keepers
     unknown = machine.unreadable_records.keys()  # these may use anything
     keys = {it.id: it.keys for it, __ in everything}
 
     def described(it: Stored) -> Stored:
         claimed = it.keys or keys.get(str(it.part_of), ())
+        lasting, passing = ({user for key in it.keys for user in users[key]} for users in (good, others))
         return replace(
             it,
             keys=(*it.keys, *sorted({name for key in it.keys for name in names[key]})),
-            used_by=tuple(sorted({user for key in it.keys for user in users[key]} | unknown)),
+            used_by=tuple(sorted(lasting | passing | unknown)),
+            in_passing=tuple(sorted(passing - lasting)),
             kept_by=tuple(sorted({name.rstrip(PRESUMED) for name in kept if not kept[name].isdisjoint(claimed)})),
         )
 

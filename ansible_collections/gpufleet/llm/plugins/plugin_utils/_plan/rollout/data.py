@@ -66,15 +66,18 @@ def unwanted_data(plan: Plan) -> list[tuple[str, Stored]]:
     for node, name in (it for wave in plan.waves for it in (*wave.changes, *wave.departures)):
         if not plan.is_allocated((node, name)) or name in plan.disruptive or name not in plan.current:
             leaving[node].add(f"{owner}/{name}")
-    for node, name in plan.unfinished:  # a first start that was interrupted is undone
-        if not any((it.owner, it.name) == (owner, name) for it in plan.nodes[node].instances):
-            leaving[node].add(f"{owner}/{name}")
+    recovered: dict[str, set[str]] = defaultdict(set)
+    for node, name in plan.unfinished:
+        recovered[node].add(f"{owner}/{name}")
     for fetch in fetches(plan):
         refetched[fetch.node] |= model_keys(fetch.server, fetch.model)
     placed: dict[str, set[str]] = defaultdict(set)
     for name, given in plan.allocations.items():
         placed[given.node] |= data_keys(owner, plan.requests[name].server)
-    rules = {it: Retention(owner, clean, purged, leaving[it], wanted, refetched[it], placed[it]) for it in plan.nodes}
+    rules = {
+        it: Retention(owner, clean, purged, leaving[it], wanted, refetched[it], placed[it], recovered[it])
+        for it in plan.nodes
+    }
     return [(name, it) for name, node in plan.nodes.items() for it in rules[name].unwanted(node.stored)]
 
 
