@@ -16,13 +16,12 @@ from tests.sim.specs import DEFAULTS, SOURCES, spec_of
 
 OWNERS = ("prod", "lab")
 # What no further run can mend: the spec, or another owner, has to give way.
-_CLASHES = (
-    "Rename one of them",
-    "an earlier step failed",
-    "not changed, because",
-    "not removed, because",
-    "is protected",
-)
+_CLASHES = ("Rename one of them", "an earlier step failed", "not changed, because", "not removed, because")
+
+
+def _is_clash(error, plan):
+    own = (it for node in plan.nodes.values() for it in node.instances if it.owner == plan.fleet.name)
+    return any(it in error for it in (*_CLASHES, *(f"{it.name} is protected" for it in own if it.protect)))
 
 
 class Simulation:
@@ -158,9 +157,7 @@ class Simulation:
         for owner in (it for it in OWNERS if self.instances[it] or self.settings[it]):
             if rollout := self.deploy(owner):
                 errors = [error for _, error in rollout.errors]
-                require(
-                    all(any(it in error for it in _CLASHES) for error in errors), "a run fails with no fault", errors
-                )
+                require(all(_is_clash(it, rollout.plan) for it in errors), "a run fails with no fault", errors)
                 if not errors:
                     self._check_converged(owner, rollout.plan)
 

@@ -1,17 +1,20 @@
 """Histories written by hand, for what the seeds draw seldom or never."""
 
 import itertools
+import json
 import shutil
 
 import pytest
 
+from ansible_collections.gpufleet.llm.plugins.module_utils._model.schema import plain
 from ansible_collections.gpufleet.llm.plugins.plugin_utils._plan.outcome import plan_data
 from ansible_collections.gpufleet.llm.plugins.plugin_utils._plan.requests.reading import read_fleet
 from tests.sim import promises
 from tests.sim.edges import MemoryNode, ask
 from tests.sim.engines import weights_in
 from tests.sim.run import Run
-from tests.sim.simulation import simulation
+from tests.sim.runtime import MemoryRuntime
+from tests.sim.simulation import OWNERS, simulation
 from tests.sim.specs import MODELS, spec_of
 from tests.sim.world import HERE
 
@@ -387,4 +390,59 @@ def test_one_clean_deletes_the_model_that_the_end_of_an_interrupted_surge_leaves
             sim.configure("prod", clean=True)
             sim.deploy("prod")
             assert [bool(weights_in(store_of(sim), it)) for it in "ab"] == [is_reverted, not is_reverted]
+    assert point > 10
+
+
+def test_one_clean_deletes_the_model_of_a_successor_that_gives_way_to_its_predecessor():
+    fallbacks = 0
+    for point in itertools.count(1):
+        with simulation(["4090", "4090"]) as sim:
+            sim.gateway("prod")
+            sim.declare("prod", "chat")
+            sim.deploy("prod")
+            sim.declare("prod", "chat", model="b")
+            if not sim.deploy("prod", fault="kill", at=point).orders:
+                break
+            sim.strike("gpu1", 1, "dead")
+            if any(it.predecessor for it in Run(sim, "prod", sim.fleet("prod")).plan().plan.nodes["gpu1"].instances):
+                fallbacks += 1
+                sim.undeclare("prod", "chat")
+                sim.configure("prod", clean=True)
+                assert [it["name"] for it in planned(sim)["deletes"]] == ["b"]
+                sim.deploy("prod")
+                assert [bool(weights_in(store_of(sim), it)) for it in "ab"] == [True, False]
+    assert fallbacks
+
+
+def test_a_server_that_only_its_runtime_still_knows_stays_beside_an_older_one(monkeypatch):
+    with simulation(["4090"]) as sim:
+        host = sim.world.hosts["gpu1"]
+        for name, model in (("chat", "a"), ("code", "b")):
+            sim.declare("prod", name, cards="slice", model=model)
+            sim.deploy("prod")
+        before = list(host.running)
+        labels = {it.revision.generation: json.dumps(plain(it.revision)) for it in before}
+        monkeypatch.setattr(MemoryRuntime, "kept", lambda _: labels)
+        sim.lose_ledger("gpu1")
+        (stamp,) = host.state.glob("servers/prod/code-1/*/stamp.json")
+        stamp.write_text("")
+        sim.undeclare("prod", "code")
+        assert sim.deploy("prod").errors == []
+        assert host.running == before
+
+
+def test_an_owner_ends_only_its_own_steps_after_a_lost_ledger():
+    for point in itertools.count(1):
+        with simulation(["4090", "4090"]) as sim:
+            host = sim.world.hosts["gpu1"]
+            for owner in OWNERS:
+                sim.declare(owner, "chat")
+                sim.deploy(owner)
+                sim.declare(owner, "chat", context=2048)
+            if not all(sim.deploy(owner, fault="kill", at=point).orders for owner in OWNERS):
+                break
+            sim.lose_ledger("gpu1")
+            before = [it for it in host.running if it.instance[0] == "prod"]
+            sim.deploy("lab")
+            assert [it for it in host.running if it.instance[0] == "prod"] == before
     assert point > 10

@@ -124,6 +124,21 @@ def test_a_surplus_replica_that_alone_serves_is_not_given_up_under_downtime_refu
     assert plan({**spec, "downtime": "refuse"}, nodes)["steps"] == []
 
 
+def test_a_surplus_replica_gives_way_before_a_server_leaves_its_volumes():
+    before = fleet({"volumes": ["/data"]}, chat=[{}], code=[{}])
+    here = [running(before, "code-1", "A"), running(before, "chat-2", "B")]
+    nodes = [node("L4", "L4", name="a", running=here), node("L4", "L4", "L4", name="b")]
+    result = plan(fleet({"volumes": ["/data"]}, chat=[{}], code=[{"count": 2}]), nodes)
+    assert {name: it["node"] for name, it in result["placed"].items()} == {"chat-1": "b", "code-1": "a"}
+
+
+def test_a_surplus_replica_gives_way_to_its_own_instance_and_the_others_serve_on():
+    spec = fleet(chat=["L4"], code=["4090"])
+    here = [running(spec, "chat-2", "A"), running(spec, "code-3", "C")]
+    impact = plan(spec, [node("L4", "L4", "RTX 4090", running=here)])["impact"]
+    assert {name: it["effect"] for name, it in impact.items()} == {"chat": "none", "code": "outage"}
+
+
 def test_interrupted_replicas_that_still_serve_restart_one_at_a_time():
     cut_short = {"status": "interrupted", "drift": ["a change was interrupted"]}
     replicas = [running(fleet(x={}), f"x-{at}", **cut_short) for at in (1, 2)]

@@ -41,6 +41,10 @@ class Retention:
     refetched: Set[str] = frozenset()  # those of them whose models are fetched anew
     placed: Set[str] = frozenset()  # those of them that are to be on this node
     recovered: Set[str] = frozenset()  # servers, as OWNER/NAME, whose interrupted change is ended
+    reinstated: Set[str] = frozenset()  # those of them that fall back to their predecessors
+
+    def _outlasts_recovery(self, user: str, it: Stored) -> bool:
+        return user not in self.recovered or user not in (it.on_trial if user in self.reinstated else it.in_passing)
 
     def _is_left_behind(self, it: Stored) -> bool:
         """Equal sources share one copy, which stays while one of them is still as it was."""
@@ -62,7 +66,7 @@ class Retention:
         if is_left_behind and it.part_of:  # a server that stays goes by the model's name, so it gets the new version
             return True
         is_needed = not self.wanted.isdisjoint(it.keys) and not is_left_behind
-        staying = (user for user in it.used_by if not (user in self.recovered and user in it.in_passing))
+        staying = (user for user in it.used_by if self._outlasts_recovery(user, it))
         return all(user in self.leaving for user in staying if user.startswith(f"{self.owner}/")) and not is_needed
 
     def unwanted(self, stored: Collection[Stored]) -> Sequence[Stored]:

@@ -15,6 +15,7 @@ class Stored:
     keys: tuple[str, ...] = key(ListOf(Text(), MOST_ITEMS), "A server whose spec gives one of these needs it.", ())
     used_by: tuple[str, ...] = key(ListOf(Text(), MOST_ITEMS), "The servers that need it now, as OWNER/NAME.", ())
     in_passing: tuple[str, ...] = key(ListOf(Text(), MOST_ITEMS), "Those that need it only until a change ends.", ())
+    on_trial: tuple[str, ...] = key(ListOf(Text(), MOST_ITEMS), "Those that need it unless they fall back.", ())
     kept_by: tuple[str, ...] = key(ListOf(Text()), "The owners that have used it, and have not let go of it.", ())
     part_of: str | None = key(Text(), "The id of the model that it is a version of.")
     replaceable: bool = key(Flag(), "Fetching its model anew leaves it behind.", False)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -19,6 +19,7 @@ from .unreadable import UnreadableRecord, part
 
 FORMAT = 1
 CLAIMED, CUTOVER, COMMITTED = "claimed", "cutover", "committed"
+IsStamped = Callable[[Revision], bool]
 
 
 @dataclass(frozen=True)
@@ -139,22 +140,22 @@ def _has_taken_a_card(new: Revision, old: Revision) -> bool:
     return new.generation > old.generation and any(it.difference(SLICED) for it in ways)
 
 
-def _unless_unfinished(entry: Entry, everything: Iterable[Revision]) -> Entry:
+def _unless_unfinished(entry: Entry, everything: Iterable[Revision], is_stamped: IsStamped) -> Entry:
     """A first start that was interrupted is undone if it may have taken the place of a server that was to go."""
     new = entry.good
-    if new is None or new.verified_at or entry.step:
+    # Only a stamp is ever marked as verified. A runtime's own record is not.
+    if new is None or new.verified_at or entry.step or not is_stamped(new):
         return entry
-    # A runtime's own record is never marked as verified. An older mark shows that the state folder has lasted.
-    before = (it for it in everything if it.verified_at and it.generation < new.generation)
+    before = (it for it in everything if it.verified_at and it.owner == new.owner and it.generation < new.generation)
     cards = {it.id for it in new.devices}
     is_unfinished = any(it.port == new.port or any(device.id in cards for device in it.devices) for it in before)
     return Entry(None, InFlight("lost", CUTOVER, new)) if is_unfinished else entry
 
 
-def rebuild_all(lost: Mapping[str, Sequence[Revision]]) -> dict[str, Entry]:
+def rebuild_all(lost: Mapping[str, Sequence[Revision]], is_stamped: IsStamped) -> dict[str, Entry]:
     """Of servers that swapped cards, none goes back to a card on which another is kept."""
     everything = [it for revisions in lost.values() for it in revisions]
-    entries = {instance: _unless_unfinished(rebuild(revisions), everything) for instance, revisions in lost.items()}
+    entries = {instance: _unless_unfinished(rebuild(found), everything, is_stamped) for instance, found in lost.items()}
     kept = [entry.good for entry in entries.values() if entry.good]
     for taker in kept:  # it grows
         for instance, entry in entries.items():

@@ -96,7 +96,8 @@ class Machine:
             entry = entries.get(revision.instance)
             if entry is None or entry.step is None:
                 lost[revision.instance].append(revision)
-        entries.update(ledger.rebuild_all({it: [*lost[it], *entries.get(it, Entry()).generations] for it in lost}))
+        found = {it: [*lost[it], *entries.get(it, Entry()).generations] for it in lost}
+        entries.update(ledger.rebuild_all(found, lambda it: self.state.with_secrets(it) is not None))
         self.unreadable_records = {}
         for record in (*in_ledger.values(), *beside):
             first = self.unreadable_records.get(record.instance, record)

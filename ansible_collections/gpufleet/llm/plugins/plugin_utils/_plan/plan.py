@@ -27,6 +27,7 @@ from .requests.replicas import ask
 from .rollout.routing import with_fallbacks, with_lockouts
 from .rollout.surge import surges
 from .rollout.waves import Wave, Where, Work, make_waves
+from .surplus import place_beside_surplus
 
 T = TypeVar("T")
 
@@ -65,15 +66,6 @@ def _is_removed(fleet: Fleet, name: str) -> bool:
     """For a server that no request names."""
     instance, number = split_replica(name)
     return fleet.prune or (number > 0 and instance in fleet.instances)
-
-
-def _standing_in(
-    requests: Sequence[PlacementRequest], replicas: Sequence[Replica], leaving: Sequence[Replica]
-) -> set[Where]:
-    """Surplus replicas that serve while one that is to stay is missing. It starts beside them if there is room."""
-    there = {it.workload.name for it in replicas}
-    lacking = {split_replica(it.name)[0] for it in requests if it.name not in there} if leaving else ()
-    return {_where(it) for it in leaving if it.workload.is_serving and split_replica(it.workload.name)[0] in lacking}
 
 
 def _changes(owner: str, placement: Placement) -> tuple[list[Step], dict[str, list[Change]], set[str]]:
@@ -169,12 +161,9 @@ def draft_plan(fleet: Fleet, facts: Sequence[Node], now: float | None, frozen: C
     removed = [replica for replica in unwanted if _is_removed(fleet, replica.workload.name)]
     leaving = [replica for replica in removed if not replica.workload.protect]
 
-    going, needed = set(map(_where, leaving)), _standing_in(requests, replicas, leaving)
-    placement = place(fleet, requests, nodes, going - needed, as_they_are, now)
-    if needed and placement.unplaced:
-        placement = min(
-            placement, place(fleet, requests, nodes, going, as_they_are, now), key=lambda it: len(it.unplaced)
-        )
+    placement = place_beside_surplus(
+        lambda going: place(fleet, requests, nodes, going, as_they_are, now), requests, replicas, leaving
+    )
     placement = replace(placement, allocations=_in_order(placement.allocations))
     allocations, current = placement.allocations, placement.current
     unplaced = _in_order({**placement.unplaced, **{request.name: why for request, why in asked.refused}})

@@ -84,6 +84,10 @@ def _retire(machine: Machine, revision: Revision) -> None:
             entries[revision.instance] = replace(entry, retiring=None)
 
 
+def _own(entries: Mapping[str, Entry], owner: str) -> dict[str, Entry]:
+    return {instance: entry for instance, entry in entries.items() if instance.startswith(f"{owner}/")}
+
+
 def recover(
     machine: Machine, entries: Mapping[str, Entry], orders: Orders, wanted: Collection[str]
 ) -> dict[str, str] | None:
@@ -91,9 +95,7 @@ def recover(
 
     Returns what was done for each instance; None when there is no such step.
     """
-    for instance, entry in entries.items():
-        if not instance.startswith(f"{orders.owner}/"):
-            continue
+    for instance, entry in _own(entries, orders.owner).items():
         if entry.step is None and entry.retiring:
             spend_reserve(machine.state)
             if entry.good and entry.good.name in orders.reinstate and entry.retiring.generation < entry.good.generation:
@@ -113,7 +115,8 @@ def recover(
         spend_reserve(machine.state)
         with locked(lock):
             with machine.editing() as fresh:
-                steps = {name: it.step for name, it in fresh.items() if it.step and it.step.id == step_id}
+                own = _own(fresh, orders.owner)  # every owner's rebuilt steps have the same id
+                steps = {name: it.step for name, it in own.items() if it.step and it.step.id == step_id}
             for name, why in (conclude(machine, steps) if steps else {}).items():
                 machine.notes.append(f"{name} did not come back after an interrupted change: {why}")
             with contextlib.suppress(FileNotFoundError):

@@ -89,6 +89,7 @@ def inventory(
         return {}
     good = _users(machine, (it.good for it in entries.values() if it.good))
     others = _users(machine, (it for entry in entries.values() for it in entry.generations if it is not entry.good))
+    doubled = {instance for instance, entry in entries.items() if entry.retiring}
     names = _other_names(machine, asked)
     kept = keepers_of(machine) if keepers is None else keepers
     unknown = machine.unreadable_records.keys()  # these may use anything
@@ -102,6 +103,7 @@ def inventory(
             keys=(*it.keys, *sorted({name for key in it.keys for name in names[key]})),
             used_by=tuple(sorted(lasting | passing | unknown)),
             in_passing=tuple(sorted(passing - lasting)),
+            on_trial=tuple(sorted(lasting & doubled - passing)),
             kept_by=tuple(sorted({name.rstrip(PRESUMED) for name in kept if not kept[name].isdisjoint(claimed)})),
         )
 

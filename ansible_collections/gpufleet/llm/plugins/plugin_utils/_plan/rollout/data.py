@@ -74,8 +74,11 @@ def unwanted_data(plan: Plan) -> list[tuple[str, Stored]]:
     placed: dict[str, set[str]] = defaultdict(set)
     for name, given in plan.allocations.items():
         placed[given.node] |= data_keys(owner, plan.requests[name].server)
+    back = {
+        name: {f"{it.owner}/{it.name}" for it in node.instances if it.predecessor} for name, node in plan.nodes.items()
+    }
     rules = {
-        it: Retention(owner, clean, purged, leaving[it], wanted, refetched[it], placed[it], recovered[it])
+        it: Retention(owner, clean, purged, leaving[it], wanted, refetched[it], placed[it], recovered[it], back[it])
         for it in plan.nodes
     }
     return [(name, it) for name, node in plan.nodes.items() for it in rules[name].unwanted(node.stored)]

@@ -1,0 +1,43 @@
+"""A surplus replica serves while one that is to stay is missing, which starts beside it if there is room."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence, Set
+
+from ...module_utils._allocate.allocator import Replica
+from ...module_utils._allocate.requests import PlacementRequest
+from ...module_utils._model.instance import split_replica
+from .placement import Placement
+from .rollout.waves import Where
+
+
+def _of(instances: Iterable[str], servers: Set[Where]) -> set[Where]:
+    names = {split_replica(it)[0] for it in instances}
+    return {it for it in servers if split_replica(it[1])[0] in names}
+
+
+def _harm(requests: Sequence[PlacementRequest], placement: Placement) -> tuple[list[int], int]:
+    """The priorities of the unplaced, highest first, and how many servers leave volumes behind."""
+    current = ((placement.current.get(name), it.node) for name, it in placement.allocations.items())
+    moved = (old.workload.spec or {} for old, node in current if old and old.node.name != node)
+    unplaced = sorted((it.rules.priority for it in requests if it.name in placement.unplaced), reverse=True)
+    return unplaced, sum(bool(spec.get("volumes")) for spec in moved)
+
+
+def place_beside_surplus(
+    place: Callable[[Set[Where]], Placement],
+    requests: Sequence[PlacementRequest],
+    replicas: Sequence[Replica],
+    leaving: Sequence[Replica],
+) -> Placement:
+    """`place` is told the servers whose room it may give away."""
+    going = {(it.node.name, it.workload.name) for it in leaving}
+    serving = {(it.node.name, it.workload.name) for it in leaving if it.workload.is_serving}
+    there = {it.workload.name for it in replicas}
+    standing_in = _of((it.name for it in requests if it.name not in there), serving) if serving else set()
+    best = place(going - standing_in)
+    # The room of an instance's own surplus is tried before that of every other's.
+    for given_up in dict.fromkeys(map(frozenset, (_of(best.unplaced, standing_in), standing_in))):
+        if given_up and any(_harm(requests, best)):
+            best = min(best, place(going - standing_in | given_up), key=lambda it: _harm(requests, it))
+    return best
