@@ -446,3 +446,19 @@ def test_an_owner_ends_only_its_own_steps_after_a_lost_ledger():
             sim.deploy("lab")
             assert [it for it in host.running if it.instance[0] == "prod"] == before
     assert point > 10
+
+
+def test_an_interrupted_successor_keeps_its_card_from_another_owner_after_a_lost_ledger():
+    for point in itertools.count(1):
+        with simulation(["4090", "L4"]) as sim:
+            sim.declare("prod", "chat", cards="4090")
+            sim.deploy("prod")
+            sim.declare("prod", "chat", cards="L4")
+            if not sim.deploy("prod", fault="kill", at=point).orders:
+                break
+            sim.lose_ledger("gpu1")
+            sim.declare("lab", "code", cards="L4")
+            sim.deploy("lab")
+            held = [device.id for it in sim.world.hosts["gpu1"].running for device in it.revision.devices]
+            assert len(held) == len(set(held))
+    assert point > 10

@@ -14,17 +14,17 @@ from ansible_collections.gpufleet.llm.plugins.plugin_utils._plan.requests.readin
     read_fleet,
 )
 
-from .fleets import fleet, holding, node, slice_of, steps
+from .fleets import cards, fleet, holding, node, slice_of, steps
 
 VLLM = {"engine": "vllm", "models": ["org/m"]}
 GATEWAY = {"gateways": [{"owner": "prod"}]}
 
 
-def running(spec, name, *cards, **more):
+def running(spec, name, *held, **more):
     """A server as a node reports it once the spec is applied."""
     server = first_server(read_fleet(spec), name.rpartition("-")[0])
     applied = {"spec": {**plain(server), "name": name}, "spec_hash": spec_hash(server, "prod"), "cpus": server.cpus}
-    return holding(name, *cards, address="127.0.0.1", port=11500 + int(name[-1]), **{**applied, **more})
+    return holding(name, *held, address="127.0.0.1", port=11500 + int(name[-1]), **{**applied, **more})
 
 
 def reason(before, after):
@@ -130,6 +130,7 @@ def test_a_surplus_replica_gives_way_before_a_server_leaves_its_volumes():
     nodes = [node("L4", "L4", name="a", running=here), node("L4", "L4", "L4", name="b")]
     result = plan(fleet({"volumes": ["/data"]}, chat=[{}], code=[{"count": 2}]), nodes)
     assert {name: it["node"] for name, it in result["placed"].items()} == {"chat-1": "b", "code-1": "a"}
+    assert result["impact"]["chat"]["effect"] == "outage"
 
 
 def test_a_surplus_replica_gives_way_to_its_own_instance_and_the_others_serve_on():
@@ -137,6 +138,19 @@ def test_a_surplus_replica_gives_way_to_its_own_instance_and_the_others_serve_on
     here = [running(spec, "chat-2", "A"), running(spec, "code-3", "C")]
     impact = plan(spec, [node("L4", "L4", "RTX 4090", running=here)])["impact"]
     assert {name: it["effect"] for name, it in impact.items()} == {"chat": "none", "code": "outage"}
+
+
+def test_a_surplus_replica_whose_room_nobody_needs_serves_on():
+    spec = fleet(chat=["L4"], web=["4090"], new=["A100"])
+    here = [running(spec, "chat-2", "A"), running(spec, "web-3", "C")]
+    result = plan(spec, [node("A100", "L4", "RTX 4090", "RTX 4090", running=here)])
+    assert (cards(result), result["impact"]["web"]["effect"]) == ({"chat-1": "B", "new-1": "A", "web-1": "D"}, "none")
+
+
+def test_the_surplus_replica_of_an_instance_that_cannot_be_placed_is_the_last_to_give_way():
+    spec = fleet(chat=[{"id": "gone"}], code=[{}])
+    result = plan(spec, [node("L4", "L4", running=[running(spec, "chat-2", "A"), running(spec, "code-3", "B")])])
+    assert (cards(result), list(result["refused"])) == ({"code-1": "B"}, ["chat-2"])
 
 
 def test_interrupted_replicas_that_still_serve_restart_one_at_a_time():

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -131,8 +131,9 @@ def rebuild(revisions: Iterable[Revision]) -> Entry:
         return Entry(good)
     if good is None:  # a first start, which was still fetching
         return Entry(None, InFlight("lost", CUTOVER, found[-1]))
-    # Several generations mean that a change was in flight.
-    return Entry(good, InFlight("lost", CUTOVER, was_running=good.spec.state == "started"))
+    # Several generations mean that a change was in flight. The other one holds its cards until that is ended.
+    other = next((it for it in reversed(servers) if it != good), None)
+    return Entry(good, InFlight("lost", CUTOVER, other, was_running=good.spec.state == "started"))
 
 
 def _has_taken_a_card(new: Revision, old: Revision) -> bool:
@@ -162,6 +163,6 @@ def rebuild_all(lost: Mapping[str, Sequence[Revision]], is_stamped: IsStamped) -
             if entry.step and entry.good and instance != taker.instance and _has_taken_a_card(taker, entry.good):
                 newest = max((it for it in lost[instance] if not it.fetching), key=lambda it: it.generation)
                 if newest != entry.good:
-                    entries[instance] = Entry(newest, entry.step)
+                    entries[instance] = Entry(newest, replace(entry.step, new=None))
                     kept.append(newest)
     return entries

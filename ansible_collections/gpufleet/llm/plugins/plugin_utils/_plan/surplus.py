@@ -16,6 +16,10 @@ def _of(instances: Iterable[str], servers: Set[Where]) -> set[Where]:
     return {it for it in servers if split_replica(it[1])[0] in names}
 
 
+def _halves(group: list[Where]) -> list[list[Where]]:
+    return [group[: len(group) // 2], group[len(group) // 2 :]] if len(group) > 1 else []
+
+
 def _harm(requests: Sequence[PlacementRequest], placement: Placement) -> tuple[list[int], int]:
     """The priorities of the unplaced, highest first, and how many servers leave volumes behind."""
     current = ((placement.current.get(name), it.node) for name, it in placement.allocations.items())
@@ -35,9 +39,20 @@ def place_beside_surplus(
     serving = {(it.node.name, it.workload.name) for it in leaving if it.workload.is_serving}
     there = {it.workload.name for it in replicas}
     standing_in = _of((it.name for it in requests if it.name not in there), serving) if serving else set()
-    best = place(going - standing_in)
-    # The room of an instance's own surplus is tried before that of every other's.
-    for given_up in dict.fromkeys(map(frozenset, (_of(best.unplaced, standing_in), standing_in))):
-        if given_up and any(_harm(requests, best)):
-            best = min(best, place(going - standing_in | given_up), key=lambda it: _harm(requests, it))
+    beside = place(going - standing_in)
+    if not standing_in or not any(_harm(requests, beside)):
+        return beside
+    best = place(going)
+    if _harm(requests, best) >= _harm(requests, beside):
+        return beside
+    # Take back all whose room is not needed: first the last hope of an instance, last one that blocks its own.
+    last_hope, blocking = _of(best.unplaced, standing_in), _of(beside.unplaced, standing_in)
+    groups = _halves(sorted(standing_in, key=lambda it: (it not in last_hope, it in blocking, it)))
+    while groups:
+        group = groups.pop(0)
+        trial = place(going.difference(group))
+        if _harm(requests, trial) <= _harm(requests, best):
+            best, going = trial, going.difference(group)
+        else:
+            groups[:0] = _halves(group)
     return best
