@@ -462,3 +462,16 @@ def test_an_interrupted_successor_keeps_its_card_from_another_owner_after_a_lost
             held = [device.id for it in sim.world.hosts["gpu1"].running for device in it.revision.devices]
             assert len(held) == len(set(held))
     assert point > 10
+
+
+def test_no_drain_waits_for_a_hung_predecessor_after_a_lost_ledger():
+    with simulation(["L4", "4090"]) as sim:
+        sim.gateway("prod")
+        sim.declare("prod", "code")
+        sim.deploy("prod")
+        sim.strike("gpu1", 0, "hung")
+        sim.deploy("prod", fault="interrupt", at=1)
+        sim.lose_ledger("gpu1")
+        began = sim.world.now
+        assert (sim.deploy("prod").errors, sim.world.now - began < 60) == ([], True)
+        assert [it.condition for it in sim.world.hosts["gpu1"].running] == ["well"]

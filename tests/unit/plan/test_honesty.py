@@ -153,6 +153,13 @@ def test_the_surplus_replica_of_an_instance_that_cannot_be_placed_is_the_last_to
     assert (cards(result), list(result["refused"])) == ({"code-1": "B"}, ["chat-2"])
 
 
+def test_an_instances_spare_surplus_gives_way_before_anothers_only_replica():
+    spec = fleet(a=[{}], b=[{}])
+    here = [running(spec, name, card) for name, card in zip(("a-2", "a-3", "a-4", "b-5"), "ABCD")]
+    impact = plan(spec, [node(*["L4"] * 4, running=here)])["impact"]
+    assert {name: it["effect"] for name, it in impact.items()} == {"a": "reduced", "b": "none"}
+
+
 def test_interrupted_replicas_that_still_serve_restart_one_at_a_time():
     cut_short = {"status": "interrupted", "drift": ["a change was interrupted"]}
     replicas = [running(fleet(x={}), f"x-{at}", **cut_short) for at in (1, 2)]

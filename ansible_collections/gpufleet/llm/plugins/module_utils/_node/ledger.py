@@ -131,6 +131,8 @@ def rebuild(revisions: Iterable[Revision]) -> Entry:
         return Entry(good)
     if good is None:  # a first start, which was still fetching
         return Entry(None, InFlight("lost", CUTOVER, found[-1]))
+    if found == verified and len(found) == 2:  # a successor is marked only once its step is committed
+        return Entry(good, retiring=found[0])
     # Several generations mean that a change was in flight. The other one holds its cards until that is ended.
     other = next((it for it in reversed(servers) if it != good), None)
     return Entry(good, InFlight("lost", CUTOVER, other, was_running=good.spec.state == "started"))

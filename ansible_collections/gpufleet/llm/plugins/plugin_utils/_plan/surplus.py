@@ -10,6 +10,8 @@ from ...module_utils._model.instance import split_replica
 from .placement import Placement
 from .rollout.waves import Where
 
+_MOST_TRIALS = 12  # each places the whole fleet
+
 
 def _of(instances: Iterable[str], servers: Set[Where]) -> set[Where]:
     names = {split_replica(it)[0] for it in instances}
@@ -26,6 +28,14 @@ def _harm(requests: Sequence[PlacementRequest], placement: Placement) -> tuple[l
     moved = (old.workload.spec or {} for old, node in current if old and old.node.name != node)
     unplaced = sorted((it.rules.priority for it in requests if it.name in placement.unplaced), reverse=True)
     return unplaced, sum(bool(spec.get("volumes")) for spec in moved)
+
+
+def _by_worth(standing_in: Set[Where], without: Placement, beside: Placement) -> list[Where]:
+    """One of each instance comes first. Of those, an instance's last hope leads, and one that blocks its own trails."""
+    first = {split_replica(it[1])[0]: it for it in sorted(standing_in, reverse=True)}
+    spare = standing_in - set(first.values())
+    last_hope, blocking = _of(without.unplaced, standing_in), _of(beside.unplaced, standing_in)
+    return sorted(standing_in, key=lambda it: (it in spare, it not in last_hope, it in blocking, it))
 
 
 def place_beside_surplus(
@@ -45,10 +55,10 @@ def place_beside_surplus(
     best = place(going)
     if _harm(requests, best) >= _harm(requests, beside):
         return beside
-    # Take back all whose room is not needed: first the last hope of an instance, last one that blocks its own.
-    last_hope, blocking = _of(best.unplaced, standing_in), _of(beside.unplaced, standing_in)
-    groups = _halves(sorted(standing_in, key=lambda it: (it not in last_hope, it in blocking, it)))
-    while groups:
+    groups = _halves(_by_worth(standing_in, best, beside))
+    for __ in range(_MOST_TRIALS):  # take back those whose room is not needed
+        if not groups:
+            break
         group = groups.pop(0)
         trial = place(going.difference(group))
         if _harm(requests, trial) <= _harm(requests, best):
