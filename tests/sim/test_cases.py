@@ -27,6 +27,15 @@ def store_of(sim):
     return sim.world.hosts["gpu1"].state / "models/ollama"
 
 
+def killed_in_a_change(sim, point, **change):
+    """Changes a server behind the gateway. False if the run ends before that point."""
+    sim.gateway("prod")
+    sim.declare("prod", "chat")
+    sim.deploy("prod")
+    sim.declare("prod", "chat", **change)
+    return bool(sim.deploy("prod", fault="kill", at=point).orders)
+
+
 def forget_keepers(sim):
     """As on a node that gpufleet 0.3 has left."""
     (store_of(sim).parent / "keepers.json").unlink()
@@ -340,11 +349,7 @@ def test_a_ledger_that_is_lost_in_a_rename_books_no_card_twice(cards):
 def test_the_gateway_is_closed_to_an_undeclared_server_until_its_interrupted_change_is_undone():
     for point in itertools.count(1):
         with simulation(["4090"]) as sim:
-            sim.gateway("prod")
-            sim.declare("prod", "chat")
-            sim.deploy("prod")
-            sim.declare("prod", "chat", context=2048)
-            if not sim.deploy("prod", fault="kill", at=point).orders:
+            if not killed_in_a_change(sim, point, context=2048):
                 break
             sim.undeclare("prod", "chat")
             sim.deploy("prod")
@@ -380,11 +385,7 @@ def test_a_ledger_that_is_lost_in_a_first_start_leaves_no_process_behind():
 def test_one_clean_deletes_the_model_that_the_end_of_an_interrupted_surge_leaves(is_reverted):
     for point in itertools.count(1):
         with simulation(["4090", "4090"]) as sim:
-            sim.gateway("prod")
-            sim.declare("prod", "chat")
-            sim.deploy("prod")
-            sim.declare("prod", "chat", model="b")
-            if not sim.deploy("prod", fault="kill", at=point).orders:
+            if not killed_in_a_change(sim, point, model="b"):
                 break
             sim.declare("prod", "chat", model="a" if is_reverted else "b")
             sim.configure("prod", clean=True)
@@ -397,11 +398,7 @@ def test_one_clean_deletes_the_model_of_a_successor_that_gives_way_to_its_predec
     fallbacks = 0
     for point in itertools.count(1):
         with simulation(["4090", "4090"]) as sim:
-            sim.gateway("prod")
-            sim.declare("prod", "chat")
-            sim.deploy("prod")
-            sim.declare("prod", "chat", model="b")
-            if not sim.deploy("prod", fault="kill", at=point).orders:
+            if not killed_in_a_change(sim, point, model="b"):
                 break
             sim.strike("gpu1", 1, "dead")
             if any(it.predecessor for it in Run(sim, "prod", sim.fleet("prod")).plan().plan.nodes["gpu1"].instances):

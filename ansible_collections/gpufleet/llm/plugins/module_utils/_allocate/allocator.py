@@ -30,6 +30,10 @@ class Replica:
     node: Node
     workload: Workload
 
+    @property
+    def where(self) -> tuple[str, str]:
+        return self.node.name, self.workload.name
+
 
 def replicas_of(owner: str, nodes: Iterable[Node]) -> list[Replica]:
     return [Replica(node, held) for node in nodes if node.reachable for held in node.instances if held.owner == owner]

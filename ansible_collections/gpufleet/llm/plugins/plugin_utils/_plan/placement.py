@@ -288,11 +288,7 @@ def place(
     """Place every request. `nodes` are sorted. `leaving` has the (node, name) of the servers that are being removed."""
     requests = sorted(requests, key=lambda request: split_replica(request.name))
     wanted, holds = {request.name: request for request in (*requests, *refused)}, holds_by_node(fleet.facility, nodes)
-    replicas = [
-        it
-        for it in replicas_of(fleet.name, nodes)
-        if it.workload.name in wanted or (it.node.name, it.workload.name) in leaving
-    ]
+    replicas = [it for it in replicas_of(fleet.name, nodes) if it.workload.name in wanted or it.where in leaving]
     bars = {id(it): shut_out(wanted[it.workload.name], it.node, holds) for it in replicas if it.workload.name in wanted}
     # Of two copies the one that the rules allow stays, and then the one verified last.
     ranked = sorted(

@@ -58,10 +58,6 @@ class Plan:
         return where[1] not in self.surging and (where[1] in self.disruptive or not self.is_allocated(where))
 
 
-def _where(replica: Replica) -> Where:
-    return replica.node.name, replica.workload.name
-
-
 def _is_removed(fleet: Fleet, name: str) -> bool:
     """For a server that no request names."""
     instance, number = split_replica(name)
@@ -98,7 +94,7 @@ def _freeing_power(fleet: Fleet, nodes: Sequence[Node], placement: Placement, re
         return set()
     draws = Meter(fleet.facility, nodes, None).draws
     tight = {domain for node in later for domain in draws[node].capped}
-    return {_where(replica) for replica in removed if not tight.isdisjoint(draws[replica.node.name].capped)}
+    return {replica.where for replica in removed if not tight.isdisjoint(draws[replica.node.name].capped)}
 
 
 def _hold_back(
@@ -144,7 +140,7 @@ def _unknown(fleet: Fleet, nodes: Sequence[Node], missing: Iterable[PlacementReq
 
 def draft_plan(fleet: Fleet, facts: Sequence[Node], now: float | None, frozen: Collection[str]) -> Plan:
     """The instances in `frozen` stay as they are."""
-    unfinished = tuple(_where(it) for it in replicas_of(fleet.name, facts) if is_unfinished(it.workload))
+    unfinished = tuple(it.where for it in replicas_of(fleet.name, facts) if is_unfinished(it.workload))
     recovered = [as_recovered(fleet.name, node) for node in with_fallbacks(fleet, facts)]
     by_name = with_lockouts(fleet, labelled(fleet, recovered))
     nodes = list(by_name.values())
@@ -200,7 +196,9 @@ def draft_plan(fleet: Fleet, facts: Sequence[Node], now: float | None, frozen: C
     # A replica that is added goes before its siblings' restarts, like one that is down.
     restarting = {split_replica(name)[0] for name in disruptive}
     down |= {name for name in allocations if name not in current and split_replica(name)[0] in restarting}
-    work = Work(changes, stopping.keys() | down, down, stuck, placement.phases, list(map(_where, left_behind)), freeing)
+    work = Work(
+        changes, stopping.keys() | down, down, stuck, placement.phases, [it.where for it in left_behind], freeing
+    )
     waves = make_waves(fleet, by_name, work)
     if surging := surges(fleet, by_name, placement, changes, waves, disruptive, now):
         allocations = {**allocations, **surging}

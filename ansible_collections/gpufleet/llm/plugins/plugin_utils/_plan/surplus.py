@@ -45,8 +45,8 @@ def place_beside_surplus(
     leaving: Sequence[Replica],
 ) -> Placement:
     """`place` is told the servers whose room it may give away."""
-    going = {(it.node.name, it.workload.name) for it in leaving}
-    serving = {(it.node.name, it.workload.name) for it in leaving if it.workload.is_serving}
+    going = {it.where for it in leaving}
+    serving = {it.where for it in leaving if it.workload.is_serving}
     there = {it.workload.name for it in replicas}
     standing_in = _of((it.name for it in requests if it.name not in there), serving) if serving else set()
     beside = place(going - standing_in)

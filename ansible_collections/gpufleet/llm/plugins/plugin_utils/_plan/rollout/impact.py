@@ -27,7 +27,7 @@ def _instance(where: Where) -> str:
 def _served(plan: Plan) -> tuple[Counter[str], Counter[str], Counter[str]]:
     """By instance, how many replicas serve before the rollout, at the worst moment, and after it."""
     replicas = replicas_of(plan.fleet.name, plan.nodes.values())
-    serving = {(it.node.name, it.workload.name) for it in replicas if it.workload.is_serving}
+    serving = {it.where for it in replicas if it.workload.is_serving}
     before = Counter(map(_instance, serving))
     now, least = before.copy(), before.copy()
 
