@@ -10,3 +10,4 @@ plugin_routing:
     ollama_info: {action_plugin: gpufleet.llm.instance}
     ollama_remediate: {action_plugin: gpufleet.llm.instance}
     ollama_watchdog: {action_plugin: gpufleet.llm.instance}
+    usage_info: {action_plugin: gpufleet.llm.instance}

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 
 from ..module_utils._ansible import options
+from ..module_utils._model.usage import UsageQuery
 
 CHANGES = {
     "check_mode": {"description": "Names what a real run would do, and changes nothing.", "support": "full"},
@@ -30,3 +31,4 @@ class ModuleDocFragment:
     FACTS: str = _fragment(options.facts_options())
     GATEWAY: str = _fragment(options.gateway_options())
     QUERY: str = _fragment(options.query_options())
+    USAGE: str = _fragment(options.options_of(UsageQuery))

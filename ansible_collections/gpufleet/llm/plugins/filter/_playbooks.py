@@ -33,6 +33,7 @@ from ..plugin_utils._plan.rollout.routing import Router, gateways_of
 from ..plugin_utils._report.fleet import report_data
 from ..plugin_utils._report.page import report_page
 from ..plugin_utils._report.tables import Row, status_table
+from ..plugin_utils._report.usage import read_groups, traffic, usage_file, usage_table
 
 
 def reading(spec: Any) -> Any:
@@ -52,15 +53,26 @@ def gateway_routes(spec: Any, everyone: Sequence[str], facts: Sequence[Row], hos
     return {"faults": [], "routes": plain(router.routes(here), secrets=True), "notes": list(router.notes())}
 
 
-def report(spec: Any, everyone: Sequence[str], facts: Sequence[Row], hosts: Row, listed: Sequence[Row]) -> Row:
+def report(
+    spec: Any, everyone: Sequence[str], facts: Sequence[Row], hosts: Row, listed: Sequence[Row], served: Row | None
+) -> Row:
     """With no spec it shows only what runs."""
     try:
         fleet = read_fleet(spec) if spec else Fleet("")
         plan = make_plan(fleet, with_local_shapes(fleet, nodes_of(everyone, facts, hosts)), time.time())
-        data = report_data(plan, listed)
+        data = report_data(plan, listed, served)
     except SpecError as error:
         raise AnsibleFilterError(str(error)) from None
     return {"json": json.dumps(data, indent=2) + "\n", "html": report_page(data)}
+
+
+def usage(answers: Sequence[Row], by: Any, unread: Sequence[str], path: Any) -> Row:
+    try:
+        groups = read_groups(by)
+        text = usage_file(answers, groups, unread, str(path)) if path else None
+    except SpecError as error:
+        raise AnsibleFilterError(str(error)) from None
+    return {"table": usage_table(answers, groups, unread), "file": text}
 
 
 class FilterModule:
@@ -71,4 +83,6 @@ class FilterModule:
             "_gateway_routes": gateway_routes,
             "_report": report,
             "_status_table": status_table,
+            "_traffic": traffic,
+            "_usage": usage,
         }

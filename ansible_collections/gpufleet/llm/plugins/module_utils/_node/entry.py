@@ -74,12 +74,19 @@ def _gateway(machine: Machine, args: Mapping[str, Any]) -> Answer:
     return configure(machine, args)
 
 
+def _usage(machine: Machine, args: Mapping[str, Any]) -> Answer:
+    from .gateway.usage import sum_usage
+
+    return sum_usage(machine, args)
+
+
 # By name: whether it can change the node, and what it does.
 OPERATIONS: dict[str, tuple[bool, Callable[[Machine, Mapping[str, Any]], Answer]]] = {
     "facts": (False, facts),
     "list": (False, _list),
     "overview": (False, lambda machine, args: _with_unreadable(machine, Query(), overview(machine, args))),
     "sizes": (False, _sizes),
+    "usage": (False, _usage),
     "converge": (True, _converge),
     "sync_devices": (True, _sync_devices),
     "gateway": (True, _gateway),

@@ -70,7 +70,7 @@ def _node(node: Node, workloads: Sequence[Workload], hold: Hold | None, meter: M
     }
 
 
-def report_data(plan: Plan, listed: Sequence[Mapping[str, Any]]) -> Row:
+def report_data(plan: Plan, listed: Sequence[Mapping[str, Any]], traffic: Mapping[str, Any] | None = None) -> Row:
     """`listed` is what instance_info returned. Power is that of what runs now; cost is that of the plan."""
     facility, nodes = plan.fleet.facility, list(plan.nodes.values())
     listing = {(it["node"], it["owner"], it["name"]): it for it in listed}
@@ -92,4 +92,5 @@ def report_data(plan: Plan, listed: Sequence[Mapping[str, Any]]) -> Row:
         "pending": list(map(str, plan.steps)),
         "power": meter.report(),
         "cost": cost_of(plan.fleet, {name: plan.requests[name] for name in plan.allocations}, None),
+        "traffic": traffic,
     }

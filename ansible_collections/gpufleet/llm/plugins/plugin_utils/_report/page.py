@@ -26,6 +26,7 @@ def report_page(report: Mapping[str, Any]) -> str:
         gib=lambda mib: "?" if mib is None else f"{mib / 1024:.1f}".removesuffix(".0"),
         moment=lambda seconds: datetime.fromtimestamp(seconds, timezone.utc).strftime("%Y-%m-%d %H:%M UTC"),
         money=lambda amount: f"{amount:.2f}" if amount >= 0.1 or not amount else f"{amount:.2g}",
+        number="{:,}".format,
         share=lambda part, whole: f"{min(100, 100 * part / whole) if whole else 100:.1f}%",
     )
     return render("page.html.j2", filters, **report)
