@@ -7,7 +7,9 @@ plugin_routing:
     gpu_settings: {action_plugin: gpufleet.llm.instance}
     instance_info: {action_plugin: gpufleet.llm.instance}
     model_volume: {action_plugin: gpufleet.llm.instance}
+    node_metrics: {action_plugin: gpufleet.llm.instance}
     ollama_info: {action_plugin: gpufleet.llm.instance}
     ollama_remediate: {action_plugin: gpufleet.llm.instance}
     ollama_watchdog: {action_plugin: gpufleet.llm.instance}
+    prometheus: {action_plugin: gpufleet.llm.instance}
     usage_info: {action_plugin: gpufleet.llm.instance}

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from .._model.exposition import Sample, gauges
 from .requests import Watch
 
 DAY_S = 24 * 3600
@@ -37,30 +38,21 @@ def hold(attempts: Sequence[float], watch: Watch, now: float) -> tuple[str, str]
     return None
 
 
-def _labels(**labels: str) -> str:
-    escaped = {name: it.replace("\\", r"\\").replace('"', r"\"").replace("\n", r"\n") for name, it in labels.items()}
-    return "{" + ",".join(f'{name}="{value}"' for name, value in escaped.items()) + "}"
-
-
-def _samples(server: Mapping[str, Any]) -> Iterator[tuple[str, str, int]]:
+def _samples(server: Mapping[str, Any]) -> Iterator[Sample]:
     who, diagnosis = {"server": server["name"], "runs_in": server["runs_in"]}, server["diagnosis"]
     for backend in _BACKENDS:
-        yield "gpufleet_ollama_backend", _labels(**who, backend=backend), int(diagnosis["backend"] == backend)
+        yield "gpufleet_ollama_backend", {**who, "backend": backend}, diagnosis["backend"] == backend
     if diagnosis["cause"]:
-        yield "gpufleet_ollama_fault", _labels(**who, cause=diagnosis["cause"]), 1
-    yield "gpufleet_watchdog_attempts", _labels(**who), server["recent_attempts"]
-    yield "gpufleet_watchdog_gave_up", _labels(**who), int(server["outcome"] in ("advice", "not_helped", "gave_up"))
+        yield "gpufleet_ollama_fault", {**who, "cause": diagnosis["cause"]}, 1
+    yield "gpufleet_watchdog_attempts", who, server["recent_attempts"]
+    yield "gpufleet_watchdog_gave_up", who, server["outcome"] in ("advice", "not_helped", "gave_up")
 
 
 def metrics(servers: Sequence[Mapping[str, Any]], errors: int, now: float) -> str:
     samples = [sample for server in servers for sample in _samples(server)]
     samples += [
-        ("gpufleet_watchdog_servers", "", len(servers)),
-        ("gpufleet_watchdog_errors", "", errors),
-        ("gpufleet_watchdog_last_run_timestamp_seconds", "", int(now)),
+        ("gpufleet_watchdog_servers", {}, len(servers)),
+        ("gpufleet_watchdog_errors", {}, errors),
+        ("gpufleet_watchdog_last_run_timestamp_seconds", {}, int(now)),
     ]
-    lines = []
-    for metric, text in _HELP.items():
-        lines += [f"# HELP {metric} {text}", f"# TYPE {metric} gauge"]
-        lines += [f"{name}{labels} {value}" for name, labels, value in samples if name == metric]
-    return "\n".join(lines) + "\n"
+    return gauges(_HELP, samples)

@@ -15,7 +15,7 @@ from .host.files import make_folder, write_atomic
 _CORE = __name__.rpartition("._node.")[0]
 _PACKAGES = ("_model", "_allocate", "_doctor", "_engines", "_render", "_node")
 # Only Ansible runs setup, which needs _setup, and only a plan reads a whole fleet.
-_LEFT_OUT = ("_node.setup", "_model.fleet", "_model.facility", "_model.pools")
+_LEFT_OUT = ("_node.setup", "_model.fleet", "_model.pools")
 _MAIN = """\
 import sys
 

@@ -80,6 +80,15 @@ def _usage(machine: Machine, args: Mapping[str, Any]) -> Answer:
     return sum_usage(machine, args)
 
 
+def _monitoring(operation: str) -> Callable[[Machine, Mapping[str, Any]], Answer]:
+    def run(machine: Machine, args: Mapping[str, Any]) -> Answer:
+        from .monitoring.operations import OPERATIONS
+
+        return OPERATIONS[operation](machine, args)
+
+    return run
+
+
 # By name: whether it can change the node, and what it does.
 OPERATIONS: dict[str, tuple[bool, Callable[[Machine, Mapping[str, Any]], Answer]]] = {
     "facts": (False, facts),
@@ -94,6 +103,9 @@ OPERATIONS: dict[str, tuple[bool, Callable[[Machine, Mapping[str, Any]], Answer]
     "compare_uploads": (False, compare_uploads),
     "receive_upload": (True, receive_upload),
     "mount_volume": (True, mount_volume),
+    "write_metrics": (False, _monitoring("write_metrics")),
+    "node_metrics": (True, _monitoring("node_metrics")),
+    "prometheus": (True, _monitoring("prometheus")),
 }
 
 

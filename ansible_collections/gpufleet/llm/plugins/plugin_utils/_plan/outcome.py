@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
+from ...module_utils._allocate.watts import Draw, watts_of
 from ...module_utils._model.cards import Gpu
 from ...module_utils._model.facts import Node, Workload
 from ...module_utils._model.schema import plain
 from .limits.account import draw_for
 from .limits.cost import cost_of
-from .limits.power import Draw, running_meter, tidy, watts_of
+from .limits.power import running_meter, tidy
 from .plan import Plan
 from .rollout.data import deletions
 from .rollout.impact import impacts

@@ -7,10 +7,11 @@ from collections.abc import Mapping, Sequence
 from ....module_utils._allocate.allocator import Replica
 from ....module_utils._allocate.fit_errors import FitError
 from ....module_utils._allocate.requests import PlacementRequest
+from ....module_utils._allocate.watts import Draw, draw_of
 from ....module_utils._model.cards import Gpu
 from ....module_utils._model.facts import Node
 from ....module_utils._model.fleet import Fleet
-from .power import Draw, draw_of, running_meter
+from .power import running_meter
 from .quota import Quota
 
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 from ....module_utils._allocate.fit_errors import FitError
-from ....module_utils._allocate.slots import slots_of
+from ....module_utils._allocate.watts import Draw, draw_of, measured_w, watts_of
 from ....module_utils._model.cards import Gpu
 from ....module_utils._model.facility import NODE, Budget, Facility
 from ....module_utils._model.facts import Node, Workload
@@ -16,36 +16,9 @@ from ....module_utils._model.server import Server
 from .domains import Path, path_of, path_to, title
 
 
-class Draw(NamedTuple):
-    """What one server draws: the watts that it declares, else those of its cores and cards."""
-
-    declared_w: float | None
-    cpus: float
-    cards: tuple[Gpu, ...]
-
-
-def draw_of(node: Node, workload: Workload) -> Draw:
-    bound = {binding.id for binding in (*workload.devices, *workload.pending)}
-    return Draw(workload.watts, workload.cpus, tuple(slot.card for slot in slots_of(node.gpus) if slot.id in bound))
-
-
 def tidy(watts: float) -> float:
     rounded = round(watts, 3)
     return int(rounded) if rounded == int(rounded) else rounded
-
-
-def watts_of(load: Draw, facility: Facility, lit: Iterable[str] = ()) -> float:
-    """The cards in `lit` are counted already."""
-    if load.declared_w is not None:
-        return load.declared_w
-    cards = {card.id: card.power_limit_w or facility.gpu_w for card in load.cards if card.id not in lit}
-    return load.cpus * facility.cpu_core_w + sum(cards.values())
-
-
-def measured_w(node: Node, facility: Facility, now: float | None) -> float | None:
-    if now is not None and node.read_at is not None and now - node.read_at > facility.fresh_s:
-        return None
-    return sum(sorted(gpu.power_w or 0 for gpu in node.gpus)) + (node.cpu_power_w or 0) or None
 
 
 @dataclass(eq=False)
