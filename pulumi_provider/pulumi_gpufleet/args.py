@@ -161,6 +161,40 @@ class FleetInstanceArgs(_ReplicaArgs, total=False):
     downtime: Input[Literal["allow", "refuse"]]
 
 
+class GatewayKeyArgs(TypedDict, total=False):
+    token: Input[str]
+    models: Input[Sequence[Input[str]]]
+    requests_per_minute: Input[int]
+    concurrent: Input[int]
+    manage: Input[bool]
+
+
+class ModelRouteArgs(TypedDict, total=False):
+    to: Input[str] | Input[Mapping[str, Input[float]]]
+    fallback: Input[str]
+
+
+class GatewayArgs(TypedDict, total=False):
+    node: Input[str] | Input[Sequence[Input[str]]]
+    state: Input[Literal["present", "absent"]]
+    bind: Input[str]
+    port: Input[int]
+    keys: Input[Mapping[str, GatewayKeyArgs | Mapping[str, Any] | Input[str]]]
+    tokens: Input[Sequence[Input[str]]]
+    routes: Input[Mapping[str, ModelRouteArgs | Mapping[str, Any] | str]]
+    cors: Input[Sequence[Input[str]]]
+    certificate: Input[str]
+    certificate_key: Input[str]
+    management: Input[bool]
+    metrics_port: Input[int]
+    metrics_bind: Input[str]
+    usage_days: Input[int]
+    max_request: Input[str] | Input[int]
+    max_buffered: Input[str] | Input[int]
+    idle_timeout: Input[float]
+    drain_timeout: Input[float]
+
+
 class FleetArgs(TypedDict, total=False):
     name: Input[str]
     prune: Input[bool]
@@ -172,3 +206,4 @@ class FleetArgs(TypedDict, total=False):
     price_list: Input[str]
     max_unavailable: Input[int] | Input[str]
     downtime: Input[Literal["allow", "refuse"]]
+    gateway: Input[GatewayArgs | Mapping[str, Any]]

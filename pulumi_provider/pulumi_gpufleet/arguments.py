@@ -30,7 +30,8 @@ def _marked(kind: Kind, value: Any) -> Any:
             [_marked(kind.item, it) for it in value] if isinstance(value, (list, tuple)) else _marked(kind.item, value)
         )
     if not isinstance(value, Mapping):
-        return value
+        is_secret = isinstance(kind, Record) and kind.shorthand and keys_of(kind.cls)[kind.shorthand].secret
+        return Output.secret(value) if is_secret else value
     if isinstance(kind, MapOf):
         return {str(name): _marked(kind.item, item) for name, item in value.items()}
     keys = keys_of(kind.cls)

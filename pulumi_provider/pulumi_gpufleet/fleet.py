@@ -28,6 +28,8 @@ class Fleet(dynamic.Resource, module="gpufleet", name="Fleet"):
     """By server, where it listens."""
     tunnels: Output[dict[str, str]]
     """By server, the ssh command that makes its loopback URL work from here."""
+    gateway_urls: Output[dict[str, str]]
+    """By node, where its gateway listens."""
     cards: Output[dict[str, list[str]]]
     """By server, the ids of its cards."""
     cost: Output[dict[str, Any]]
@@ -55,6 +57,7 @@ class Fleet(dynamic.Resource, module="gpufleet", name="Fleet"):
             **inputs_of(FleetInputs, spec),
             "nodes": by_name,
         }
+        self._owner = inputs["name"]
         after = ResourceOptions(depends_on=list(self._machines))
         super().__init__(FleetProvider(), resource_name, inputs, ResourceOptions.merge(opts, after))
 
@@ -67,6 +70,16 @@ class Fleet(dynamic.Resource, module="gpufleet", name="Fleet"):
             setattr(self, name, Output.all(converged, getattr(self, name)).apply(lambda both: both[1]))
 
     @cached_property
+    def gateway_url(self) -> Output[str | None]:
+        """Where the first gateway listens."""
+        return self.gateway_urls.apply(lambda urls: next(iter((urls or {}).values()), None))
+
+    @cached_property
     def inventory(self) -> Output[dict[str, Any]]:
-        """An Ansible inventory of its nodes."""
-        return exported_inventory(self._machines)
+        """An Ansible inventory of its nodes, on which the gateway role needs no more variables."""
+
+        def named(known: Sequence[Any]) -> dict[str, Any]:
+            inventory, owner = known
+            return inventory and {"all": {**inventory["all"], "vars": {"gateway_owner": owner}}}
+
+        return Output.all(exported_inventory(self._machines), self._owner).apply(named)

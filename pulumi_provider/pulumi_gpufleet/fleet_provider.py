@@ -36,8 +36,10 @@ from ansible_collections.gpufleet.llm.plugins.plugin_utils._control.transport im
 from ansible_collections.gpufleet.llm.plugins.plugin_utils._control.uploads import signatures
 from ansible_collections.gpufleet.llm.plugins.plugin_utils._plan.outcome import plan_data
 from ansible_collections.gpufleet.llm.plugins.plugin_utils._plan.requests.reading import read_fleet
+from ansible_collections.gpufleet.llm.plugins.plugin_utils._plan.rollout.gateways import refusal_name
 from ansible_collections.gpufleet.llm.plugins.plugin_utils._report.plan import problems as problems_of
 
+from .fleet_gateways import gateway_urls, remove_gateway, share_a_port
 from .inputs import NodeInputs, Props, own
 from .presence import AwayError, call_node
 from .provider_base import Provider, plain_errors, present
@@ -69,7 +71,8 @@ def _problems(olds: Props, found: Planned) -> list[str]:
     """Servers on shelved nodes are none, though the plan can only call them unknown."""
     plan = found.rollout.plan
     resting = {it["name"] for it in olds.get("servers", ()) if it["node"] in found.away and it["node"] in plan.nodes}
-    return [why for name, why in problems_of(plan).items() if name not in resting or name in plan.refused]
+    passed_over = {*resting.difference(plan.refused), *map(refusal_name, found.away)}
+    return [why for name, why in problems_of(plan).items() if name not in passed_over]
 
 
 def _errors(rollout: Rollout) -> list[str]:
@@ -131,7 +134,7 @@ def _shown_plan(olds: Props, fleet: Fleet, nodes: Nodes) -> Planned:
 
 class FleetProvider(Provider):
     INPUTS = FleetInputs
-    OUTPUTS = ("servers", "urls", "tunnels", "cards", "cost", "problems")
+    OUTPUTS = ("servers", "urls", "tunnels", "gateway_urls", "cards", "cost", "problems")
 
     def _validate(self, props: Props) -> _Read:
         faults: Faults = []
@@ -163,7 +166,7 @@ class FleetProvider(Provider):
         if renamed and not has_unknown(news):
             fleet, nodes, _ = self._validate(self._own(news))
             with plain_errors():
-                in_the_way = (
+                in_the_way = share_a_port(olds.get("gateway"), fleet.gateway) or (
                     bool(planned(fleet, nodes).rollout.plan.unplaced)
                     and not planned(replace(fleet, name=olds["name"]), nodes).rollout.plan.unplaced
                 )
@@ -192,6 +195,7 @@ class FleetProvider(Provider):
             "servers": servers,
             "urls": {it["name"]: it["url"] for it in servers if "url" in it},
             "tunnels": {it["name"]: it["tunnel"] for it in servers if "tunnel" in it},
+            **present({"gateway_urls": gateway_urls(found.rollout.plan, nodes) or None}),
             "cards": {it["name"]: [device["id"] for device in it["devices"]] for it in servers},
             "cost": present(plan_data(found.rollout.plan)["cost"]),
         }
@@ -214,6 +218,7 @@ class FleetProvider(Provider):
         leaving = _leaving(olds, nodes)
 
         def vacate(name: str) -> None:
+            remove_gateway(leaving[name], fleet.name, token, nodes)
             _clear(leaving[name], fleet.name, token, _staying(leaving[name], fleet.name, nodes))
 
         if not problems:
@@ -247,7 +252,9 @@ class FleetProvider(Provider):
         with plain_errors():
             nodes = [it for part in ("nodes", "leaving") for it in read_with(_NODES, props.get(part, {})).values()]
             by_place = {repr(node): node for node in nodes}
-            errors = on_each(by_place, lambda place: _clear(by_place[place], props["name"], props["token"]))[1]
+            owner, token = props["name"], props["token"]
+            errors = on_each(by_place, lambda place: remove_gateway(by_place[place], owner, token, {}))[1]
+            errors.update(on_each(by_place, lambda place: _clear(by_place[place], owner, token))[1])
             problems, stay = list(map(str, errors.values())), read_with(_NODES, props["nodes"])
             if problems := problems or _errors(run(reroute(planned(Fleet(props["name"]), stay).rollout), stay)):
                 raise GpufleetError("\n".join(problems))

@@ -1,9 +1,12 @@
 """Clients of a gateway."""
 
+import contextlib
 import http.client
 import json
+import os
 import threading
 from collections import Counter
+from pathlib import Path
 
 from tests.lab.node import eventually
 
@@ -26,6 +29,17 @@ def connect(port):
 
 def completion(model="tiny", **more):
     return {"prompt": "Hello", "max_tokens": 8, **more, "model": model}
+
+
+def haproxies_under(folder):
+    """Each master and its workers; a reload would replace a worker."""
+    found = set()
+    for pid in filter(str.isdigit, os.listdir("/proc")):
+        with contextlib.suppress(OSError):
+            process = Path("/proc", pid)
+            if (process / "comm").read_text() == "haproxy\n" and (process / "cwd").readlink().is_relative_to(folder):
+                found.add(int(pid))
+    return found
 
 
 class Load:

@@ -15,7 +15,7 @@ import pytest
 
 from ansible_collections.gpufleet.llm.plugins.module_utils._node import entry, listing, machine, runtime_facts, survey
 from ansible_collections.gpufleet.llm.plugins.module_utils._node.converge import proposal, reserve, verification
-from ansible_collections.gpufleet.llm.plugins.module_utils._node.gateway import operations as gateway
+from ansible_collections.gpufleet.llm.plugins.module_utils._node.gateway import applying, operations
 from ansible_collections.gpufleet.llm.plugins.module_utils._node.host import firewall, http_client, network, units
 from ansible_collections.gpufleet.llm.plugins.module_utils._node.probes.host import Capacity
 from ansible_collections.gpufleet.llm.plugins.module_utils._node.probes.registry import CardReading
@@ -105,9 +105,11 @@ def _programs(world, patch):
     patch(listing, "CpuPower", lambda: SimpleNamespace(read=lambda: None))
     patch(runtime_facts, "programs_for", lambda *_: [])
     patch(units, "has_systemd", lambda: False)
-    patch(gateway, "HaproxyProcess", partial(MemoryHaproxy, world))
-    patch(gateway, "find_haproxy", lambda: "haproxy")
-    patch(gateway, "_user", lambda: None)
+    patch(applying, "HaproxyProcess", partial(MemoryHaproxy, world))
+    patch(applying, "_user", lambda: None)
+    patch(operations, "install_haproxy", lambda: None)
+    for module in (applying, operations):
+        patch(module, "find_haproxy", lambda: "haproxy")
 
 
 @contextlib.contextmanager

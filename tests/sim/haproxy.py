@@ -1,84 +1,56 @@
-"""An HAProxy that reads the real configuration and takes the real commands. Every open slot is always busy."""
+"""An HAProxy that reads the real routing table and takes the real commands. Every open server is always busy."""
 
-import base64
+import json
 import re
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from ansible_collections.gpufleet.llm.plugins.module_utils._node.gateway.daemon import CONFIGURATION, HaproxyProcess
-from ansible_collections.gpufleet.llm.plugins.module_utils._render.haproxy import KEYS
+from ansible_collections.gpufleet.llm.plugins.module_utils._render.lua.program import TABLE
 from tests.sim.promises import require
 
 REQUEST_S = 3
 
 
-@dataclass
-class Slot:
+class Closed(NamedTuple):
     address: str
-    enabled: bool
-    closed_at: float = 0
-    last: object = None  # the server that it had requests with as it closed
+    at: float
+    server: object  # what it had requests with
 
 
 class Proxy:
     def __init__(self, world, host, folder):
-        self.world, self.host, self.slots, self.headers, self.models, self.old_workers = world, host, {}, {}, {}, []
-        text = (folder / CONFIGURATION).read_text()
-        self.outline = re.search(r"description (\w+)", text)[1]
-        self.models = dict(re.findall(r"use_backend (\w+) if { var.txn.model. -m str (\S+) }", text))
-        for section in text.split("\nbackend ")[1:]:
-            backend = section.partition("\n")[0]
-            header = re.search(r"set-header Authorization (\S+)", section)
-            self.headers[backend] = header and header[1].encode().decode("unicode_escape")
-            for name, address, disabled in re.findall(r"server (s\d+) (\S+)( disabled)?", section):
-                self.slots[backend, name] = Slot(address, not disabled)
-        self.keys = dict(map(str.split, (folder / KEYS).read_text().splitlines())) if KEYS in text else {}
+        self.world, self.host, self.open, self.closed, self.pieces = world, host, {}, [], []
+        self.outline = re.search(r"description (\w+)", (folder / CONFIGURATION).read_text())[1]
+        self.use((folder / TABLE).read_text())
 
-    def server(self, slot):
-        address, _, port = slot.address.rpartition(":")
+    def server(self, address):
+        address, _, port = address.rpartition(":")
         host = next((it for it in self.world.hosts.values() if it.address == address), self.host)
         return host.listener(int(port))
 
-    def close(self, slot):
-        if slot.enabled:
-            slot.enabled, slot.closed_at, slot.last = False, self.world.now, self.server(slot)
+    def use(self, text):
+        table, before = json.loads(text), self.open
+        self.digest, self.open = table["digest"], {it["address"]: it for it in table["servers"] if not it["draining"]}
+        self.closed += [Closed(it, self.world.now, self.server(it)) for it in before if it not in self.open]
 
-    def is_busy(self, slot):
-        if slot.enabled:
-            return self.server(slot) is not None
-        condition = slot.last.condition if slot.last else "dead"
-        return condition == "hung" or (condition == "well" and self.world.now < slot.closed_at + REQUEST_S)
+    def _ending(self):
+        for it in self.closed:
+            condition = it.server.condition if it.server else "dead"
+            if condition == "hung" or (condition == "well" and self.world.now < it.at + REQUEST_S):
+                yield it
 
     def open_routes(self):
         """(model, server, the header that it gets); the server is None if nothing listens."""
-        for (backend, _), slot in self.slots.items():
-            if slot.enabled:
-                header = self.headers[backend]
-                if header and KEYS in header:
-                    header = base64.b64decode(self.keys[re.search(r"str\((\w+)\)", header)[1]]).decode()
-                yield self.models[backend], self.server(slot), header
+        for address, it in self.open.items():
+            for model in it["models"]:
+                yield model, self.server(address), it["api_key"] and f"Bearer {it['api_key']}"
 
     def has_requests_with(self, process):
-        slots = (it for worker in (self, *self.old_workers) for it in worker.slots.values() if it.enabled or it.last)
-        return any(self.is_busy(it) and (self.server(it) if it.enabled else it.last) is process for it in slots)
+        return any(it is process for it in (*map(self.server, self.open), *(it.server for it in self._ending())))
 
-    def stat(self):
-        rows = (
-            f"{backend},{name},{it.address},{'UP' if it.enabled else 'MAINT'},{int(self.is_busy(it))},2"
-            for (backend, name), it in self.slots.items()
-        )
-        return "\n".join(["# pxname,svname,addr,status,scur,type", *rows])
-
-    def set(self, words):
-        if words[0] == "map":
-            self.keys[words[2]] = words[3]
-            return
-        slot = self.slots[tuple(words[1].split("/"))]
-        if words[2] == "addr":
-            slot.address = f"{words[3]}:{words[5]}"
-        elif words[3] == "ready":
-            slot.enabled = True
-        elif words[3] == "maint":
-            self.close(slot)
+    def shown(self):
+        busy = (f"busy {it.address}" for it in self._ending() if it.address not in self.open)
+        return "\n".join([f"table {self.digest}", *busy])
 
 
 class MemoryHaproxy(HaproxyProcess):
@@ -91,32 +63,21 @@ class MemoryHaproxy(HaproxyProcess):
         if proxy is None:
             return ""
         if command == "show proc":
-            proxy.old_workers = [it for it in proxy.old_workers if any(map(it.is_busy, it.slots.values()))]
-            return "".join(f"{number} worker \n" for number in range(len(proxy.old_workers) + 1))
-        worker, verb, *words = command.split()
-        if verb == "set":
+            return "1 worker \n"
+        _worker, _, verb, *words = command.split()
+        if verb == "add":
+            proxy.pieces = [*proxy.pieces[: int(words[0])], words[1]]
+        elif verb == "use":
             self.world.effect("set")
-            proxy.set(words)
+            proxy.use(bytes.fromhex("".join(proxy.pieces)))
             self.world.after_change("route", None)
-            return ""
-        if words[0] == "stat":
-            return (proxy if worker == "@1" else proxy.old_workers[int(worker[2:]) - 1]).stat()
-        if words[0] == "map":
-            return "\n".join(f"0x0 {lane} {header}" for lane, header in proxy.keys.items())
-        return f"description: {proxy.outline}"
+        return f"description: {proxy.outline}" if verb == "info" else proxy.shown()
 
     def check(self, program, configuration):
         pass
 
     def load(self, program, outline):
-        self.world.effect("reload")
-        old, new = self.running.get(self.folder.name), Proxy(self.world, self.world.host, self.folder)
-        if old:
-            has_new_models = set(old.models.values()) != set(new.models.values())
-            has_grown = len(new.slots) / len(new.models or [0]) > len(old.slots) / len(old.models or [0])
-            require(has_new_models or has_grown, "the gateway was reloaded, which can lose a request")
-            for slot in old.slots.values():
-                old.close(slot)
-            new.old_workers = [old, *old.old_workers]
-        self.running[self.folder.name] = new
+        self.world.effect("start")
+        require(self.folder.name not in self.running, "the gateway was reloaded for a change of its servers")
+        self.running[self.folder.name] = Proxy(self.world, self.world.host, self.folder)
         self.world.after_change("route", None)

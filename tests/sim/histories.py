@@ -125,7 +125,7 @@ class _Draw:
     def history(self):
         pick, steps = self.random, []
         for owner in self.owners:
-            steps += [_step("gateway", owner)] * (
+            steps += [_step("gateway", owner, **({"declared": True} if len(self.hosts) == 2 else {}))] * (
                 pick.random() < {"anything": 0.5, "data": 0.1, "service": 1}[self.theme]
             )
             steps += [_step("configure", owner, clean=True, prune=True)] * (

@@ -64,8 +64,13 @@ class Simulation:
         }
         return self.kept[other, host] | running
 
-    def gateway(self, owner):
-        assert ask(self.world, self.world.hosts["gpu1"], "gateway", {"owner": owner})["errors"] == []
+    def gateway(self, owner, *, declared=False):
+        """Set up by the role now, or by the owner's next deploy."""
+        settings = {"port": 11400 + OWNERS.index(owner)}
+        if declared:
+            self.configure(owner, gateway={"node": "gpu1", **settings})
+        else:
+            assert ask(self.world, self.world.hosts["gpu1"], "gateway", {"owner": owner, **settings})["errors"] == []
 
     def declare(self, owner, name, **words):
         self.instances[owner][name] = {**DEFAULTS, **self.instances[owner].get(name, {}), **words}

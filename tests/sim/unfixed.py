@@ -4,10 +4,11 @@ import contextlib
 from dataclasses import replace
 
 from ansible_collections.gpufleet.llm.plugins.module_utils._node.converge import cleanup, cutover
+from ansible_collections.gpufleet.llm.plugins.module_utils._node.gateway import record
 from ansible_collections.gpufleet.llm.plugins.module_utils._node.models import inventory, ollama_models, uploads
 from ansible_collections.gpufleet.llm.plugins.module_utils._node.models.ollama_store import Store
 from ansible_collections.gpufleet.llm.plugins.module_utils._node.state import State
-from ansible_collections.gpufleet.llm.plugins.module_utils._render import haproxy
+from ansible_collections.gpufleet.llm.plugins.module_utils._render import routing_table
 from ansible_collections.gpufleet.llm.plugins.plugin_utils._plan import plan, planner, rounds
 from ansible_collections.gpufleet.llm.plugins.plugin_utils._plan.rollout import batches, data, routing
 
@@ -20,6 +21,15 @@ def _overlooking(is_overlooked):
         return real(replace(planned, fleet=replace(planned.fleet, instances=seen)))
 
     return [(module, "unwanted_data", unwanted_data) for module in (data, batches)]
+
+
+def _with_one_key(settings, tokens, keys, servers, *rest):
+    def least(server):
+        return min((it.api_key for it in servers if it.api_key and it.models == server.models), default=None)
+
+    return routing_table.routing_table(
+        settings, tokens, keys, [replace(it, api_key=least(it)) for it in servers], *rest
+    )
 
 
 NAMED, KEPT = "data was deleted that a declared instance names", "data was deleted that another owner keeps"
@@ -46,7 +56,7 @@ UNFIXED = {
         "the run waited for what was known never to come",
         [(cutover, "watching_the_disk", lambda *_: contextlib.nullcontext())],
     ),
-    "one key for a model's servers": ("a server is sent the wrong key", [(haproxy, "lanes_for", lambda *_: {})]),
+    "one key for a model's servers": ("a server is sent the wrong key", [(record, "routing_table", _with_one_key)]),
     "a model that is gone": (
         "status calls a server healthy that cannot serve",
         [(ollama_models.OllamaModels, "missing", lambda *_: [])],

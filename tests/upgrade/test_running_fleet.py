@@ -1,10 +1,8 @@
 """What the release deployed goes on running under today's code, and the release can still read what that writes."""
 
-import contextlib
 import os
 import shutil
 import signal
-from pathlib import Path
 
 import pytest
 import yaml
@@ -12,7 +10,7 @@ import yaml
 from tests.lab.paths import REPOSITORY
 from tests.lab.site import answer, environment_of, processes_under
 from tests.lab.sshd import free_port
-from tests.lab.traffic import TOKEN, completion, connect, request
+from tests.lab.traffic import TOKEN, completion, connect, haproxies_under, request
 from tests.upgrade.releases import running
 
 SECRET = {"HF_TOKEN": "correct-horse-battery"}
@@ -25,16 +23,7 @@ def servers(site):
 
 
 def gateways(site):
-    """HAProxy's master and its workers; a reload would replace a worker."""
-    found = set()
-    for pid in filter(str.isdigit, os.listdir("/proc")):
-        with contextlib.suppress(OSError):
-            process = Path("/proc", pid)
-            if (process / "comm").read_text() == "haproxy\n" and (process / "cwd").readlink().is_relative_to(
-                site.state
-            ):
-                found.add(int(pid))
-    return found
+    return haproxies_under(site.state)
 
 
 @pytest.fixture

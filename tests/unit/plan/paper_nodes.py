@@ -41,7 +41,9 @@ class PaperNodes:
             if orders.routes is None:
                 self._converge(found[name], read_orders(plain(orders, secrets=True)))
             else:
-                gateways = tuple(replace(it, routes=orders.routes) for it in self.nodes[name].gateways)
+                gateways = tuple(
+                    replace(it, routes=orders.routes, stopped=orders.stopped) for it in self.nodes[name].gateways
+                )
                 self.nodes[name] = replace(self.nodes[name], gateways=gateways)
 
     def _keep(self, name, workloads):

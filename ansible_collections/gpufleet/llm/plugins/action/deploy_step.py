@@ -76,7 +76,7 @@ class ActionModule(NodeAction):
             _say(faults, constants.COLOR_ERROR)
             return {"failed": True, "msg": "The spec has the faults above, and nothing was changed."}
         # Other roles may well have variables of these names.
-        _say(SpecError(misplaced(args["spec"], variables, "facility", "pools")).lines, constants.COLOR_WARN)
+        _say(SpecError(misplaced(args["spec"], variables, "facility", "pools", "gateway")).lines, constants.COLOR_WARN)
         return {}
 
     def _begin(self, args: Result, variables: Result) -> Result:
@@ -104,7 +104,8 @@ class ActionModule(NodeAction):
             return {"failing": hosts[:1], "errors": [packed["refused"]]}
         rollout = _unpacked(packed)
         errors, undone = list(dict.fromkeys(error for __, error in rollout.errors)), problems(rollout.plan)
-        _say(deploy_table(rollout.plan, rollout.servers, variables["hostvars"], dry_run=rollout.dry_run))
+        known = variables["hostvars"]
+        _say(deploy_table(rollout.plan, rollout.servers, known, dry_run=rollout.dry_run, failed=bool(errors)))
         _say(errors, constants.COLOR_ERROR)
         failing = {*(node for node, __ in rollout.errors), *(hosts[:1] if undone else ())}
         return {"failing": sorted(failing), "errors": [*errors, *undone.values()], "plan": list(rollout.text)}

@@ -29,7 +29,8 @@ from ..plugin_utils._control.local_shapes import with_local_shapes
 from ..plugin_utils._plan.planner import make_plan
 from ..plugin_utils._plan.requests.questions import questions
 from ..plugin_utils._plan.requests.reading import read_fleet
-from ..plugin_utils._plan.rollout.routing import Router, gateways_of
+from ..plugin_utils._plan.rollout.gateways import gateways_of
+from ..plugin_utils._plan.rollout.routing import Router
 from ..plugin_utils._report.fleet import report_data
 from ..plugin_utils._report.page import report_page
 from ..plugin_utils._report.tables import Row, status_table
@@ -50,7 +51,9 @@ def gateway_routes(spec: Any, everyone: Sequence[str], facts: Sequence[Row], hos
     if here not in gateways_of(fleet, nodes):
         nodes[here] = replace(nodes[here], gateways=(Gateway(fleet.name),))
     router = Router(fleet, nodes)
-    return {"faults": [], "routes": plain(router.routes(here), secrets=True), "notes": list(router.notes())}
+    routes = router.routes(here)
+    stopped = {"stopped": list(router.stopped(routes))} if fleet.instances else {}  # else it has no spec
+    return {"faults": [], "routes": plain(routes, secrets=True), "notes": list(router.notes()), **stopped}
 
 
 def report(

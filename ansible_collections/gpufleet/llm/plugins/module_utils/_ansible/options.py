@@ -59,9 +59,11 @@ def facts_options() -> Options:
 
 def gateway_options() -> Options:
     routes = _routes_option("The servers to route to. When not given they stay as they are, and deploy keeps them.")
-    options = {**options_of(GatewaySettings), "routes": routes}
+    options = options_of(GatewaySettings)
     options["certificate_key"]["no_log"] = False  # a path
-    return options
+    options["keys"]["no_log"] = True
+    stopped = {**options_of(Orders, "stopped")["stopped"], "description": "Models that get 503 for lack of a server."}
+    return {**options, "model_routes": options["routes"], "routes": routes, "stopped": stopped}
 
 
 def instance_options() -> Options:

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from .facility import Facility
+from .gateway import GatewaySpec
 from .instance import DOWNTIME, REPLICAS_AT_ONCE, Instance
 from .kinds import NAME
 from .pools import Pool
@@ -26,4 +27,5 @@ class Fleet:
     price_list: str | None = key(Text(), "The currency or price list to cost the plan by, where prices have several.")
     max_unavailable: int | Percent = key(REPLICAS_AT_ONCE, "How many replicas of an instance change at once.", 1)
     downtime: str = key(DOWNTIME, "refuse makes no change that leaves an instance unserved for a while.", "allow")
+    gateway: GatewaySpec | None = key(Record(GatewaySpec), "One address in front of the fleet, with keys and routes.")
     doubts: tuple[str, ...] = field(default=(), compare=False)  # about how the spec was written

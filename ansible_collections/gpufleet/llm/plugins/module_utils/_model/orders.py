@@ -9,7 +9,7 @@ from typing import Any, Union
 from .allocation import Allocation
 from .cards import CARD_ID
 from .facts import Node
-from .gateway import ROUTES, Route
+from .gateway import ROUTES, STOPPED, GatewaySettings, Route
 from .kinds import NAME, Verbatim
 from .progress import BYTES
 from .requests import Model
@@ -90,6 +90,8 @@ class Orders:
     routes: tuple[Route, ...] | None = key(
         ROUTES, "Instead of changing servers, set the routes of this node's gateway."
     )
+    stopped: tuple[str, ...] = key(STOPPED, "With routes: the declared models that have no server.", ())
+    gateway: GatewaySettings | None = key(Record(GatewaySettings), "With routes: the settings that the spec declares.")
     hung: tuple[str, ...] = key(
         ListOf(Text(), MOST_ITEMS), "With routes: the ADDRESS:PORT of servers not to wait for.", ()
     )

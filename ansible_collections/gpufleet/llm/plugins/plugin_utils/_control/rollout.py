@@ -25,7 +25,7 @@ from .._plan.planner import make_plan
 from .._plan.requests.questions import for_model_hosts, questions
 from .._plan.rollout.batches import batches_of, routing_batch
 from .._plan.rollout.data import fetches
-from .._plan.rollout.routing import gateways_of
+from .._plan.rollout.gateways import gateways_of
 from .._plan.rollout.waves import Where
 from .._report.plan import Uploads, pending, plan_text
 from .copies import Copies

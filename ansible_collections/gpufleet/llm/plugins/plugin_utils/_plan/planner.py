@@ -10,6 +10,7 @@ from ...module_utils._model.fleet import Fleet
 from ...module_utils._model.instance import replica_name, split_replica
 from .plan import Plan
 from .relocation import plan_with_moves
+from .rollout.gateways import unreached, with_gateways
 from .rollout.impact import impacts
 
 _WAYS_OUT = "Add a replica, or a gateway and room for a successor; lower max_unavailable; or set downtime: allow."
@@ -21,6 +22,7 @@ def make_plan(
     """`now` defaults to the time of the latest reading. The instances in `held` stay as they are, for those reasons."""
     strict = {name for name, it in fleet.instances.items() if (it.downtime or fleet.downtime) == "refuse"}
     refused = {replica_name(name, 1): f"{name} is not changed: {why}" for name, why in (held or {}).items()}
+    facts, gateways = with_gateways(fleet, facts), unreached(fleet, {it.name: it for it in facts})
     while True:
         # What stays as it is frees nothing, so the others are planned again.
         plan = plan_with_moves(fleet, facts, now, {split_replica(name)[0] for name in refused})
@@ -29,7 +31,7 @@ def make_plan(
             name: it.why for name, it in found.items() if name in strict and it.effect == "outage" and not it.asked
         }
         if not outages:
-            return replace(plan, refused={**plan.refused, **refused})
+            return replace(plan, refused={**plan.refused, **refused, **gateways})
         for step in (it for it in plan.steps if split_replica(it.instance)[0] in outages):
             why = outages[split_replica(step.instance)[0]]
             refused[step.instance] = f"{step.instance} is not changed, since downtime is refuse and {why}. {_WAYS_OUT}"

@@ -24,8 +24,9 @@ from .limits.account import draw_for
 from .limits.domains import holds_by_node
 from .limits.power import running_meter
 from .plan import Plan
+from .rollout.gateways import gateways_of
 from .rollout.impact import impacts
-from .rollout.routing import Router, gateways_of
+from .rollout.routing import Router
 from .rollout.surge import may_have_a_successor
 from .rounds import nodes_after, plan_in_rounds
 

@@ -19,7 +19,8 @@ def _address(server: Mapping[str, Any]) -> ipaddress.IPv4Address | ipaddress.IPv
 
 def outside_url(server: Mapping[str, Any], host: str) -> str | None:
     address = _address(server)
-    return f"http://{host_port(host, server['port'])}" if address and address.is_unspecified else server.get("url")
+    scheme = (server.get("url") or "http").partition(":")[0]
+    return f"{scheme}://{host_port(host, server['port'])}" if address and address.is_unspecified else server.get("url")
 
 
 def tunnel_command(server: Mapping[str, Any], destination: Sequence[str]) -> str | None:

@@ -14,6 +14,7 @@ from .._plan.outcome import plan_data
 from .._plan.plan import Plan
 from .._plan.rollout.batches import Batch
 from .._plan.rollout.data import Fetch, fetches, unwanted_data
+from .._plan.rollout.gateways import declared_nodes, differences, gateways_of, removals
 from .._plan.rollout.waves import Where
 from .templates import render
 
@@ -59,6 +60,30 @@ def _letting_go(plan: Plan, node: str, stored: Stored) -> str:
     return f"leave {stored} on {node} to {', '.join(others)}" if others else f"delete {stored} on {node}"
 
 
+def _gateway_changes(plan: Plan) -> Iterator[str]:
+    for name, it in gateways_of(plan.fleet, plan.nodes).items():
+        if plan.fleet.gateway and name in declared_nodes(plan.fleet):
+            settings = plan.fleet.gateway.settings(plan.fleet.name)
+            if it.url is None:
+                yield f"create the gateway on {name}: port {settings.port}, and HAProxy if the node has none"
+            elif found := differences(settings, it):
+                yield f"update the gateway on {name}: {', '.join(found)}"
+
+
+def _routing(plan: Plan, batches: Sequence[Batch]) -> Iterator[str]:
+    gateways, gone = gateways_of(plan.fleet, plan.nodes), removals(plan.fleet, plan.nodes)
+    for node in sorted(
+        {
+            node
+            for batch in batches
+            for node, it in batch.items()
+            if it.routes is not None and (not it.gateway or gateways[node].drift)
+        }
+    ):
+        is_reloaded = gateways[node].outdated and node not in gone
+        yield f"set the routes of the gateway on {node}" + ", and reload it for this release" * is_reloaded
+
+
 def pending(
     plan: Plan, batches: Sequence[Batch], uploads: Uploads, sizes: Mapping[str, int], vacated: Sequence[Where]
 ) -> dict[str, list[str]]:
@@ -66,12 +91,18 @@ def pending(
     copies = [
         f"copy {it.model.name} to {node} ({format_bytes(sum(it.sizes.values()))})" for node, it in uploads if it.sizes
     ]
-    routed = {node for batch in batches for node, orders in batch.items() if orders.routes is not None}
     parts = {
-        "First": [*copies, *(f"finish an interrupted change of {name} on {node}" for node, name in plan.unfinished)],
+        "First": [
+            *copies,
+            *_gateway_changes(plan),
+            *(f"finish an interrupted change of {name} on {node}" for node, name in plan.unfinished),
+        ],
         **{f"Wave {at}": lines for at, lines in enumerate(_waves(plan, sizes), 1)},
-        "Along the way": [f"set the routes of the gateway on {node}" for node in sorted(routed)],
-        "Last": list(dict.fromkeys(_letting_go(plan, node, it) for node, it in unwanted_data(plan))),
+        "Along the way": list(_routing(plan, batches)),
+        "Last": [
+            *dict.fromkeys(_letting_go(plan, node, it) for node, it in unwanted_data(plan)),
+            *(f"remove the gateway on {node}" for node in removals(plan.fleet, plan.nodes)),
+        ],
         "On nodes that leave the fleet": [str(Step("remove", name, node)) for node, name in vacated],
     }
     return {heading: lines for heading, lines in parts.items() if lines}
@@ -96,7 +127,8 @@ def _total(plan: Plan, data: Mapping[str, Any], uploads: Uploads, sizes: Mapping
         (it.instance, it.node): it.action if it.action in ("create", "move", "remove") else "change"
         for it in plan.steps
     }
-    counts = Counter(kinds.values()) + Counter(remove=vacated)
+    gateways = Counter("create" if it.startswith("create") else "change" for it in _gateway_changes(plan))
+    counts = Counter(kinds.values()) + gateways + Counter(remove=vacated + len(removals(plan.fleet, plan.nodes)))
     parts = [", ".join(f"{counts[kind]} to {kind}" for kind in ("create", "change", "move", "remove"))]
     downloads = [sizes.get(fetch.key) for fetch in fetches(plan) if not fetch.model.is_local]
     if known := sum(filter(None, downloads)) + sum(sum(it.sizes.values()) for __, it in uploads):

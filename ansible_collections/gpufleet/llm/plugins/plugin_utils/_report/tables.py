@@ -12,6 +12,7 @@ from ...module_utils._model.instance import split_replica
 from ...module_utils._model.orders import Compare, Measure, Order, Orders, Read, ServerReport, Upload
 from ...module_utils._model.revision import host_port, reached_at
 from .._plan.plan import Plan
+from .._plan.rollout.gateways import listening_at
 from .._plan.rollout.waves import Where
 from .addresses import outside_url, tunnel_command
 
@@ -112,7 +113,15 @@ def _chooses(node: Node) -> bool:
     return node.runtimes is None or node.runtimes.setting == "auto"
 
 
-def deploy_table(plan: Plan, reported: Mapping[Where, ServerReport], hosts: Row, *, dry_run: bool) -> list[str]:
+def _addresses(gateways: Sequence[Row], servers: Sequence[Row], hosts: Row) -> list[str]:
+    """With a gateway, it is that which a tunnel is to reach."""
+    lines = [f"The gateway on {it['node']} is at {url_from_here(it, hosts)}" for it in gateways]
+    return [*lines, *tunnels(gateways or servers, hosts)]
+
+
+def deploy_table(
+    plan: Plan, reported: Mapping[Where, ServerReport], hosts: Row, *, dry_run: bool, failed: bool = False
+) -> list[str]:
     """In a dry run, a server has the status that it has now."""
     before = dict(_as_read(plan))
     servers: list[Row] = []
@@ -137,12 +146,17 @@ def deploy_table(plan: Plan, reported: Mapping[Where, ServerReport], hosts: Row,
         for it in servers
     ]
     headings = ("INSTANCE", "NODE", "CARDS", "URL", "BACKEND", "RUNTIME", "STATUS", "CHANGE")
+    gateways = [] if failed else listening_at(plan.fleet, plan.nodes)
     chosen = {
         f"{it['node']}: {it['runtime_reason']}"
         for it in servers
         if it["runtime_reason"] and it["name"] not in plan.current and _chooses(plan.nodes[it["node"]])
     }
-    return [*(table(headings, rows) if rows else ["No servers."]), *tunnels(servers, hosts), *sorted(chosen)]
+    return [
+        *(table(headings, rows) if rows else ["No servers."]),
+        *_addresses(gateways, servers, hosts),
+        *sorted(chosen),
+    ]
 
 
 def round_title(orders: Mapping[str, Order]) -> str:
@@ -151,6 +165,8 @@ def round_title(orders: Mapping[str, Order]) -> str:
     if names:
         return f"converge {', '.join(names[:5])}" + (f" and {len(names) - 5} more" if names[5:] else "")
     first = next(iter(orders.values()), None)
+    if isinstance(first, Orders) and first.gateway:
+        return "remove the gateway" if first.gateway.state == "absent" else "set up the gateway"
     if isinstance(first, Orders):
         return "set the gateway's routes" if first.routes is not None else "delete data" if first.deletes else "tidy up"
     return _TITLES.get(type(first), "nothing is left")

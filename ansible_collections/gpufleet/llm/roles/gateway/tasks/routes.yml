@@ -15,7 +15,8 @@
     __gateway_found: >-
       {{ __gateway_spec | gpufleet.llm._gateway_routes(__gateway_all, __gateway_facts, hostvars, inventory_hostname) }}
   vars:
-    __gateway_spec: "{{ gpufleet if gpufleet.name | default('') == gateway_owner else {'name': gateway_owner} }}"
+    __gateway_spec: >-
+      {{ gpufleet if gpufleet is defined and gpufleet.name | default('') == gateway_owner else {'name': gateway_owner} }}
     __gateway_all: "{{ __gateway_read.results | map(attribute='item') }}"
     __gateway_facts: >-
       {{ __gateway_read.results | selectattr('ansible_facts.gpufleet_node', 'defined')

@@ -42,9 +42,9 @@ def converge(machine: Machine, args: Mapping[str, Any]) -> dict[str, Any]:
     orders = read_orders(args)
     if orders.routes is None:
         return _carry_out(machine, orders)
-    from ..gateway.operations import route  # few nodes have a use for it
+    from ..gateway.operations import carry_out  # few nodes have a use for it
 
-    return route(machine, orders.owner, orders.routes, orders.hung)
+    return carry_out(machine, orders)
 
 
 def sync_devices(machine: Machine, args: Mapping[str, Any]) -> dict[str, Any]:

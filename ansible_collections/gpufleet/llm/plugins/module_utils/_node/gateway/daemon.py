@@ -8,29 +8,43 @@ import re
 import signal
 import socket
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Iterator
+from collections.abc import Set as AbstractSet
 from pathlib import Path
 
 from ..._doctor.releases import parse_version
 from ..._model.errors import GpufleetError
-from ..._render.haproxy import KEYS, OLDEST_VERSION, ServerSlot, parse_keys, parse_slots
+from ..._render.haproxy import ENVIRONMENT, OLDEST_VERSION
+from ..._render.routing_table import SHOW, STATISTICS, Table, commands, parse_busy, parse_digest, parse_slots
 from ..._render.unit import command_line, quote
 from ..host import procs, units
 from ..host.commands import CommandError, run, which
 
 CONFIGURATION = "haproxy.cfg"
 _MASTER = "master.sock"
-_SLOTS = "show stat -1 4 -1"
 _PATIENCE_S = 60
+
+
+def install_haproxy() -> None:
+    """For a declared gateway, which has no role to do it."""
+    if which("haproxy") or os.geteuid() or not (which("apt-get") or which("dnf")):
+        return
+    from ..setup.managers import Apt, Dnf  # once in a node's life
+
+    manager = Apt() if which("apt-get") else Dnf()
+    manager.refresh()
+    manager.install(["haproxy"], (), False)
 
 
 def find_haproxy() -> str:
     program = which("haproxy")
     if program is None:
-        raise GpufleetError("this node has no haproxy. Install it, or use the gateway role, which does.")
-    version = parse_version(run(program, "-v")) or ()
-    if version < OLDEST_VERSION:
+        raise GpufleetError("this node has no haproxy. Install it, or use become, so that gpufleet can.")
+    about = run(program, "-vv")
+    if (parse_version(about) or ()) < OLDEST_VERSION:
         raise GpufleetError(f"{program} is older than {'.'.join(map(str, OLDEST_VERSION))}. Upgrade it.")
+    if "+LUA" not in about:
+        raise GpufleetError(f"{program} was built without Lua. Install the distribution's, which has it.")
     return program
 
 
@@ -63,38 +77,42 @@ class HaproxyProcess:
             return b"".join(iter(lambda: link.recv(1 << 16), b"")).decode(errors="replace")
         return ""
 
-    def tell(self, command: str) -> str:
-        return self._ask(f"@1 {command}")
-
     def outline(self) -> str | None:
-        found = re.search(r"(?mi)^description: *(\w+)", self.tell("show info"))
+        found = re.search(r"(?mi)^description: *(\w+)", self._ask("@1 show info"))
         return found[1] if found else None
-
-    def slots(self) -> list[ServerSlot]:
-        return parse_slots(self.tell(_SLOTS))
-
-    def keys(self) -> dict[str, str]:
-        return parse_keys(self.tell(f"show map {KEYS}"))
 
     def _processes(self, kind: str) -> list[int]:
         return [int(pid) for pid in re.findall(rf"(?m)^([0-9]+) +{kind} ", self._ask("show proc"))]
 
-    def drain(self, seconds: float, hung: Collection[str]) -> bool:
-        """Whether the requests to closed slots, and those of workers from before a reload, ended in time."""
+    def _shown(self) -> dict[int, str]:
+        """By worker. One from before a reload still serves the connections that it has."""
+        return {worker: self._ask(f"@!{worker} {SHOW}") for worker in self._processes("worker")}
 
-        def is_stuck(worker: int) -> bool:
-            busy = {it.address for it in parse_slots(self._ask(f"@!{worker} {_SLOTS}")) if it.requests}
-            return bool(busy) and busy.issubset(hung)
+    def digests(self) -> set[str]:
+        return set(filter(None, map(parse_digest, self._shown().values())))
 
-        def ended() -> bool:
-            closed = (it for it in self.slots() if it.requests and not it.enabled)
-            return all(it.address in hung for it in closed) and all(map(is_stuck, self._processes("worker")[1:]))
+    def route(self, table: Table) -> None:
+        for worker, shown in self._shown().items():
+            for command in commands(table) if parse_digest(shown) not in (None, table.digest) else ():
+                self._ask(f"@!{worker} {command}")
 
-        return _wait(ended, seconds)
+    def open_slots(self) -> set[str]:
+        """For a worker of gpufleet 0.3."""
+        return parse_slots(self._ask(f"@1 {STATISTICS}"))[0]
+
+    def _busy(self) -> Iterator[str]:
+        for worker, shown in self._shown().items():
+            yield from (
+                parse_busy(shown) if parse_digest(shown) else parse_slots(self._ask(f"@!{worker} {STATISTICS}"))[1]
+            )
+
+    def drain(self, seconds: float, passed_over: AbstractSet[str]) -> bool:
+        """Whether the requests to all other servers ended in time."""
+        return _wait(lambda: set(self._busy()) <= passed_over, seconds)
 
     def _haproxy(self, program: str, *arguments: str) -> None:
         try:
-            run(program, *arguments, log=self.folder / "haproxy.log")
+            run(program, *arguments, env=ENVIRONMENT, log=self.folder / "haproxy.log")
         except CommandError as error:
             alerts = re.findall(r"(?m)^\[ALERT\][^:]*: *(.*)", error.said)
             raise GpufleetError(f"HAProxy refuses: {' '.join(alerts)[:1000] or error.problem}") from None
@@ -107,6 +125,7 @@ class HaproxyProcess:
             f"[Unit]\nDescription=gpufleet gateway {self.folder.name}\n"
             f"Wants=network-online.target\nAfter=network-online.target\nRequiresMountsFor={quote(str(self.folder))}\n\n"
             f"[Service]\nType=notify\nWorkingDirectory={str(self.folder).replace('%', '%%')}\n"
+            f"Environment={' '.join(map('='.join, ENVIRONMENT.items()))}\n"
             f"ExecStart={command_line(argv)}\nKillMode=mixed\nRestart=always\nRestartSec=1\nSuccessExitStatus=143\n"
             "NoNewPrivileges=yes\nProtectSystem=full\nProtectKernelTunables=yes\nProtectKernelModules=yes\n\n"
             "[Install]\nWantedBy=multi-user.target\n"

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..._model.errors import GpufleetError, SpecError
-from ..._model.gateway import ROUTES, GatewaySettings, Route
+from ..._model.gateway import ROUTES, STOPPED, GatewaySettings, Route
 from ..._model.revision import host_port
 from ..._model.schema import (
     REQUIRED,
@@ -27,11 +27,12 @@ from ..._model.schema import (
     read,
 )
 from ..._model.server import fingerprint
-from ..._render import haproxy
+from ..._render.routing_table import Table, routing_table
 from ..host.files import read_text
 
 FILE, FORMAT = "gateway.json", 1
 Data = Mapping[str, Any]
+_HASH = Text(r"[0-9A-F]{64}")
 
 
 class _StoredRoute(NamedTuple):
@@ -56,12 +57,21 @@ class GatewayRecord:
 
     settings: GatewaySettings = key(Record(GatewaySettings, lenient=True), "", REQUIRED)
     address: str = key(Text(), "", REQUIRED)
-    token_hashes: tuple[str, ...] = key(ListOf(Text(r"[0-9A-F]{64}")), "", ())
+    metrics_address: str | None = key(Text())
+    token_hashes: tuple[str, ...] = key(ListOf(_HASH), "", ())
+    key_hashes: Mapping[str, str] = key(MapOf(_HASH), "", {})
     routes: tuple[Route, ...] = key(ROUTES, "", ())
+    stopped: tuple[str, ...] = key(STOPPED, "", ())
+    certificate_hash: str | None = key(Text())
+    certificate_expiry: int | None = key(Integer())
+    under_systemd: bool = key(Flag(), "", False)
+    declared: bool = key(Flag(), "", False)
+    fingerprint: str | None = key(Text())
+    token: str | None = key(Text())  # of the Pulumi resource that has it
+    has_table: bool = key(Flag(), "", False)
+    # Only gpufleet 0.3 reads these two, and without them would reload what it finds.
     slots: int = key(Integer(), "", 0)
     lanes: Mapping[str, tuple[str, ...]] = key(MapOf(ListOf(Text())), "", {})
-    certificate_hash: str | None = key(Text())
-    under_systemd: bool = key(Flag(), "", False)
     later: Data = field(default_factory=dict)
     later_settings: Data = field(default_factory=dict)
     later_routes: tuple[_StoredRoute, ...] = ()
@@ -69,6 +79,31 @@ class GatewayRecord:
     @property
     def url(self) -> str:
         return f"{'https' if self.settings.certificate else 'http'}://{host_port(self.address, self.settings.port)}"
+
+    @property
+    def metrics_url(self) -> str | None:
+        port = self.settings.metrics_port
+        return f"http://{host_port(self.metrics_address, port)}" if self.metrics_address and port else None
+
+    @property
+    def is_outdated(self) -> bool:
+        return not self.has_table
+
+    def is_like(self, new: GatewayRecord) -> bool:
+        """What gpufleet 0.3 did not keep is no reason to reload a gateway of its."""
+        if self.is_outdated:
+            new = replace(new, has_table=False, stopped=self.stopped, certificate_expiry=self.certificate_expiry)
+        return self == new
+
+    @property
+    def open_addresses(self) -> set[str]:
+        return {host_port(it.address, it.port) for it in self.served if it.models and not it.draining}
+
+    @property
+    def table(self) -> Table:
+        return routing_table(
+            self.settings, self.token_hashes, self.key_hashes, self.served, self.stopped, self.certificate_expiry
+        )
 
     @property
     def unread(self) -> list[str]:
@@ -101,17 +136,17 @@ class GatewayRecord:
                 raise GpufleetError(f"the gateway no longer has the api_key of {route.name}. Run again.")
         return replace(route, api_key=api_key, fingerprint=None)
 
-    def routed(self, routes: Sequence[Route]) -> GatewayRecord:
+    def routed(self, routes: Sequence[Route], stopped: Sequence[str]) -> GatewayRecord:
         later = tuple(it for it in self.later_routes if it.is_hidden != any(map(it.is_for, routes)))
-        new = replace(self, routes=tuple(map(self._keyed, routes)), later_routes=later)
-        new = replace(new, lanes=haproxy.lanes_for(new.served, self.served, self.lanes))
-        return new if new == self and self.slots else replace(new, slots=haproxy.slots_for(new.served, self.slots))
+        return replace(self, routes=tuple(map(self._keyed, routes)), stopped=tuple(stopped), later_routes=later)
 
     def succeeding(self, old: GatewayRecord) -> GatewayRecord:
         """With all of the old record that new settings do not replace."""
         return replace(
             self,
             routes=old.routes,
+            stopped=old.stopped,
+            token=old.token,
             slots=old.slots,
             lanes=old.lanes,
             under_systemd=old.under_systemd,

@@ -10,6 +10,7 @@ from ....module_utils._allocate.requests import is_instances_own, server_faults,
 from ....module_utils._model.errors import SpecError
 from ....module_utils._model.facts import Node
 from ....module_utils._model.fleet import Fleet
+from ....module_utils._model.gateway_access import plain_name
 from ....module_utils._model.instance import MOST_SERVERS, Instance, replica_name
 from ....module_utils._model.schema import (
     MOST_ITEMS,
@@ -76,6 +77,23 @@ def fault_path(fleet: Fleet, name: str, path: str) -> str:
     return child(f"instances.{name}" if is_instances_own(path, instance) else f"skus.{instance.sku}", path)
 
 
+def _gateway_faults(fleet: Fleet) -> Iterator[tuple[str, str]]:
+    """A name that leads nowhere is a slip, which would otherwise show only as a client's 404."""
+    if fleet.gateway is None or fleet.gateway.state == "absent":
+        return
+    models = {plain_name(it.name): it.name for sku in fleet.skus.values() for it in sku.models}
+    for name, route in fleet.gateway.routes.items():
+        targets = [*(("to", it) for it in route.targets(name)), ("fallback", route.fallback)]
+        for part, model in (it for it in targets if it[1] and plain_name(it[1]) not in models):
+            hint = suggest(model, models.values(), "models")
+            yield f"gateway.routes.{name}.{part}", f'no SKU has the model "{model}". {hint}'
+    names = {**models, **{plain_name(it): it for it in fleet.gateway.routes}}
+    for name, it in fleet.gateway.keys.items():
+        for model in (model for model in it.models or () if plain_name(model) not in names):
+            hint = suggest(model, names.values(), "names")
+            yield f"gateway.keys.{name}.models", f'there is no model or route "{model}". {hint}'
+
+
 def _fleet_faults(fleet: Fleet, spec: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     if not fleet.name:
         yield "name", "is required: it is the owner written on everything that this fleet creates."
@@ -93,6 +111,8 @@ def _fleet_faults(fleet: Fleet, spec: Mapping[str, Any]) -> Iterator[tuple[str, 
     for server, problem in source_conflicts(servers.values()):
         yield f"skus.{server.sku}.models", problem
     yield from price_faults(fleet)
+    if written["skus"].keys() == fleet.skus.keys():
+        yield from _gateway_faults(fleet)
 
 
 def _check_size(spec: dict[str, Any]) -> None:

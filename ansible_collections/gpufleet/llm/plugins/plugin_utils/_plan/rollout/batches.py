@@ -8,12 +8,15 @@ from collections.abc import Collection, Mapping, Sequence
 from ....module_utils._allocate.retention import left_to
 from ....module_utils._model.facts import Node
 from ....module_utils._model.fleet import Fleet
+from ....module_utils._model.gateway import GatewaySettings, Route
+from ....module_utils._model.gateway_access import plain_name
 from ....module_utils._model.orders import Orders
 from ....module_utils._model.schema import evolve, plain
 from ....module_utils._model.server import Server
 from ....module_utils._model.stored import Stored
 from ..plan import Plan
 from .data import unwanted_data
+from .gateways import declared_nodes, differences, meanwhile, removal, removals
 from .routing import Router
 from .waves import Wave, Where
 
@@ -21,32 +24,57 @@ Batch = dict[str, Orders]
 Unwanted = Mapping[str, Sequence[Stored]]  # by node
 
 
+def _routing(router: Router, name: str, draining: Collection[Where] = ()) -> Orders:
+    routes = router.routes(name, draining)
+    return Orders(owner=router.fleet.name, routes=routes, stopped=router.stopped(routes), hung=router.hung(name))
+
+
 def routing_batch(fleet: Fleet, nodes: Mapping[str, Node]) -> Batch:
     """Points every gateway at the servers as they are. A rollout that failed ends with this, on new facts."""
     router = Router(fleet, nodes)
-    return {
-        name: Orders(owner=fleet.name, routes=router.routes(name), hung=router.hung(name)) for name in router.gateways
-    }
+    return {name: _routing(router, name) for name in router.gateways}
 
 
 class _Batches:
-    def __init__(self, plan: Plan, *, at_once: bool) -> None:
+    def __init__(self, plan: Plan, *, at_once: bool, everyone: bool) -> None:
         self.plan, self.surging = plan, frozenset() if at_once else plan.surging
         self.router = Router(plan.fleet, plan.nodes)
         self.done: list[Batch] = []
         self.visited: set[str] = set()
-        self.routed = {name: None if it.drift else it.routes for name, it in self.router.gateways.items()}
+        self.routed: dict[str, tuple[Sequence[Route] | None, Sequence[str]]] = {}
+        self.declared = plan.fleet.gateway.settings(plan.fleet.name) if plan.fleet.gateway else None
+        self.settings: dict[str, GatewaySettings | None] = {}  # of the declared gateways; None while they have others
+        for name, it in self.router.gateways.items():
+            stopped = self.router.stopped(it.routes) if it.outdated else it.stopped
+            self.routed[name] = None if it.drift else it.routes, stopped
+            if self.declared and name in declared_nodes(plan.fleet):
+                self.settings[name] = None if everyone or differences(self.declared, it) else self.declared
 
-    def route(self, draining: Collection[Where] = (), *, wait: bool = False) -> None:
+    def _new_settings(self, name: str, routes: Sequence[Route], *, is_last: bool) -> GatewaySettings | None:
+        if self.declared is None or name not in self.settings:
+            return None
+        served = {plain_name(model) for it in routes if not it.draining for model in it.models}
+        due = self.declared if is_last else meanwhile(self.declared, self.router.gateways[name], served)
+        had, self.settings[name] = self.settings[name], due
+        return None if due == had else due
+
+    def route(self, draining: Collection[Where] = (), *, wait: bool = False, is_last: bool = False) -> None:
         """With `wait`, also a gateway that has these routes already is visited, for its requests to end."""
         batch = {}
         for name, had in self.routed.items():
-            routes = self.router.routes(name, draining)
-            self.routed[name] = tuple(evolve(route, api_key=None) for route in routes)
-            if wait or self.routed[name] != had:
-                batch[name] = Orders(owner=self.plan.fleet.name, routes=routes, hung=self.router.hung(name))
+            orders = _routing(self.router, name, draining)
+            routes = orders.routes or ()
+            self.routed[name] = tuple(evolve(route, api_key=None) for route in routes), orders.stopped
+            settings = self._new_settings(name, routes, is_last=is_last)
+            if wait or settings or self.routed[name] != had:
+                batch[name] = evolve(orders, gateway=settings)
         if batch:
             self.done.append(batch)
+
+    def remove_gateways(self) -> None:
+        gone = removal(self.plan.fleet.name)
+        if nodes := removals(self.plan.fleet, self.plan.nodes):
+            self.done.append({name: evolve(gone, hung=self.router.hung(name)) for name in nodes})
 
     def visit(self, servers: Sequence[Where], also: Collection[str] = (), unwanted: Unwanted | None = None) -> None:
         unwanted = unwanted or {}
@@ -117,7 +145,7 @@ def batches_of(plan: Plan, *, at_once: bool = False, everyone: bool = False) -> 
     unwanted: dict[str, list[Stored]] = defaultdict(list)
     for node, stored in unwanted_data(plan):
         unwanted[node].append(stored)
-    batches = _Batches(plan, at_once=at_once)
+    batches = _Batches(plan, at_once=at_once, everyone=everyone)
     if at_once:
         batches.visit([*everything, *rechecked], (), unwanted)
         batches.record(everything)
@@ -127,5 +155,6 @@ def batches_of(plan: Plan, *, at_once: bool = False, everyone: bool = False) -> 
         for wave in later:
             batches.roll(wave)
         batches.visit((), (), unwanted)  # data goes last
-    batches.route()
+    batches.route(is_last=True)
+    batches.remove_gateways()
     return batches.done

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from ....module_utils._allocate.allocator import replicas_of
 from ....module_utils._model.instance import split_replica
 from ..plan import Plan
-from .routing import gateways_of
+from .gateways import gateways_of
 from .waves import Where
 
 

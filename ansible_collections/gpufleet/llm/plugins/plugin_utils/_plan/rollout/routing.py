@@ -9,16 +9,14 @@ from functools import cached_property
 from ....module_utils._model.allocation import Allocation
 from ....module_utils._model.facts import Node, Workload
 from ....module_utils._model.fleet import Fleet
-from ....module_utils._model.gateway import Gateway, Route
+from ....module_utils._model.gateway import Route
+from ....module_utils._model.gateway_access import plain_name
 from ....module_utils._model.instance import split_replica
 from ....module_utils._model.revision import host_port
 from ....module_utils._model.schema import evolve
 from ....module_utils._model.server import Server, fingerprint
+from .gateways import gateways_of
 from .waves import Where
-
-
-def gateways_of(fleet: Fleet, nodes: Mapping[str, Node]) -> dict[str, Gateway]:
-    return {node.name: it for node in nodes.values() for it in node.gateways if it.owner == fleet.name}
 
 
 def _seen_from(gateway: Node, node: Node, address: str) -> str | None:
@@ -101,6 +99,16 @@ class Router:
                 routes.append(evolve(route, address=address, draining=where in draining))
         keyed = (evolve(route, api_key=self._keys.get(route.fingerprint)) for route in routes)
         return tuple(sorted(keyed, key=lambda route: (split_replica(route.name), route.node)))
+
+    @cached_property
+    def _declared_models(self) -> list[str]:
+        skus = (self.fleet.skus.get(it.sku or "") for it in self.fleet.instances.values() if it.state != "absent")
+        return sorted({model.name for sku in skus if sku for model in sku.models})
+
+    def stopped(self, routes: Sequence[Route]) -> tuple[str, ...]:
+        """The declared models that these routes have no server for."""
+        routed = {plain_name(model) for route in routes for model in route.models}
+        return tuple(it for it in self._declared_models if plain_name(it) not in routed)
 
     def _reaches(self, node: Node, address: str | None) -> bool:
         return address is not None and any(_seen_from(self.nodes[it], node, address) for it in self.gateways)

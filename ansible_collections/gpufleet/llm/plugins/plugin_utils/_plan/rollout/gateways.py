@@ -1,0 +1,132 @@
+"""The gateway that a spec declares: where it is set up, changed and removed."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+from urllib.parse import urlsplit
+
+from ....module_utils._model.errors import SpecError
+from ....module_utils._model.facts import Node
+from ....module_utils._model.fleet import Fleet
+from ....module_utils._model.gateway import Gateway, GatewaySettings
+from ....module_utils._model.gateway_access import ModelRoute, plain_name
+from ....module_utils._model.orders import Orders
+from ....module_utils._model.revision import host_port, reached_at
+from ....module_utils._model.schema import evolve, plain, read, suggest
+
+
+def gateways_of(fleet: Fleet, nodes: Mapping[str, Node]) -> dict[str, Gateway]:
+    return {node.name: it for node in nodes.values() for it in node.gateways if it.owner == fleet.name}
+
+
+def declared_nodes(fleet: Fleet) -> tuple[str, ...]:
+    return fleet.gateway.node if fleet.gateway and fleet.gateway.state == "present" else ()
+
+
+def with_gateways(fleet: Fleet, facts: Sequence[Node]) -> Sequence[Node]:
+    """The nodes once the declared gateways are set up, which is a rollout's first step. A new one has no URL yet."""
+    if fleet.gateway is None:
+        return facts
+    wanted, ports, nodes = declared_nodes(fleet), fleet.gateway.ports.values(), []
+    for node in facts:
+        if node.name in wanted and node.reachable:
+            is_new = not gateways_of(fleet, {node.name: node})
+            gateways = (*node.gateways, *[Gateway(fleet.name)] * is_new)
+            node = evolve(node, gateways=gateways, listening=tuple(sorted({*node.listening, *ports})))
+        nodes.append(node)
+    return nodes
+
+
+def refusal_name(node: str) -> str:
+    return f"gateway on {node}"
+
+
+def removal(owner: str, token: str | None = None) -> Orders:
+    return Orders(owner=owner, routes=(), gateway=GatewaySettings(owner=owner, state="absent"), token=token)
+
+
+def unreached(fleet: Fleet, nodes: Mapping[str, Node]) -> dict[str, str]:
+    """As the plan's refusals. Raises for a node that the fleet does not have."""
+    if unknown := [it for it in declared_nodes(fleet) if it not in nodes]:
+        raise SpecError([("gateway.node", f'there is no node "{it}". {suggest(it, nodes, "nodes")}') for it in unknown])
+    named = fleet.gateway.node if fleet.gateway else ()
+    return {
+        refusal_name(name): f"The gateway on {name} is left as it is, since that node was not read."
+        for name in named
+        if name in nodes and not nodes[name].reachable
+    }
+
+
+def removals(fleet: Fleet, nodes: Mapping[str, Node]) -> list[str]:
+    """The role's gateway goes only from a node that the spec names. New before old: none goes for an unread one."""
+    spec, staying = fleet.gateway, declared_nodes(fleet)
+    if not all(nodes[it].reachable for it in staying):
+        return []
+    return [
+        name
+        for name, it in gateways_of(fleet, nodes).items()
+        if name not in staying and ((it.declared and (spec or fleet.prune)) or (spec and name in spec.node))
+    ]
+
+
+def listening_at(fleet: Fleet, nodes: Mapping[str, Node]) -> list[dict[str, Any]]:
+    """Each gateway that a rollout leaves, in the form of a server's description."""
+    found, gone = [], removals(fleet, nodes)
+    for name, it in gateways_of(fleet, nodes).items():
+        url = urlsplit(it.url or "")
+        scheme, address, port = url.scheme, url.hostname, url.port
+        if fleet.gateway and name in declared_nodes(fleet):
+            scheme, bind = "https" if fleet.gateway.certificate else "http", fleet.gateway.bind
+            address, port = nodes[name].addresses.get(bind, bind), fleet.gateway.port
+        if address and port and name not in gone:
+            reached = f"{scheme}://{host_port(reached_at(address), port)}"
+            found.append({"name": "The gateway", "node": name, "address": address, "port": port, "url": reached})
+    return found
+
+
+def undeclared_notes(fleet: Fleet, nodes: Mapping[str, Node]) -> Iterator[str]:
+    for name, it in gateways_of(fleet, nodes).items():
+        if it.declared and fleet.gateway is None and not fleet.prune:
+            yield (
+                f"The gateway on {name} is no longer declared, and is kept. "
+                "To remove it, declare it with state: absent, or set prune: true."
+            )
+
+
+def differences(settings: GatewaySettings, gateway: Gateway) -> list[str]:
+    """What is to change, with no values: the module's diff has those."""
+    wanted, had, found = plain(settings), gateway.settings, []
+    for name in dict.fromkeys((*wanted, *had)):
+        if name in ("keys", "routes"):
+            old, new, noun = had.get(name, {}), wanted.get(name, {}), name[:-1]
+            changed = (it for it in {**new, **old} if old.get(it) != new.get(it))
+            found += [
+                f"{'add' if it not in old else 'drop' if it not in new else 'change'} {noun} {it}" for it in changed
+            ]
+        elif wanted.get(name) != had.get(name):
+            found.append(name)
+    if not gateway.declared:
+        return ["take it over from the role", *found]
+    return [
+        *found,
+        *["tokens"] * (gateway.fingerprint != settings.fingerprint),
+        *["a new certificate"] * gateway.renewed,
+    ]
+
+
+def meanwhile(settings: GatewaySettings, gateway: Gateway, served: Collection[str]) -> GatewaySettings:
+    """In a rollout, a name keeps its old route until the new one has a server, or the old one has none."""
+
+    def is_served(name: str, route: ModelRoute) -> bool:
+        return any(weight and plain_name(model) in served for model, weight in route.targets(name).items())
+
+    if not settings.routes:
+        return settings
+    routes, had = dict(settings.routes), gateway.settings.get("routes", {})
+    for name, new in settings.routes.items():
+        old = read(ModelRoute, had.get(name, {}), lenient=True)
+        if not is_served(name, new) and is_served(name, old):
+            routes[name] = old
+    return replace(settings, routes=routes)
