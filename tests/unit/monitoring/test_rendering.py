@@ -46,9 +46,8 @@ def test_the_nodes_watts_add_up_to_the_plans_account():
             for kind, watts in node_watts(read(Node, it), power.facility).items():
                 row[f"{kind}_w"] = row.get(f"{kind}_w", domain.overhead_w) + watts
     fleet = Fleet("prod", facility=read(Facility, facility))
-    report = running_meter(
-        fleet.facility, list(labelled(fleet, [read(Node, it) for it in facts]).values()), None
-    ).report()
+    nodes = list(labelled(fleet, [read(Node, it) for it in facts]).values())
+    report = running_meter(fleet.facility, nodes, None).report()
     names = ["the facility", "site ams, rack r1", "site fra, rack r1", "site ams", "site fra"]
     assert summed == {
         name: {key: it for key, it in row.items() if key[-2:] == "_w"} for name, row in zip(names, report)

@@ -25,8 +25,14 @@ from ..plugin_utils._plan.limits.watched import power_by_node
 from ..plugin_utils._plan.plan import labelled
 
 
-def node_options(facility: Any, everyone: Sequence[str], hosts: Mapping[str, Any]) -> dict[str, Any]:
+def node_options(
+    facility: Any, everyone: Sequence[str], hosts: Mapping[str, Any], prometheus: str | None = None
+) -> dict[str, Any]:
     """Each node's labels and power, as options of node_metrics."""
+    if not everyone:
+        raise AnsibleFilterError("monitoring_hosts: no host of the inventory matches it.")
+    if prometheus is not None and prometheus not in hosts:
+        raise AnsibleFilterError(f'monitoring_prometheus_host: "{prometheus}" is not in the inventory.')
     try:
         fleet = Fleet("", facility=read(Facility, facility, "facility"))
         nodes = labelled(fleet, nodes_of(everyone, (), hosts))

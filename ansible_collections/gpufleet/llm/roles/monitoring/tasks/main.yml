@@ -2,9 +2,11 @@
 - name: Work out each node's racks and their limits
   run_once: true # noqa: run-once[task]
   ansible.builtin.set_fact:
-    __monitoring_nodes: "{{ monitoring_facility | gpufleet.llm._monitoring(__monitoring_everyone, hostvars) }}"
+    __monitoring_nodes: >-
+      {{ monitoring_facility
+         | gpufleet.llm._monitoring(__monitoring_everyone, hostvars, monitoring_prometheus_host | default(none)) }}
 
-# Everything is checked first, so that a wrong setting changes no host.
+# The checks come first, so that what Prometheus's host refuses changes no node.
 - name: Check, and then apply
   module_defaults:
     gpufleet.llm.node_metrics:
