@@ -1,0 +1,57 @@
+"""Real engines behind a gateway that the spec declares."""
+
+import contextlib
+
+from tests.lab.models import smollm_folder
+from tests.lab.node import LocalNode
+from tests.lab.peers import installed_vllm
+from tests.lab.rollouts import deploy
+from tests.lab.site import PORTS, Site
+from tests.lab.sshd import free_port
+
+
+def token_of(key):
+    return f"token-of-{key}-0123456789"
+
+
+def keys(**settings):
+    return {name: {"token": token_of(name), **it} for name, it in settings.items()}
+
+
+def ollama_sku(name, path):
+    return {"models": [{"name": name, "from": str(path)}], "context": 2048, "require_gpu": False}
+
+
+def vllm_sku(name, *args):
+    """SmolLM2 on one thread."""
+    return {
+        "engine": "vllm",
+        "executable": str(installed_vllm()),
+        "models": [{"name": name, "from": str(smollm_folder())}],
+        "context": 2048,
+        "require_gpu": False,
+        "args": ["--enforce-eager", *args],
+        "env": {"VLLM_CPU_KVCACHE_SPACE": 1, "VLLM_CPU_OMP_THREADS_BIND": "nobind", "OMP_NUM_THREADS": 1},
+    }
+
+
+@contextlib.contextmanager
+def behind_gateway(folder, instances, **settings):
+    """`instances` has a SKU and a number of replicas by name. Gives the node, with the gateway's `url` and `port`."""
+    site = Site(folder)
+    node = LocalNode(site)
+    node.port = free_port()
+    node.url = f"http://127.0.0.1:{node.port}"
+    spec = {
+        "name": "prod",
+        "skus": {name: sku for name, (sku, _) in instances.items()},
+        "instances": {name: {"sku": name, "replicas": count, "port": PORTS} for name, (_, count) in instances.items()},
+        "gateway": {"node": "gpu1", "port": node.port, **settings},
+    }
+    try:
+        rollout = deploy(node, spec)
+        assert not rollout.errors, rollout.errors
+        yield node
+    finally:
+        site.close()
+        node.ask("gateway", {"owner": "prod", "state": "absent"})
