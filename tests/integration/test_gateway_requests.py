@@ -5,6 +5,7 @@ import json
 import os
 import re
 import socket
+import subprocess
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
@@ -17,7 +18,7 @@ from hypothesis import strategies as st
 
 from tests.lab.gateways import keys, token_of
 from tests.lab.node import LocalNode, eventually
-from tests.lab.scripted_engine import ScriptedEngine, holds, serves
+from tests.lab.scripted_engine import ScriptedEngine, drips, holds, serves
 from tests.lab.site import Site
 from tests.lab.sshd import free_port
 from tests.lab.traffic import haproxies_under
@@ -41,7 +42,7 @@ class Gateway:
         assert answer["errors"] == []
 
     def send(self, path, body=None, key="all", method=None, headers=None, link=None):
-        link = link or http.client.HTTPConnection("127.0.0.1", self.port, timeout=60)
+        link = link or http.client.HTTPConnection("127.0.0.1", self.port, timeout=30)
         headers = {**({"Authorization": f"Bearer {token_of(key)}"} if key else {}), **(headers or {})}
         text = json.dumps(body) if isinstance(body, dict) else body
         link.request(method or ("GET" if body is None else "POST"), path, text, headers)
@@ -153,7 +154,8 @@ def test_a_key_has_a_rate_and_a_limit_at_once_which_a_client_that_leaves_frees(g
     assert (gateway.chat(), gateway.names("/v1/models", "slow")) == ("a", ["m"])
     assert {gateway.chat(key="one") for _ in range(50)} == {"a"}
 
-    engine.script, engine.seen = holds, []
+    # Later releases of HAProxy see that a client has left only once its answer begins.
+    engine.script, engine.seen = holds if "version 2.6" in subprocess.getoutput("haproxy -v") else drips, []
     first = gateway.send(CHAT, {"model": "m"}, "one")
     eventually(lambda: engine.seen)
     refused = gateway.ask(CHAT, {"model": "m"}, "one")
@@ -281,10 +283,11 @@ def test_each_request_leaves_a_line_with_the_counts_that_its_answer_carried(gate
     for engine.script in scripts:
         text = gateway.ask(CHAT, {"model": "alias", "messages": [{"role": "user", "content": "my diary"}]}).text
     assert "server_failed" in text
-    engine.script, engine.seen = holds, []
+    engine.script, engine.seen = drips, []
     with gateway.send(CHAT, {"model": "m"}).sock:
         eventually(lambda: engine.seen)
     gateway.usage(5)
+    engine.script = holds
     gateway.set(idle_timeout=1)
     assert [gateway.chat(), gateway.chat("my diary"), gateway.chat(key=None)] == [504, 404, 401]
     lines = gateway.usage(8)

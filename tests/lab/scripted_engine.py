@@ -38,12 +38,14 @@ class _Handler(BaseHTTPRequestHandler):
         for piece in (*pieces, *[b""] * ends):
             self.wfile.write(b"%x\r\n%s\r\n" % (len(piece), piece))
 
-    def hold(self):
+    def hold(self, meanwhile=b""):
         """Until it is let go, or the gateway hangs up."""
-        while not self.server.let_go.wait(0.01):
-            if select.select([self.connection], [], [], 0)[0]:
-                self.server.hung_up += 1
-                return
+        with contextlib.suppress(ConnectionError):
+            while not select.select([self.connection], [], [], 0)[0]:
+                if self.server.let_go.wait(0.01):
+                    return
+                self.wfile.write(meanwhile)
+        self.server.hung_up += 1
 
     def _body(self):
         if "Transfer-Encoding" not in self.headers:
@@ -71,6 +73,11 @@ def serves(handler):
 def holds(handler):
     handler.hold()
     serves(handler)
+
+
+def drips(handler):
+    handler.stream(ends=False)
+    handler.hold(b"5\r\ndrip\n\r\n")
 
 
 class ScriptedEngine(ThreadingHTTPServer):

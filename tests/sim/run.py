@@ -120,7 +120,8 @@ class Run:
             self.listed.setdefault(it["node"], set()).add(it["name"])
         for name, impact in data["impact"].items() if proxy and self._sees(proxy.host) else ():
             words = self.instances.get(name)
-            if impact["effect"] == "outage" and words and (words["state"], words["replicas"]) == ("started", 1):
+            is_planned = impact["effect"] == "outage" and "no verified replica" not in impact["why"]
+            if is_planned and words and (words["state"], words["replicas"]) == ("started", 1):
                 room = promises.idle_room(world, plan, words, self.simulation.settings[self.owner].get("drain"))
                 may_move = good[name] and not any(it.startswith(f"{name}-") for _, it in self.protected)
                 require(not (room and may_move), "an outage is planned beside room for a successor", name, room)

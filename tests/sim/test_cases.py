@@ -472,3 +472,31 @@ def test_no_drain_waits_for_a_hung_predecessor_after_a_lost_ledger():
         began = sim.world.now
         assert (sim.deploy("prod").errors, sim.world.now - began < 60) == ([], True)
         assert [it.condition for it in sim.world.hosts["gpu1"].running] == ["well"]
+
+
+def test_a_plan_owns_up_to_stopping_an_unverified_successor_that_the_gateway_reaches():
+    outages = 0
+    for point in range(1, 16):
+        with simulation(["L4"], ["4090"]) as sim:
+            sim.gateway("prod")
+            sim.declare("prod", "chat", node="gpu2")
+            sim.deploy("prod")
+            sim.reach("gpu1", up=False)
+            sim.declare("prod", "chat", context=4096)
+            sim.deploy("prod", fault="lose node", at=point)
+            sim.mend()
+            sim.configure("prod", downtime="refuse")
+            outages += "no verified replica" in planned(sim)["impact"].get("chat", {}).get("why", "")
+            sim.deploy("prod")
+            assert promises.service(sim.world, "prod")[0]["chat"] == {"chat-1"}
+    assert outages
+
+
+def test_a_predecessor_stays_when_its_successor_has_lost_its_model():
+    for point in itertools.count(1):
+        with simulation(["4090", "4090"]) as sim:
+            if not killed_in_a_change(sim, point, model="b"):
+                break
+            sim.delete_model("gpu1", "b")
+            sim.settle()
+    assert point > 10

@@ -140,7 +140,7 @@ def list_servers(machine: Machine, query: Query) -> list[dict[str, Any]]:
     entries = machine.entries()
     survey = Survey(machine, entries, lambda revision: query.names(revision.owner, revision.name))
     servers = []
-    for __, entry in sorted(entries.items()):
+    for entry in (survey.standing(it) for __, it in sorted(entries.items())):
         revision = entry.revision
         if revision is None or not query.names(revision.owner, revision.name):
             continue

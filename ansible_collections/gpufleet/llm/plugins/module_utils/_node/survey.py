@@ -33,6 +33,10 @@ def find_takeover(machine: Machine, revision: Revision) -> Takeover | None:
     return next(filter(None, (runtime.find_foreign(revision.spec.replaces) for runtime in machine.readable)), None)
 
 
+def _swapped(entry: Entry) -> Entry:
+    return replace(entry, good=entry.retiring, retiring=entry.good)
+
+
 class Survey:
     """The slow reading, done once and under no lock. `examine` picks the instances to search for drift."""
 
@@ -57,6 +61,14 @@ class Survey:
 
     def _serves(self, revision: Revision | None) -> bool:
         return revision is not None and self._should_serve(revision) and revision.generation not in self.silent
+
+    def _fails(self, revision: Revision) -> bool:
+        """Only Ollama needs the files of a model that is loaded."""
+        missing = self.missing.get(revision.generation, ())
+        return revision.spec.engine == "ollama" and 0 < len(missing) == len(revision.spec.models)
+
+    def _is_of_use(self, revision: Revision | None) -> bool:
+        return revision is not None and self._serves(revision) and not self._fails(revision)
 
     def _silent(self, revisions: Sequence[Revision]) -> set[str]:
         """The generations that do not answer. They are asked together, so that a hung one delays no other."""
@@ -152,10 +164,13 @@ class Survey:
         whole = revision if revision.spec.engine == "ollama" else self.machine.state.with_secrets(revision)
         return fingerprint(whole.spec.api_key, whole.owner) if whole else None
 
+    def standing(self, entry: Entry) -> Entry:
+        """With its predecessor first, if that is of more use than the successor."""
+        is_better = any(test(entry.retiring) and not test(entry.good) for test in (self._serves, self._is_of_use))
+        return _swapped(entry) if is_better else entry
+
     def workload(self, entry: Entry, *, falls_back: bool = False) -> Workload | None:
-        falls_back = self._serves(entry.retiring) and (falls_back or not self._serves(entry.good))
-        if falls_back:
-            entry = replace(entry, good=entry.retiring, retiring=entry.good)
+        given, entry = entry, _swapped(entry) if falls_back else self.standing(entry)
         revision, beside = entry.revision, entry.beside
         if revision is None:
             return None
@@ -191,11 +206,10 @@ class Survey:
             runtime=revision.runtime,
             drift=drift,
             missing_models=missing,
-            # Only Ollama needs the files of a model that is loaded.
-            failing=revision.spec.engine == "ollama" and 0 < len(missing) == len(revision.spec.models),
+            failing=self._fails(revision),
             hung_ports=tuple(it.port for it in entry.generations if it.generation in self.silent),
             provisional=entry.good is None,
-            predecessor=falls_back,
+            predecessor=entry is not given,
             fingerprint=self._fingerprint(revision),
             verified_at=revision.verified_at,
         )

@@ -17,11 +17,16 @@ from .waves import Where
 class Impact:
     effect: str  # none, reduced or outage
     why: str
-    asked: bool = False  # the spec says that it is to end
+    asked: bool = False  # the spec says that it is to end, or nothing can prevent it
 
 
 def _instance(where: Where) -> str:
     return split_replica(where[1])[0]
+
+
+def _unverified(plan: Plan) -> set[Where]:
+    """Where a killed run has stopped a server, and may have started its successor. That goes, whatever it serves."""
+    return {it.where for it in replicas_of(plan.fleet.name, plan.nodes.values()) if it.workload.status == "interrupted"}
 
 
 def _served(plan: Plan) -> tuple[Counter[str], Counter[str], Counter[str]]:
@@ -68,8 +73,8 @@ def _judged(before: int, least: int, after: int, *, routed: bool, wanted: bool) 
 
 
 def impacts(plan: Plan) -> dict[str, Impact]:
-    """For each instance that has a step."""
-    if not plan.steps:
+    """For each instance that has a step, or a change to undo."""
+    if not (plan.steps or plan.unfinished):
         return {}
     (before, least, after), routed = _served(plan), bool(gateways_of(plan.fleet, plan.nodes))
     found = {}
@@ -77,6 +82,11 @@ def impacts(plan: Plan) -> dict[str, Impact]:
         declared = plan.fleet.instances.get(name)
         wanted = bool(declared and declared.replicas and declared.state == "started")
         found[name] = _judged(before[name], least[name], after[name], routed=routed, wanted=wanted)
+    for name, count in Counter(map(_instance, _unverified(plan))).items():
+        if not before[name]:
+            found[name] = Impact("outage", "an interrupted change has left no verified replica", asked=True)
+        elif name not in found or found[name].effect != "outage":
+            found[name] = _judged(before[name] + count, least[name], after[name] + count, routed=routed, wanted=True)
     for name, allocation in plan.allocations.items():
         instance = split_replica(name)[0]
         if allocation.takes_over and instance in found and not least[instance] and after[instance]:
