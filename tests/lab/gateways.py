@@ -6,7 +6,7 @@ from tests.lab.models import smollm_folder
 from tests.lab.node import LocalNode
 from tests.lab.peers import installed_vllm
 from tests.lab.rollouts import deploy
-from tests.lab.site import PORTS, Site
+from tests.lab.site import PORTS, Site, call
 from tests.lab.sshd import free_port
 
 
@@ -35,6 +35,14 @@ def vllm_sku(name, *args):
     }
 
 
+def _keep_ollama_to_one_thread(node):
+    """Several spin while they wait for each other, and OpenAI's routes have no option for it."""
+    for server in node.servers().values():
+        for name in server["models"] if server["engine"] == "ollama" else ():
+            model = {"model": name, "from": name, "parameters": {"num_thread": 1}}
+            call(server["url"], "/api/create", {**model, "stream": False})
+
+
 @contextlib.contextmanager
 def behind_gateway(folder, instances, **settings):
     """`instances` has a SKU and a number of replicas by name. Gives the node, with the gateway's `url` and `port`."""
@@ -51,6 +59,7 @@ def behind_gateway(folder, instances, **settings):
     try:
         rollout = deploy(node, spec)
         assert not rollout.errors, rollout.errors
+        _keep_ollama_to_one_thread(node)
         yield node
     finally:
         site.close()
