@@ -89,3 +89,27 @@ def test_the_role_installs_a_prometheus_that_alerts_on_a_later_fallback_and_remo
         site.hosts = {"gpu1": site.hosts["gpu1"]}
         removed = role(state="absent")
     assert (removed.changed(), made(), role(state="absent").changed()) == (True, [], False)
+
+
+def test_a_node_names_its_gateways_and_admits_only_whom_it_is_told_to(guest, node):
+    address = node.ask("facts")["facts"]["addresses"]["private"]
+
+    def publish(**args):
+        answer = node.ask("node_metrics", {"bind": "private", **args})
+        assert answer["errors"] == []
+        return answer
+
+    def scrape():
+        return guest.run(f"curl -sf -m 10 http://{address}:11402/metrics", check=False).stdout
+
+    try:
+        assert node.ask("gateway", {"owner": "prod"})["errors"] == []
+        assert "has no metrics_port" in publish(allow_from=[address])["warnings"][0]
+        eventually(lambda: 'gpufleet_card_healthy{card="GPU-a"' in scrape())
+        assert node.ask("gateway", {"owner": "prod", "metrics_port": 11401, "metrics_bind": "0.0.0.0"})["errors"] == []
+        target = publish(allow_from=["10.9.0.0/24"])["target"]
+        assert (target["endpoint"], target["gateways"]) == (f"{address}:11402", [f"{address}:11401"])
+        assert scrape() == ""
+    finally:
+        node.ask("gateway", {"owner": "prod", "state": "absent"})
+        publish(state="absent")

@@ -90,6 +90,12 @@ def test_prometheus_follows_the_fleet_and_alerts_on_a_real_fallback(node, sku, p
                 assert (lint.returncode, lint.stderr) == (0, b"")
                 assert any(not without_data() for _ in range(40)), without_data()
 
+                for _ in range(2):  # a stopped model's 503 is no error, and a rate needs a rise
+                    refused = request(
+                        connect(gateway["port"]), "/v1/completions", completion("other"), token_of("team")
+                    )
+                    assert refused[0] == 503
+                    eventually(lambda: query(url, 'gpufleet_gateway_requests_total{status="503"}'), 60)
                 apply()
                 eventually(lambda: not query(url, '{server=~"chat-1|smol-1"}') and firing() == rack, 60)
 
