@@ -5,7 +5,6 @@ import json
 import os
 import re
 import socket
-import subprocess
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
@@ -42,7 +41,7 @@ class Gateway:
         assert answer["errors"] == []
 
     def send(self, path, body=None, key="all", method=None, headers=None, link=None):
-        link = link or http.client.HTTPConnection("127.0.0.1", self.port, timeout=30)
+        link = link or http.client.HTTPConnection("127.0.0.1", self.port, timeout=15)
         headers = {**({"Authorization": f"Bearer {token_of(key)}"} if key else {}), **(headers or {})}
         text = json.dumps(body) if isinstance(body, dict) else body
         link.request(method or ("GET" if body is None else "POST"), path, text, headers)
@@ -154,8 +153,7 @@ def test_a_key_has_a_rate_and_a_limit_at_once_which_a_client_that_leaves_frees(g
     assert (gateway.chat(), gateway.names("/v1/models", "slow")) == ("a", ["m"])
     assert {gateway.chat(key="one") for _ in range(50)} == {"a"}
 
-    # Later releases of HAProxy see that a client has left only once its answer begins.
-    engine.script, engine.seen = holds if "version 2.6" in subprocess.getoutput("haproxy -v") else drips, []
+    engine.script, engine.seen = holds, []
     first = gateway.send(CHAT, {"model": "m"}, "one")
     eventually(lambda: engine.seen)
     refused = gateway.ask(CHAT, {"model": "m"}, "one")
@@ -174,7 +172,7 @@ def test_keys_routes_and_settings_change_with_no_request_lost(gateway):
     assert idle.getresponse().read()
 
     def load():
-        link = http.client.HTTPConnection("127.0.0.1", gateway.port)
+        link = http.client.HTTPConnection("127.0.0.1", gateway.port, timeout=15)
         while not done:
             outcomes[gateway.ask(CHAT, {"model": "m"}, link=link).status] += 1
 
@@ -241,15 +239,18 @@ BREAKS = {
 }
 
 
-def test_a_server_that_fails_is_passed_over_and_taken_out(gateway):
+@pytest.mark.parametrize("size", [10, 300_000])
+def test_a_server_that_fails_is_passed_over_and_taken_out(gateway, size):
     pairs = {kind: [gateway.engine(f"{it}{at}", f"m{at}") for it in ("bad", "good")] for at, kind in enumerate(BREAKS)}
     gateway.set()
     for at, (kind, (bad, good)) in enumerate(pairs.items()):
         bad.script = BREAKS[kind]
-        assert {gateway.chat(f"m{at}") for _ in range(30)} == {good.name}, kind
+        assert {gateway.chat(f"m{at}", prompt="x" * size) for _ in range(30)} == {good.name}, kind
         assert 1 <= len(bad.seen) <= 5, kind
         bad.script = serves
     eventually(lambda: gateway.chat("m0") == "bad0")
+    pairs["500"][1].close()
+    assert {gateway.chat("m0", prompt="x" * size) for _ in range(4)} == {"bad0"}
 
 
 def test_a_clients_bad_requests_take_no_server_out_and_reach_at_most_three(gateway):
@@ -274,15 +275,13 @@ def test_each_request_leaves_a_line_with_the_counts_that_its_answer_carried(gate
     counted = (
         b'data: {"usage":{"prompt_tokens":1234,"prompt_tokens_details":{"cached_tokens":7},"completion_tokens":56}}'
     )
-    scripts = [
-        serves,
-        lambda it: it.stream(boast, *(counted[at : at + 1] for at in range(len(counted)))),
-        lambda it: it.stream(boast),
-        lambda it: it.stream(boast, ends=False),
-    ]
-    for engine.script in scripts:
-        text = gateway.ask(CHAT, {"model": "alias", "messages": [{"role": "user", "content": "my diary"}]}).text
-    assert "server_failed" in text
+    diary = {"model": "alias", "messages": [{"role": "user", "content": "my diary"}]}
+    pieces = [counted[at : at + 1] for at in range(len(counted))]
+    for engine.script in (serves, lambda it: it.stream(boast, *pieces), lambda it: it.stream(boast)):
+        assert gateway.ask(CHAT, diary).status == 200
+    engine.script = lambda it: it.stream(boast, ends=False)
+    with pytest.raises(http.client.IncompleteRead):
+        gateway.ask(CHAT, diary)
     engine.script, engine.seen = drips, []
     with gateway.send(CHAT, {"model": "m"}).sock:
         eventually(lambda: engine.seen)
@@ -346,7 +345,7 @@ def test_a_body_of_any_size_up_to_the_limit_passes_whether_or_not_it_is_chunked(
         link = gateway.send(CHAT, (text[at : at + 5000] for at in range(0, size, 5000)) if is_chunked else text)
         return link.getresponse().status
 
-    sizes = (20, 16384, 65535, 65536, 65537, 1 << 20)
+    sizes = (20, 49000, 64000, 65536, 65537, 1 << 20)
     with ThreadPoolExecutor(12) as pool:
         assert set(pool.map(status, sizes * 2, [False] * 6 + [True] * 6)) == {200}
     assert sorted(len(it.body) for it in engine.seen) == sorted(sizes * 2)
@@ -410,3 +409,22 @@ def test_a_burst_of_large_requests_takes_no_server_out_and_leaves_no_memory_behi
         assert set(pool.map(lambda _: gateway.ask(CHAT, body).status, range(300))) == {200}
     assert {it["attempts"] for it in gateway.usage(300)} == {1}
     eventually(lambda: resident_mib(gateway.workers()) < 64, 20)
+
+
+@pytest.mark.parametrize("is_streamed", [False, True])
+def test_a_large_answer_reaches_a_slow_client_whole(gateway, is_streamed):
+    text = os.urandom(8 << 20).hex()
+    pieces = [text[at : at + 3001].encode() for at in range(0, len(text), 3001)]
+    gateway.engine("a", "m").script = lambda it: it.stream(*pieces) if is_streamed else it.whole(text)
+    gateway.set()
+    response = gateway.send(CHAT, {"model": "m"}).getresponse()
+    time.sleep(1)  # for every buffer on the way to fill
+    assert gateway.ask("/health").status == 200
+    assert response.read().decode().strip('"') == text
+
+
+def test_a_list_may_be_longer_than_any_buffer(gateway):
+    gateway.engine("a", "m")
+    aliases = [f"alias-{at:04}" for at in range(2000)]
+    gateway.set(model_routes=dict.fromkeys(aliases, "m"))
+    assert gateway.names("/v1/models") == [*aliases, "m"]

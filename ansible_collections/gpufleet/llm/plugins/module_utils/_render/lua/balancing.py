@@ -14,13 +14,25 @@ function balancing.recall(hashes)
   end
 end
 
-function balancing.remember(hashes, server, model)
+local function remember(hashes, server, model)
   server.places = server.places or {}
   server.places[model] = server.places[model] or {server = server, model = model}
   for _, hash in ipairs(hashes) do
     if count >= REMEMBERED then recent, older, count = {}, recent, 0 end
     count, recent[hash] = count + (recent[hash] and 0 or 1), server.places[model]
   end
+end
+
+-- A request that this server has taken shows that others of its kind were at fault, and not the client.
+function balancing.served(request, attempt)
+  local server, model = attempt.server, attempt.model
+  server.benched[model] = nil
+  for _, it in ipairs(request.failures) do
+    if it.is_connected and it.model == model and it.server.engine == server.engine then
+      health.bench(it.server, model, links.now())
+    end
+  end
+  remember(request.hashes or {}, server, model)
 end
 
 -- The models to try, in order. A conversation stays on its side of a canary.
@@ -52,13 +64,14 @@ local function least_busy(servers, is_fit, place)
 end
 
 -- The next server and its model. Those that seem unwell are the last resort, unless they hang.
-function balancing.pick(request, models, failures, place)
-  local now = links.now()
+function balancing.pick(request)
+  local now, place = links.now(), request.place
+  if request.attempts >= MOST_ATTEMPTS then return nil end
   for _, must_be_well in ipairs({true, false}) do
-    for _, model in ipairs(models) do
+    for _, model in ipairs(request.models) do
       local tried, reached = {}, 0
-      for _, it in ipairs(failures) do
-        if it.model == model then tried[it.server], reached = true, reached + (it.reached and 1 or 0) end
+      for _, it in ipairs(request.failures) do
+        if it.model == model then tried[it.server], reached = true, reached + (it.is_connected and 1 or 0) end
       end
       -- A request that crashes servers must not get to all of them.
       local server = reached < MOST_TRIES and least_busy(fleet.servers_of(model), function(it)

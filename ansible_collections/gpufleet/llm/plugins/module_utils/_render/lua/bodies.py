@@ -1,73 +1,10 @@
-"""A request's body: reading it within the limits, finding its model and conversation, and naming another model."""
+"""A request's body: finding its model and conversation, and naming another model."""
 
 from __future__ import annotations
 
 SOURCE = r"""
 local bodies = {}
-local SMALL, LONGEST_HEAD, MOST_NAMES, MOST_PARTS, PROMPT_PREFIX = 65536, 16384, 8, 1000, 1024
-local held, garbage = 0, 0  -- bytes of large bodies
-
--- Left to itself, Lua collects when its memory has doubled, and a quiet gateway would keep what a burst has left.
-local function collect()
-  garbage = 0
-  collectgarbage()
-end
-
-core.register_task(function()
-  while true do
-    core.msleep(1000)
-    if garbage > 0 then collect() end
-  end
-end)
-
-local function hold(request, size)
-  while held > 0 and held + size > fleet.table.max_buffered do core.msleep(20) end
-  held, request.held = held + size, size
-end
-
-local function discard(size)
-  garbage = garbage + size
-  if garbage > 16 << 20 then collect() end
-end
-
-function bodies.let_go(request)
-  local size = request.held or 0
-  held, request.held, request.body = held - size, nil, nil
-  discard(size)
-end
-
--- Nil for one in chunks. applet.length counts only what has come so far.
-local function length_of(applet)
-  if applet.headers["transfer-encoding"] then return nil end
-  return tonumber((applet.headers["content-length"] or {})[0] or 0)
-end
-
--- Gives the body piece by piece. A short piece is the last, but HAProxy counts the headers into the first.
-function bodies.pieces(applet)
-  local left, slack = length_of(applet) or math.huge, LONGEST_HEAD
-  return function()
-    if left <= 0 then return nil end
-    local piece = applet:receive(SMALL)
-    left, slack = #piece < SMALL - slack and 0 or left - #piece, 0
-    return piece
-  end
-end
-
--- Nil if it is too large. A large one waits for its share of the memory.
-function bodies.receive(applet, request)
-  local limit, length, pieces, size = fleet.table.max_request, length_of(applet), {}, 0
-  if length and length > limit then return nil end
-  for piece in bodies.pieces(applet) do
-    pieces[#pieces + 1], size = piece, size + #piece
-    if size > limit then return nil end
-    if size > SMALL and not request.held then hold(request, length or limit) end
-  end
-  if request.held then
-    held, request.held = held - request.held + size, size
-    discard(size)
-  end
-  return pieces[2] and table.concat(pieces) or pieces[1] or ""
-end
+local MOST_NAMES, MOST_PARTS, PROMPT_PREFIX = 8, 1000, 1024
 
 local function note(body, name, from, to)
   if not name or #body.spans >= MOST_NAMES or body.model and health.plain(name) ~= health.plain(body.model) then

@@ -17,7 +17,7 @@ end
 local function server_for(given)
   local server = fleet.servers[given.address]
   if not server then
-    server = {address = given.address, busy = 0, links = {}, heard = 0, picked = 0, draining = true}
+    server = {address = given.address, busy = 0, attempts = {}, heard = 0, picked = 0, draining = true}
     fleet.servers[given.address] = server
     health.watch(server, function() fleet.servers[given.address] = nil end)
   end
@@ -57,6 +57,8 @@ end
 function fleet.servers_of(model) return fleet.models[model] and fleet.models[model].servers or {} end
 
 function fleet.allows(key, name) return not key.models or key.models[name] ~= nil end
+
+function fleet.shares_with(origin) return (fleet.origins[origin:lower()] or fleet.origins["*"]) ~= nil end
 
 function fleet.ollamas()
   local found = {}

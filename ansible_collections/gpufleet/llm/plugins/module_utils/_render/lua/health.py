@@ -52,14 +52,14 @@ end
 
 function health.note_tags(server, answer)
   if answer.status == 200 and answer.text ~= server.tags_text then
-    server.tags, server.tags_text = health.entries(answer.text), answer.text
+    server.tags, server.tags_text = health.entries(answer.text or ""), answer.text
   end
 end
 
 local function check(server)
   local began, benched, is_ollama = links.now(), server.benched, server.engine == "ollama"
   local patience = server.misses == 0 and FIRST_PATIENCE_S or PATIENCE_S
-  local answer = links.get({server}, is_ollama and "/api/tags" or "/health", patience)[server]
+  local answer = links.ask({server}, is_ollama and "/api/tags" or "/health", patience)[server]
   if benched ~= server.benched then return end  -- another server has its address by now
   local is_sending = server.heard > began  -- so it is only busy
   server.checked = links.now()
@@ -68,8 +68,8 @@ local function check(server)
   if is_ollama then health.note_tags(server, answer) end
   if server.down then server.version = nil end
   -- A request that it has not begun goes elsewhere. One that it has begun can only fail, so that waits longer.
-  for link in pairs(server.links) do
-    if server.misses >= (link.answering and 3 or 2) then links.close(link) end
+  for attempt in pairs(server.attempts) do
+    attempt.is_cut = attempt.is_cut or server.misses >= (attempt.read and 3 or 2)
   end
 end
 

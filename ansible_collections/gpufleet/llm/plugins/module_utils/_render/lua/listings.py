@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 SOURCE = r"""
-local listings = {}
+local listings = {paths = {}}
 local PATIENCE_S = 3
 local quote = json.quote
 
@@ -43,17 +43,17 @@ local function openai_entry(route, key)
   end)
 end
 
-listings["/v1/models"] = function(applet, request)
+listings.paths["/v1/models"] = function(request)
   local entries = each_route(request.key, function(route) return openai_entry(route, request.key) end)
-  replies.text(applet, request, '{"object":"list","has_more":false,"data":[' .. table.concat(entries, ",") .. "]}")
+  return replies.of('{"object":"list","has_more":false,"data":[' .. table.concat(entries, ",") .. "]}")
 end
 
-listings["/v1/models/"] = function(applet, request)
+listings.paths["/v1/models/"] = function(request)
   local id = request.path:sub(12):gsub("%%(%x%x)", function(digits) return string.char(tonumber(digits, 16)) end)
   local route = fleet.allows(request.key, health.plain(id)) and fleet.routes[health.plain(id)]
-  if not route then return replies.unknown_model(applet, request) end
+  if not route then return replies.unknown_model(request) end
   local entry = openai_entry(route, request.key)
-  if entry then replies.text(applet, request, entry) else replies.no_server(applet, request) end
+  return entry and replies.of(entry) or replies.no_server(request)
 end
 
 local function renamed(entry, name)
@@ -68,7 +68,7 @@ local function renamed(entry, name)
 end
 
 -- `held` has each server's entries. A key that manages the servers also sees what the spec does not declare.
-local function ollama_list(applet, request, held, stand_in)
+local function ollama_list(request, held, stand_in)
   local key = request.key
   local entries = each_route(key, function(route)
     local entry = listings.find(route, key, function(server, model) return health.entry(held[server] or {}, model) end)
@@ -82,29 +82,29 @@ local function ollama_list(applet, request, held, stand_in)
     end
   end
   for _, name in ipairs(sorted(others)) do entries[#entries + 1] = others[name] end
-  replies.text(applet, request, '{"models":[' .. table.concat(entries, ",") .. "]}")
+  return replies.of('{"models":[' .. table.concat(entries, ",") .. "]}")
 end
 
 -- The health checks keep these. Only a key that manages models needs them to the second.
 function listings.tags(is_urgent)
   local stale, held = {}, {}
   for _, it in ipairs(fleet.ollamas()) do stale[#stale + 1] = (is_urgent or not it.tags) and it or nil end
-  for server, answer in pairs(links.get(stale, "/api/tags", PATIENCE_S)) do health.note_tags(server, answer) end
+  for server, answer in pairs(links.ask(stale, "/api/tags", PATIENCE_S)) do health.note_tags(server, answer) end
   for _, it in ipairs(fleet.listed) do held[it] = it.tags end
   return held
 end
 
-listings["/api/tags"] = function(applet, request)
+listings.paths["/api/tags"] = function(request)
   local unknown = '{"modified_at":"1970-01-01T00:00:00Z","size":0,"digest":"' .. ("0"):rep(64) .. '","details":{}}'
-  ollama_list(applet, request, listings.tags(request.key.manage), unknown)
+  return ollama_list(request, listings.tags(request.key.manage), unknown)
 end
 
-listings["/api/ps"] = function(applet, request)
+listings.paths["/api/ps"] = function(request)
   local held = {}
-  for server, answer in pairs(links.get(fleet.ollamas(), "/api/ps", PATIENCE_S)) do
-    held[server] = answer.status == 200 and health.entries(answer.text) or nil
+  for server, answer in pairs(links.ask(fleet.ollamas(), "/api/ps", PATIENCE_S)) do
+    held[server] = answer.status == 200 and health.entries(answer.text or "") or nil
   end
-  ollama_list(applet, request, held)
+  return ollama_list(request, held)
 end
 
 local function padded(version)
@@ -112,21 +112,21 @@ local function padded(version)
 end
 
 -- The oldest, since clients choose by it what to ask for.
-listings["/api/version"] = function(applet, request)
+listings.paths["/api/version"] = function(request)
   local unknown, oldest = {}, nil
   for _, it in ipairs(fleet.ollamas()) do unknown[#unknown + 1] = not it.version and it or nil end
-  for server, answer in pairs(links.get(unknown, "/api/version", PATIENCE_S)) do
-    server.version = answer.status == 200 and json.member(answer.text, "version") or nil
+  for server, answer in pairs(links.ask(unknown, "/api/version", PATIENCE_S)) do
+    server.version = answer.status == 200 and json.member(answer.text or "", "version") or nil
   end
   for _, it in ipairs(fleet.ollamas()) do
     if it.version and (not oldest or padded(it.version) < padded(oldest)) then oldest = it.version end
   end
-  if oldest then return replies.text(applet, request, '{"version":' .. oldest .. "}") end
-  replies.refuse(applet, request, 503, "no_server", "No Ollama server of this fleet is up.")
+  if oldest then return replies.of('{"version":' .. oldest .. "}") end
+  return replies.refusal(request, 503, "no_server", "No Ollama server of this fleet is up.")
 end
 
 -- Clients look for these very words.
-listings["/"] = function(applet, request) replies.text(applet, request, "Ollama is running", "text/plain") end
+listings.paths["/"] = function() return replies.of("Ollama is running", "text/plain") end
 
 return listings
 """

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 SOURCE = r"""
 local management = {}
+local PATIENCE_S = 60
 local OF_ONE_MODEL = {["/api/pull"] = true, ["/api/delete"] = true}
 
 -- A key that has only some models may use no route that could name another, such as /api/copy.
 function management.is_open(key, path) return key.manage and (not key.models or OF_ONE_MODEL[path]) end
-
-local function is_up(server) return not (server.down or server.draining) end
 
 -- Those that have the model, or else always the same Ollama: an upload takes several requests.
 local function servers_for(request, name)
@@ -17,55 +16,41 @@ local function servers_for(request, name)
   local held = model and listings.tags(true)
   for _, it in ipairs(model and fleet.listed or {}) do
     local has_it = it.names[model] or held[it] and health.entry(held[it], model)
-    found[#found + 1] = has_it and is_up(it) and balancing.speaks(it, request.path) and it or nil
+    if has_it and not (it.down or it.draining) and balancing.speaks(it, request.path) then found[#found + 1] = it end
   end
   return #found > 0 and found or {fleet.ollamas()[1]}
 end
 
-local function finish(applet, request, link)
-  local answer = link and relay.begun(link)
-  if answer then relay.pass_on(applet, request, answer) else replies.no_server(applet, request) end
+-- A blob may be larger than the memory, so only its head is rewritten. `text` is what has come of the rest.
+function management.upload(txn, request, text)
+  local server, head = fleet.ollamas()[1], request.head
+  if not server or request.attempts > 0 then return replies.no_server(request) end
+  local framing = head.is_chunked and {"transfer-encoding", "chunked"} or {"content-length", head.length or 0}
+  relay.send(txn, request, {server = server, is_upload = true}, {framing}, text)
 end
 
--- A blob may be larger than the memory, so it is passed on as it comes.
-local function upload(applet, request)
-  local server = fleet.ollamas()[1]
-  local link = server and relay.attach(request, server)
-  local headers = relay.headers(applet, request) .. "transfer-encoding: chunked\r\n"
-  if link and links.send(link, links.head(server, request.method, request.path, headers)) then
-    for piece in bodies.pieces(applet) do
-      server.heard = links.now()
-      if piece ~= "" and not links.send(link, ("%x\r\n"):format(#piece) .. piece .. "\r\n") then break end
-    end
-    links.send(link, "0\r\n\r\n")
+-- From every server, or it would still be listed. Those that share a store then lack it.
+local function delete(request, servers, body)
+  local reply = replies.no_server(request)
+  for server, answer in pairs(links.ask(servers, request.path, PATIENCE_S, request.method, body.text)) do
+    server.checked = 0
+    if answer.status and reply.status ~= 200 then reply = replies.of(answer.text or "", nil, answer.status) end
   end
-  finish(applet, request, link)
+  return reply
 end
 
-function management.is_upload(request) return request.method == "POST" and request.path:find("^/api/blobs/") end
-
-function management.serve(applet, request)
-  if management.is_upload(request) then return upload(applet, request) end
-  local body, query = request.body, applet.qs ~= "" and "?" .. applet.qs or nil
+-- A reply, or nil once the request is on its way. It is not tried twice.
+function management.serve(txn, request, body)
   if request.key.models and (body.problem or not fleet.allows(request.key, health.plain(body.model or ""))) then
-    return replies.unknown_model(applet, request)
+    return replies.unknown_model(request)
   end
   local source = request.path == "/api/copy" and json.decode(json.member(body.text, "source") or "")
   local name = type(source) == "string" and source or request.path ~= "/api/create" and body.model or nil
-  local servers = servers_for(request, name)
-  local headers = relay.headers(applet, request, (applet.headers["content-type"] or {})[0])
-  local deleted
-  for _, server in ipairs(servers) do
-    local link = relay.attach(request, server)
-    if link then relay.send(request, link, headers, body.text, query) end
-    server.checked = 0
-    -- A model is deleted from every server, or it would still be listed. Those that share a store then lack it.
-    if request.path ~= "/api/delete" or #servers == 1 then return finish(applet, request, link) end
-    deleted = link and links.answer(link) == 200 or deleted
-    relay.detach(request)
-  end
-  if deleted then return replies.text(applet, request, "") end
-  if #servers > 0 then replies.unknown_model(applet, request) else replies.no_server(applet, request) end
+  local servers = request.attempts == 0 and servers_for(request, name) or {}
+  if request.path == "/api/delete" then return delete(request, servers, body) end
+  if not servers[1] then return replies.no_server(request) end
+  local fields = {{"content-length", #body.text}, {"content-type", request.head.named["content-type"] or body.type}}
+  relay.send(txn, request, {server = servers[1], target = request.target}, fields, body.text)
 end
 
 return management

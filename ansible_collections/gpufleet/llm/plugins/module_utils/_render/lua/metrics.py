@@ -106,7 +106,7 @@ function metrics.answer(applet)
   if applet.path == "/targets" then return 200, "application/json", targets((applet.headers.host or {})[0]) end
   for _, server in ipairs(fleet.listed) do
     if applet.path == path_of(server) then
-      local answer = links.get({server}, "/metrics", 10)[server]
+      local answer = links.ask({server}, "/metrics", 10)[server]
       return answer.status or 502, text, answer.text or ""
     end
   end

@@ -1,4 +1,4 @@
-"""Passing a request on. Until a server has begun its answer, another can still take over."""
+"""One attempt at a server. Its answer is held back until it has begun; if it is dropped, HAProxy tries again."""
 
 from __future__ import annotations
 
@@ -6,162 +6,138 @@ SOURCE = r"""
 local relay = {}
 local KEPT_BACK = {
   host = true, connection = true, ["keep-alive"] = true, upgrade = true, te = true, trailer = true, expect = true,
-  authorization = true, ["proxy-authorization"] = true, ["x-api-key"] = true, ["accept-encoding"] = true,
-  ["content-length"] = true, ["transfer-encoding"] = true, ["content-type"] = true,
+  authorization = true, ["proxy-authorization"] = true, ["x-api-key"] = true, ["x-gpufleet"] = true,
+  ["accept-encoding"] = true, ["content-length"] = true, ["transfer-encoding"] = true, ["content-type"] = true,
 }
 local WORTH_A_RETRY = {[401] = true, [404] = true, [408] = true, [429] = true}
 
-function relay.headers(applet, request, content_type)
-  local lines = {content_type and "content-type: " .. content_type .. "\r\n" or nil}
-  for name, values in pairs(applet.headers) do
+-- Puts the request for the attempt's server in the client's place. `fields` describe `text`.
+function relay.send(txn, request, attempt, fields, text)
+  for _, it in ipairs(request.head.fields) do
     -- Ollama refuses an origin that it does not know, which still guards it from those that the gateway does not.
-    if not (KEPT_BACK[name] or name == "origin" and request.origin) then
-      for at = 0, #values do lines[#lines + 1] = name .. ": " .. values[at] .. "\r\n" end
-    end
+    if not (KEPT_BACK[it[1]] or it[1] == "origin" and request.origin) then fields[#fields + 1] = it end
   end
-  return table.concat(lines)
-end
-
-function relay.detach(request)
-  local link = request.link
-  if link then
-    links.close(link)
-    link.server.links[link], link.server.busy, request.link = nil, link.server.busy - 1, nil
-  end
-end
-
--- The link, if the server takes the connection.
-function relay.attach(request, server)
-  local link = links.new(server, fleet.table.idle_timeout)
-  link.bodiless = request.method == "HEAD"
-  server.links[link], server.busy = true, server.busy + 1
-  request.link, request.server, request.attempts = link, server, request.attempts + 1
-  if links.connect(link) then return link end
-  server.down = true
-  relay.detach(request)
-end
-
--- Up to the first piece of its body, since engines send a stream's headers before they have done anything.
-function relay.begun(link)
-  local status, headers = links.answer(link)
-  if not status then return nil end
-  local piece, is_last = links.read(link)
-  link.server.heard = piece and links.now() or link.server.heard
-  return piece and {status = status, headers = headers, piece = piece, is_last = is_last}
-end
-
-function relay.send(request, link, headers, text, query)
-  local framed = ("%scontent-length: %d\r\n"):format(headers, #text)
-  local head = links.head(link.server, request.method, request.path .. (query or ""), framed)
-  -- A server may answer before it has read it all, so a failure to send decides nothing.
-  if #text < 16384 then links.send(link, head .. text) elseif links.send(link, head) then links.send(link, text) end
-end
-
--- A Lua service cannot cut its client off, so a stream says that it has failed.
-local function broke_off(applet, request, headers)
-  local said = replies.error(request, "server_failed", "The server stopped in the middle of its answer.")
-  request.status = 502
-  if request.link.length then return end
-  for _, it in ipairs(headers) do
-    if it[1] == "content-type" and it[2]:find("event-stream", 1, true) then
-      return applet:send("\n\nevent: error\ndata: " .. said .. "\n\n")
-    end
-  end
-  applet:send(said .. "\n")
-end
-
-function relay.pass_on(applet, request, answer)
-  local link, piece, is_last = request.link, answer.piece, answer.is_last
-  link.answering, request.first_byte = true, links.now() - request.began
-  bodies.let_go(request)
-  replies.start(applet, request, answer.status, answer.headers, not link.chunked and link.length)
-  while piece do
-    link.server.heard = links.now()
-    if request.is_metered then usage.count(request, piece) end
-    if is_last then  -- before the client has it all, and sends its next
-      relay.detach(request)
-      limits.release(request)
-    end
-    if piece ~= "" then
-      request.last_piece = piece
-      applet:send(piece)
-    end
-    if is_last then return end
-    piece, is_last = links.read(link)
-  end
-  link.server.checked = 0
-  broke_off(applet, request, answer.headers)
-end
-
-local function has_failed(answer)
-  return answer.status >= 500 or WORTH_A_RETRY[answer.status]
-    or answer.status == 200 and (answer.piece:find('^{"error"') or answer.piece:find('^data: {"error"'))
-end
-
-local function hashes(applet, request, texts)
-  local found = {}
-  for at, text in ipairs(texts) do found[at] = applet.c:xxh64(request.asked .. text) end
-  return found
-end
-
-local function conversation(applet, request, route)
-  if #route.to == 1 and #fleet.servers_of(route.to[1].model) < 2 then return nil, {} end
-  local earlier, own = bodies.conversation(request.body)
-  return balancing.recall(hashes(applet, request, earlier)), hashes(applet, request, own)
-end
-
-local function attempt(request, server, name, headers)
-  local link = relay.attach(request, server)
-  if not link then return nil, false end
-  relay.send(request, link, headers, bodies.naming(request.body, name, server))
-  return relay.begun(link), true
-end
-
-local function judge(failures, server, model)
-  server.benched[model] = nil
-  for _, it in ipairs(failures) do
-    if it.reached and it.model == model and it.server.engine == server.engine then
-      health.bench(it.server, model, links.now())
-    end
+  if request.is_over then return end  -- its client left while it was read
+  local host, port = attempt.server.address:match("^%[?(.-)%]?:(%d+)$")
+  attempt.request, attempt.heard, attempt.seen = request, links.now(), 0
+  requests.attach(request, attempt)
+  txn:set_priv(attempt)
+  txn:set_var("txn.attempt", request.id .. " " .. request.attempts)
+  txn:set_var("txn.host", host)
+  txn:set_var("txn.port", tonumber(port))
+  local head = http.request(attempt.server, request.method, attempt.target or request.path, fields)
+  local fitting = attempt.is_upload and #text or math.max(channels.ROOM - #head, 0)
+  txn.req:set(head .. text:sub(1, fitting))
+  if fitting < #text then
+    attempt.text, attempt.sent = text, fitting
+    txn:set_var("txn.more", true)
   end
 end
 
-function relay.to_model(applet, request, route)
-  local headers, failures, refusal, is_late = relay.headers(applet, request, request.body.type), {}, nil, false
-  local place, own = conversation(applet, request, route)
-  local models = balancing.models(route, request.key, place)
-  request.model = (fleet.models[models[1]] or {}).name
-  while true do
-    local server, model = balancing.pick(request, models, failures, place)
-    if not server then break end
-    if #failures > 0 then metrics.retried(failures[#failures].server) end
-    request.model = fleet.models[model].name
-    local answer, reached = attempt(request, server, server.names[model], headers)
-    if answer and not has_failed(answer) then
-      if answer.status < 400 and request.is_metered then
-        judge(failures, server, model)
-        balancing.remember(own, server, model)
-      end
-      return relay.pass_on(applet, request, answer)
-    end
-    local rest = answer and (answer.is_last and "" or links.read_all(request.link))
-    if rest and not (answer.status == 404 and health.lacks(server, model)) then
-      answer.piece, answer.server, answer.model, refusal = answer.piece .. rest, server, request.model, answer
-    end
-    is_late = is_late or reached and request.link.late
-    relay.detach(request)
-    server.checked = math.min(server.checked, links.now() - 9)  -- soon, though not for each bad request
-    failures[#failures + 1] = {server = server, model = model, reached = reached}
+-- Sends what did not fit the buffer. A byte always stays behind, or HAProxy would take the buffer away.
+core.register_action("rest", {"tcp-req"}, function(txn)
+  local attempt, channel = txn:get_priv(), txn.req
+  if attempt.text and channels.output(channel) == 0 then
+    local piece = attempt.text:sub(attempt.sent + 1, attempt.sent + channels.ROOM - channels.input(channel))
+    channel:set(channels.data(channel) .. piece)  -- in 2.6, append() puts it in front
+    attempt.sent, attempt.pause = attempt.sent + #piece, 0
+    if attempt.sent == #attempt.text then attempt.text = nil else channel:forward(channels.input(channel) - 1) end
   end
-  if is_late and not refusal then
-    return replies.refuse(applet, request, 504, "timeout", "The server was silent for longer than idle_timeout.")
-  elseif not refusal then
-    return replies.no_server(applet, request)
-  end
-  request.server, request.model = refusal.server, refusal.model
-  replies.whole(applet, request, refusal.status, refusal.headers, refusal.piece)
-  if refusal.status == 200 then request.status = 502 end
+  attempt.pause = math.min((attempt.pause or 0) + 1, 100)
+  return attempt.text and channels.again_in(attempt.pause) or act.CONTINUE
+end)
+
+-- The attempt has ended with no answer to pass on.
+function relay.fail(request)
+  local attempt, server = request.attempt, request.attempt.server
+  requests.detach(request)
+  table.insert(request.failures, attempt)
+  server.down = server.down or not attempt.is_connected
+  server.checked = math.min(server.checked, links.now() - 9)  -- soon, though not for each bad request
 end
+
+local function has_failed(status, body)
+  return status >= 500 or WORTH_A_RETRY[status]
+    or status == 200 and (body:find('^{"error"') or body:find('^data: {"error"'))
+end
+
+local function keep_refusal(request, attempt, head, body)
+  if not (head.status == 404 and health.lacks(attempt.server, attempt.model)) then
+    request.refusal = {status = head.status, fields = head.fields, text = body, attempt = attempt}
+  end
+end
+
+-- The first of the body, and whether that is all. Nil until there is something to pass on.
+local function begin(txn, attempt, text)
+  local request, head = attempt.request, http.head(text)
+  if not (head and head.status) then return nil end
+  if request.method == "HEAD" then head.is_chunked, head.length = false, 0 end
+  local read = http.reader(head)
+  local body, is_last = read(text:sub(head.size + 1))
+  -- Engines send a stream's head before they have done anything.
+  if body == "" and not is_last then return nil end
+  if attempt.model and has_failed(head.status, body) then
+    keep_refusal(request, attempt, head, body)
+    attempt.is_cut = is_last or #text > channels.ROOM
+    return nil
+  end
+  if request.is_metered and head.status < 400 then balancing.served(request, attempt) end
+  request.status, request.first_byte = head.status, links.now() - request.began
+  attempt.read, attempt.ends_by_closing = read, not (head.is_chunked or head.length)
+  txn:set_var("txn.begun", true)
+  intake.let_go(request)
+  return body, is_last
+end
+
+-- Whether the answer is over.
+local function pass_on(txn, attempt)
+  local request, text = attempt.request, channels.data(txn.res)
+  local body, is_last
+  if attempt.read then body, is_last = attempt.read(text) else body, is_last = begin(txn, attempt, text) end
+  attempt.seen, attempt.heard = body and 0 or #text, links.now()
+  if not body then return false end
+  attempt.server.heard, request.last_piece = attempt.heard, body ~= "" and body:sub(-2048) or request.last_piece
+  if request.is_metered then usage.count(request, body) end
+  if is_last then requests.finish(request, request.status) else txn.res:forward(channels.input(txn.res)) end
+  return is_last
+end
+
+local function ended(attempt)
+  local request = attempt.request
+  if request.attempt ~= attempt then return end
+  if not attempt.read then return relay.fail(request) end
+  requests.finish(request, attempt.ends_by_closing and not attempt.is_cut and request.status or 502)
+end
+
+-- Runs whenever the server sends something, and once a second.
+core.register_action("answer", {"tcp-res"}, function(txn)
+  local attempt = txn:get_priv()
+  attempt.is_connected = true
+  if not attempt.is_cut and channels.input(txn.res) > attempt.seen and pass_on(txn, attempt) then return act.CONTINUE end
+  if not attempt.is_upload and links.now() - attempt.heard > fleet.table.idle_timeout then
+    attempt.is_cut, attempt.request.is_late = true, true
+  end
+  if not (attempt.is_cut or channels.is_closed(txn.res)) then return channels.again_in(1000) end
+  local is_whole = attempt.read and not attempt.is_cut
+  ended(attempt)
+  return is_whole and act.CONTINUE or act.DENY  -- what has come of an answer is passed on, and then it breaks off
+end)
+
+-- For a request that HAProxy cannot retry itself: a short one that it can goes to `again`, and stands for it.
+function relay.detour(txn, request)
+  local mark = {"x-gpufleet", request.id .. " again"}
+  request.waiting = links.now()
+  txn:set_var("txn.again", true)
+  txn.req:set(http.text("POST / HTTP/1.1", {{"host", "localhost"}, {"connection", "close"}, mark}))
+end
+
+-- From the log format, which is all that runs however a connection ends.
+core.register_converters("attempt_ended", function(text)
+  local id, number = text:match("^(%S+) (%d+)$")
+  local request = requests.find(id)
+  if request and request.attempt and request.attempts == tonumber(number) then ended(request.attempt) end
+  return "-"
+end)
 
 return relay
 """

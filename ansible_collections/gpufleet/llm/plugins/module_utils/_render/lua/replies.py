@@ -1,52 +1,37 @@
-"""Answers to clients, each error in the form that the route's clients read."""
+"""The gateway's own answers, each error in the form that the route's clients read."""
 
 from __future__ import annotations
 
 SOURCE = r"""
 local replies = {}
 
-function replies.start(applet, request, status, headers, length)
-  request.status = status
-  applet:set_status(status)
-  for _, it in ipairs(headers) do
-    if not (request.origin and it[1]:find("^access%-control%-")) then applet:add_header(it[1], it[2]) end
-  end
-  if request.origin then
-    applet:add_header("access-control-allow-origin", request.origin)
-    applet:add_header("access-control-expose-headers", "*")
-    applet:add_header("vary", "Origin")
-  end
-  if length and status ~= 204 then applet:add_header("content-length", tostring(length)) end
-  applet:start_response()
+function replies.of(text, content_type, status)
+  return {status = status or 200, fields = {{"content-type", content_type or "application/json"}}, text = text}
 end
 
-function replies.whole(applet, request, status, headers, text)
-  replies.start(applet, request, status, headers, #text)
-  if text ~= "" and request.method ~= "HEAD" then applet:send(text) end
-end
-
-function replies.text(applet, request, text, content_type, status)
-  replies.whole(applet, request, status or 200, {{"content-type", content_type or "application/json"}}, text)
-end
-
-function replies.error(request, code, message)
+function replies.refusal(request, status, code, message, field)
   local form = request.path:sub(1, 5) == "/api/" and '{"error":%s,"code":"%s"}'
     or '{"type":"error","error":{"message":%s,"type":"gateway_error","code":"%s"}}'
-  return form:format(json.quote(message), code)
-end
-
-function replies.refuse(applet, request, status, code, message, header)
-  local headers = {{"content-type", "application/json"}, header}
-  replies.whole(applet, request, status, headers, replies.error(request, code, message))
+  local reply = replies.of(form:format(json.quote(message), code), nil, status)
+  reply.fields[2] = field
+  return reply
 end
 
 -- Also for a model that the key may not use, which it is not to learn of.
-function replies.unknown_model(applet, request)
-  replies.refuse(applet, request, 404, "model_not_found", "There is no such model for this key. See /v1/models.")
+function replies.unknown_model(request)
+  return replies.refusal(request, 404, "model_not_found", "There is no such model for this key. See /v1/models.")
 end
 
-function replies.no_server(applet, request)
-  replies.refuse(applet, request, 503, "no_server", "No server of this model is up. Try again.", {"retry-after", "5"})
+function replies.no_server(request)
+  return replies.refusal(request, 503, "no_server", "No server of this model is up. Try again.", {"retry-after", 5})
+end
+
+function replies.text(request, reply)
+  local fields = {reply.status ~= 204 and {"content-length", #reply.text} or nil}
+  for _, it in ipairs(reply.fields) do
+    if it[1] ~= "content-length" and it[1] ~= "transfer-encoding" then fields[#fields + 1] = it end
+  end
+  return http.text(("HTTP/1.1 %d "):format(reply.status), fields) .. (request.method == "HEAD" and "" or reply.text)
 end
 
 return replies

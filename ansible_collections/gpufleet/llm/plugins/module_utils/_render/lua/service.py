@@ -1,4 +1,4 @@
-"""What HAProxy calls: who is let in, to which routes, and the end of each request."""
+"""What HAProxy calls for each attempt at a request: who is let in, and to which routes."""
 
 from __future__ import annotations
 
@@ -12,23 +12,67 @@ for path in ([[
 ]]):gmatch("%S+") do INFERENCE[path] = true end
 local QUESTIONS = {["/api/show"] = true, ["/v1/messages/count_tokens"] = true}  -- about a model, which does not run
 local FORMS = {["/v1/images/edits"] = true, ["/v1/audio/transcriptions"] = true, ["/v1/audio/translations"] = true}
-local ENDINGS = {"data: [DONE]", '"done":true', '"message_stop"', '"response.completed"'}
-local requests, last_id = {}, 0
+local LINGER_S = 60
+local WAITS = {more = 1000, crowded = 20}  -- in place of a reply, the milliseconds to wait at most
 
-local function header(applet, name) return (applet.headers[name] or {})[0] end
-
-local function preflight(applet, request)
-  if request.origin then
-    applet:add_header("access-control-allow-methods", "GET, HEAD, POST, DELETE")
-    applet:add_header("access-control-allow-headers", header(applet, "access-control-request-headers") or "*")
-    applet:add_header("access-control-max-age", "600")
+local function key_of(hashes)
+  local keys = fleet.table.keys
+  for hash in hashes:gmatch("%x+") do
+    if keys[hash] then return keys[hash] end
   end
-  replies.whole(applet, request, 204, {}, "")
+  return keys.anyone
 end
 
-local function read_body(applet, request)
-  local text, content_type = bodies.receive(applet, request), header(applet, "content-type") or ""
-  if not text then return nil end
+local function request_of(head)
+  local method, target = head.line:match("^(%S+) (%S+)")
+  local id, hashes, size = head.named["x-gpufleet"]:match("^(%S+) (%S+) ?(%d*)")
+  local request = requests.find(id)
+  if request then
+    if request.attempt then relay.fail(request) end
+    return request
+  end
+  local origin = head.named.origin
+  target = target:gsub("^%a+://[^/]*", "")
+  return {
+    id = id, head = head, method = method, target = target, path = target:match("^[^?]*"), key = key_of(hashes),
+    buffered = tonumber(size), origin = origin and fleet.shares_with(origin),
+  }
+end
+
+local function preflight(request)
+  local fields = request.origin and {
+    {"access-control-allow-methods", "GET, HEAD, POST, DELETE"},
+    {"access-control-allow-headers", request.head.named["access-control-request-headers"] or "*"},
+    {"access-control-max-age", 600},
+  }
+  return {status = 204, fields = fields or {}, text = ""}
+end
+
+-- A reply for a request that goes to no server. It needs no body.
+local function admit(request)
+  local method, path, key = request.method, request.path, request.key
+  if method == "OPTIONS" and request.head.named["access-control-request-method"] then return preflight(request) end
+  if not request.buffered then return replies.no_server(request) end  -- its body is with a worker from before a reload
+  if path == "/health" then return replies.of("ok\n", "text/plain") end
+  requests.begin(request)
+  if not key then
+    local said = "Send a valid key, as Authorization: Bearer KEY or as x-api-key."
+    return replies.refusal(request, 401, "invalid_api_key", said, {"www-authenticate", "Bearer"})
+  end
+  local listing = (method == "GET" or method == "HEAD") and listings.paths[path:match("^/v1/models/") or path]
+  if listing then return listing(request) end
+  request.is_for_model = method == "POST" and (INFERENCE[path] or QUESTIONS[path])
+  request.is_metered = request.is_for_model and INFERENCE[path]
+  if not (request.is_for_model or management.is_open(key, path)) then
+    return replies.refusal(request, 403, "route_closed", "This key may use the routes for inference only.")
+  end
+  local wait, why
+  if request.is_metered then wait, why = limits.admit(request, key) end
+  return wait and replies.refusal(request, 429, "rate_limit_exceeded", why, {"retry-after", wait})
+end
+
+local function body_of(request, text)
+  local content_type = request.head.named["content-type"] or ""
   if FORMS[request.path] and content_type:lower():find("^multipart/form%-data") then
     return bodies.form(text, content_type)
   end
@@ -36,99 +80,82 @@ local function read_body(applet, request)
   return bodies.json(text, not INFERENCE[request.path] and request.path:find("^/api/") and "name")
 end
 
-local function to_model(applet, request)
-  local body, key = request.body, request.key
-  if body.problem or not body.model then
-    return replies.refuse(applet, request, 400, "invalid_request", body.problem or "The request names no model.")
+-- A reply, a reason to wait, or nil once the request is on its way. Its body begins at `start` in the buffer.
+local function pass_on(txn, request, start)
+  if request.method == "POST" and request.path:find("^/api/blobs/") then
+    return management.upload(txn, request, channels.data(txn.req):sub(start))
   end
-  local name = health.plain(body.model)
-  local route = fleet.allows(key, name) and fleet.routes[name]
-  request.asked = route and route.name or body.model:match("^[%w_][%w_.:/-]*$") and body.model:sub(1, 100)
-  if not route then
-    if request.path == "/api/show" and key.manage then return management.serve(applet, request) end
-    return replies.unknown_model(applet, request)
-  end
-  local function speaks(server) return balancing.speaks(server, request.path) end
-  if not listings.find(route, key, speaks) and listings.find(route, key, function() return true end) then
-    local said = "Ollama does not serve this model. Use the routes under /v1."
-    return replies.refuse(applet, request, 404, "wrong_api", said)
-  end
-  relay.to_model(applet, request, route)
-end
-
-local function with_key(applet, request)
-  local method, path, key = request.method, request.path, request.key
-  local listing = (method == "GET" or method == "HEAD") and path:sub(1, 1) == "/"
-    and listings[path:match("^/v1/models/") or path]
-  if listing then return listing(applet, request) end
-  local is_for_model = method == "POST" and (INFERENCE[path] or QUESTIONS[path])
-  if not (is_for_model or management.is_open(key, path)) then
-    return replies.refuse(applet, request, 403, "route_closed", "This key may use the routes for inference only.")
-  end
-  request.is_metered = is_for_model and INFERENCE[path]
-  local wait, why
-  if request.is_metered then wait, why = limits.admit(request, key) end
-  if wait then
-    return replies.refuse(applet, request, 429, "rate_limit_exceeded", why, {"retry-after", tostring(wait)})
-  end
-  if not management.is_upload(request) then
-    request.body = read_body(applet, request)
-    if not request.body then
+  if not request.body then
+    local text, why = intake.read(txn.req, request, start)
+    if why == "large" then
       local said = ("The limit is %d MiB."):format(fleet.table.max_request >> 20)
-      return replies.refuse(applet, request, 413, "request_too_large", said)
+      return replies.refusal(request, 413, "request_too_large", said)
     end
+    if not text then return why end
+    request.body = body_of(request, text)
+    -- After a reload the detour would end in a worker that does not have the body.
+    if #text > request.buffered and txn.f:stopping() == 0 then return relay.detour(txn, request) end
   end
-  if is_for_model then to_model(applet, request) else management.serve(applet, request) end
+  local body = request.body
+  local is_undeclared = request.path == "/api/show" and not fleet.routes[health.plain(body.model or "")]
+  if request.is_for_model and not (is_undeclared and management.is_open(request.key, request.path)) then
+    return inference.serve(txn, request, body)
+  end
+  return management.serve(txn, request, body)
 end
 
-local function release(request)
-  relay.detach(request)
-  limits.release(request)
-  bodies.let_go(request)
+local function serve(txn, request)
+  if request then return request, request.is_over and "more" or pass_on(txn, request) end
+  local head = http.head(channels.data(txn.req))
+  if not head then return nil, "more" end
+  request = request_of(head)
+  request.waiting = nil
+  txn:set_priv(request)
+  return request, not request.began and admit(request) or pass_on(txn, request, head.size + 1)
 end
 
-core.register_service("clients", "http", function(applet)
-  local request = {method = applet.method, path = applet.path or "", began = links.now(), attempts = 0}
-  local origin, keys = header(applet, "origin"), fleet.table.keys
-  request.origin = origin and (fleet.origins[origin:lower()] or fleet.origins["*"]) and origin
-  if request.method == "OPTIONS" and header(applet, "access-control-request-method") then
-    return preflight(applet, request)
+-- Sends a reply, and drops what is left of the request: a client that is cut off as it sends never reads why.
+local function reply_on(txn, reply)
+  if reply.sent < #reply.text and channels.output(txn.res) == 0 then
+    txn.res:send(reply.text:sub(reply.sent + 1, reply.sent + channels.ROOM))
+    reply.sent = reply.sent + channels.ROOM
   end
-  if request.path == "/health" then return replies.text(applet, request, "ok\n", "text/plain") end
-  last_id = last_id + 1
-  requests[last_id] = request
-  applet:set_var("txn.request", last_id)
-  request.key = keys[applet:get_var("txn.bearer") or ""] or keys[applet:get_var("txn.api_key") or ""] or keys.anyone
-  if request.key then
-    with_key(applet, request)
-  else
-    local said = "Send a valid key, as Authorization: Bearer KEY or as x-api-key."
-    replies.refuse(applet, request, 401, "invalid_api_key", said, {"www-authenticate", "Bearer"})
+  txn.req:set("")
+  if channels.is_closed(txn.req) or links.now() > reply.deadline then return act.DENY end
+  return channels.again_in(reply.sent < #reply.text and 10 or 1000)
+end
+
+core.register_action("request", {"tcp-req"}, function(txn)
+  local kept = txn:get_priv()
+  if kept and kept.deadline then return reply_on(txn, kept) end
+  local request, reply = serve(txn, kept)
+  if not reply then return act.CONTINUE end
+  if WAITS[reply] then
+    if not (request and request.is_over or channels.is_closed(txn.req)) then return channels.again_in(WAITS[reply]) end
+    if request then requests.left(request) end
+    return act.DENY
   end
-  request.is_over = true
-  release(request)
+  requests.finish(request, request.is_failed_stream and 502 or reply.status)
+  kept = {text = replies.text(request, reply), sent = 0, deadline = links.now() + LINGER_S}
+  txn:set_priv(kept)
+  return reply_on(txn, kept)
 end)
 
-local function has_ending(piece)
-  for _, ending in ipairs(ENDINGS) do
-    if piece:find(ending, 1, true) then return true end
-  end
-end
+core.register_converters("is_shared", fleet.shares_with)
 
--- From the log format, which is all that still runs when a client leaves: the service is then dropped where it stands.
-core.register_converters("finish", function(id)
-  local request, now = requests[tonumber(id)], links.now()
-  if not request then return "-" end
-  requests[tonumber(id)] = nil
-  release(request)
-  if not (request.is_over or has_ending(request.last_piece or "")) then request.status = 499 end
-  usage.write(request, now)
-  metrics.record(request, now)
-  return request.key and request.key.name or "-"
+-- From the log format. A request that has been answered is no longer there.
+core.register_converters("client_ended", function(id)
+  local request = requests.find(id)
+  if request then requests.left(request) end
+  return "-"
 end)
 
 core.register_service("metrics", "http", function(applet)
   local status, content_type, text = metrics.answer(applet)
-  replies.text(applet, {method = applet.method}, text, content_type, status)
+  applet:set_status(status)
+  applet:add_header("content-type", content_type)
+  applet:add_header("content-length", tostring(#text))
+  applet:start_response()
+  applet:send(text)
 end)
 """

@@ -1,0 +1,62 @@
+"""The requests in flight. Each ends once, with its usage line, however many servers it has tried."""
+
+from __future__ import annotations
+
+SOURCE = r"""
+local requests = {}
+local ENDINGS = {"data: [DONE]", '"done":true', '"message_stop"', '"response.completed"'}
+local ORPHAN_S = 10
+local running = {}  -- by id
+
+function requests.find(id) return running[id] end
+
+function requests.begin(request)
+  request.began, request.attempts, request.failures = links.now(), 0, {}
+  running[request.id] = request
+end
+
+function requests.attach(request, attempt)
+  local server = attempt.server
+  server.attempts[attempt], server.busy = true, server.busy + 1
+  request.attempt, request.server, request.attempts, request.waiting = attempt, server, request.attempts + 1, nil
+end
+
+function requests.detach(request)
+  local attempt = request.attempt
+  if attempt then
+    attempt.server.attempts[attempt], attempt.server.busy = nil, attempt.server.busy - 1
+    attempt.is_cut, attempt.text, request.attempt, request.waiting = true, nil, nil, links.now()
+  end
+end
+
+function requests.finish(request, status)
+  if running[request.id] ~= request then return end
+  local now = links.now()
+  running[request.id], request.status, request.is_over = nil, status, true
+  requests.detach(request)
+  limits.release(request)
+  intake.let_go(request)
+  usage.write(request, now)
+  metrics.record(request, now)
+end
+
+-- Some clients hang up as soon as they have read a stream's last event.
+function requests.left(request)
+  for _, ending in ipairs(ENDINGS) do
+    if (request.last_piece or ""):find(ending, 1, true) then return requests.finish(request, request.status) end
+  end
+  requests.finish(request, 499)
+end
+
+-- A worker from before a reload cannot tell this one that its client has left.
+core.register_task(function()
+  while true do
+    core.msleep(1000)
+    for _, request in pairs(running) do
+      if request.waiting and links.now() - request.waiting > ORPHAN_S then requests.left(request) end
+    end
+  end
+end)
+
+return requests
+"""
