@@ -124,7 +124,8 @@ def test_the_ollama_client(clients, words):
     listed = interns.list().models[0].model
     assert interns.chat(listed, HELLO, options=GREEDY).message.content == words
     assert "".join(it.message.content for it in app.chat("tiny", HELLO, stream=True, options=GREEDY)) == words
-    assert [len(it) for it in app.embed("embed", ["a", "b"]).embeddings] == [WIDTH] * 2
+    # 80 kB, which is more than HAProxy's usual buffer.
+    assert [len(it) for it in app.embed("embed", ["a"] * 100).embeddings] == [WIDTH] * 100
     for status, refused in ((401, nobody.list), (403, partial(app.delete, "tiny")), (404, partial(app.chat, "none"))):
         with pytest.raises(ollama.ResponseError) as caught:
             refused()

@@ -1,13 +1,18 @@
 """Real engines behind a gateway that the spec declares."""
 
 import contextlib
+import os
+import signal
 
 from tests.lab.models import smollm_folder
 from tests.lab.node import LocalNode
 from tests.lab.peers import installed_vllm
 from tests.lab.rollouts import deploy
-from tests.lab.site import PORTS, Site, call
+from tests.lab.site import Site, call
 from tests.lab.sshd import free_port
+
+# Of its own: vLLM listens only a minute after it has started, and another run could take its port meanwhile.
+PORTS = "12500-12999"
 
 
 def token_of(key):
@@ -62,5 +67,8 @@ def behind_gateway(folder, instances, **settings):
         _keep_ollama_to_one_thread(node)
         yield node
     finally:
-        site.close()
+        # By group: vLLM's workers write their names over the environment by which a site finds its processes.
+        for pid in node.leftovers():
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(os.getpgid(pid), signal.SIGKILL)
         node.ask("gateway", {"owner": "prod", "state": "absent"})
