@@ -5,6 +5,7 @@ import json
 import pytest
 
 from tests.lab.guest_node import CORE, HOME, GuestNode
+from tests.lab.guest_packages import offering
 from tests.lab.rollouts import roll_out
 from tests.lab.traffic import TOKEN
 
@@ -60,3 +61,24 @@ def test_clients_get_in_only_through_the_gateway_and_a_successor_starts_beside_i
     server = node.servers()["chat-1"]
     assert status(guest, f"{server['url']}/v1/completions") == "000"
     assert (server["drift"], guest.run("grep -lx ollama /proc/[0-9]*/comm", check=False).stdout.count("\n")) == ([], 2)
+
+
+@pytest.mark.long
+def test_a_declared_gateway_installs_haproxy_and_runs_as_a_unit(guest, node, sku, tmp_path):
+    node.settings["runtime"], sku["warm"] = "systemd", []
+    spec = {"name": "prod", "skus": {"s": sku}, "instances": {"chat": "s"}, "gateway": {"node": "gpu1"}}
+    ask = (
+        "curl -sf -d '"
+        + json.dumps({"model": "tiny", "prompt": "Hi", "max_tokens": 2})
+        + "' 127.0.0.1:11400/v1/completions"
+    )
+    guest.run("dpkg --purge haproxy")
+    with offering(guest, "haproxy", tmp_path):
+        roll_out({"gpu1": node}, spec)
+    assert "choices" in guest.run(f"systemctl restart gpufleet-gateway@prod && {ask}").stdout
+    spec["gateway"]["idle_timeout"] = 600
+    roll_out({"gpu1": node}, spec)
+    assert "choices" in guest.run(ask).stdout
+    assert [it["requests"] for it in node.ask("usage")["usage"]] == [2]
+    roll_out({"gpu1": node}, {**spec, "gateway": {"state": "absent"}})
+    assert guest.run("systemctl is-active gpufleet-gateway@prod", check=False).stdout.strip() == "inactive"

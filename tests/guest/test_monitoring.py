@@ -1,41 +1,24 @@
 """The monitoring role under real systemd and apt, on an inventory with no spec."""
 
-import hashlib
-
 import pytest
 import yaml
 
 from ansible_collections.gpufleet.llm.plugins.module_utils._render.prometheus import JOBS, RULES
-from tests.lab.host_tools import call
+from tests.lab.guest_packages import offering
 from tests.lab.node import eventually
 from tests.lab.prometheus import query
 from tests.lab.site import Site
 
 pytestmark = pytest.mark.long
-SOURCES, FOLDER = "/etc/apt/sources.list", "/etc/gpufleet-monitoring"
+FOLDER = "/etc/gpufleet-monitoring"
 MADE = "find /etc /usr/local/lib /run/gpufleet* /var/lib -name 'gpufleet-m[eo]*' -o -name 'gpufleet-prometheus*'"
 
 
 @pytest.fixture
 def _debian(guest, tmp_path):
-    """The guest reaches no mirror, so it gets a repository of Prometheus and what that needs there."""
-    (folder := tmp_path / "debs").mkdir()
-    (tmp_path / "status").write_text(guest.run("cat /var/lib/dpkg/status").stdout)
-    places = [f"-oDir::State::status={tmp_path / 'status'}", f"-oDir::Cache={folder}", "-oDir::Cache::archives=."]
-    call("apt-get", *places, "install", "-y", "--download-only", "--no-install-recommends", "prometheus")
-    for cache in folder.glob("*.bin"):
-        cache.unlink()
-    (folder / "Packages").write_text(
-        "".join(
-            f"{call('dpkg-deb', '--field', it)}Filename: ./{it.name}\nSize: {it.stat().st_size}\n"
-            f"SHA256: {hashlib.sha256(it.read_bytes()).hexdigest()}\n\n"
-            for it in [it.rename(it.with_name(it.name.replace("%", ""))) for it in folder.glob("*.deb")]
-        )
-    )
-    guest.put(folder, "/srv/debs")
-    guest.run(f"mv {SOURCES} {SOURCES}.kept; echo 'deb [trusted=yes] file:/srv/debs ./' >{SOURCES}; apt-get update")
-    yield
-    guest.run(f"mv {SOURCES}.kept {SOURCES}; rm -r /srv/debs; dpkg --purge prometheus")
+    with offering(guest, "prometheus", tmp_path):
+        yield
+    guest.run("dpkg --purge prometheus")
 
 
 @pytest.mark.usefixtures("_debian")

@@ -21,7 +21,7 @@ from tests.lab.programs import installed_ollama
 from tests.lab.rollouts import batches, deploy
 from tests.lab.site import BIN, CARDS
 from tests.lab.sshd import free_port
-from tests.lab.traffic import TOKEN, Load, completion, connect, request
+from tests.lab.traffic import STREAM, TOKEN, Load, completion, connect, haproxies_under, request
 
 pytestmark = pytest.mark.system
 
@@ -80,8 +80,7 @@ def test_a_card_change_a_version_change_and_a_drain_lose_no_request(site, node, 
         spec["facility"] = {"holds": [{"where": {"node": "gpu1"}, "drain": True}]}
         site.deploy(spec)
         assert node.servers() == {}
-        before = load.outcomes["whole"]
-        eventually(lambda: load.outcomes["whole"] > before + 3)
+        load.await_more(4)
     print(load.outcomes)
     assert list(load.outcomes) == ["whole"]
     assert "changed=1" not in site.deploy(spec).out
@@ -162,15 +161,15 @@ def test_a_surge_that_is_interrupted_and_run_again_loses_no_request(site, node, 
     assert not deploy(node, spec).pending
 
 
-@pytest.mark.parametrize("management", [False, True], ids=["as it is", "after a reload"])
-def test_a_hung_server_is_not_waited_for(node, endless, gateway, management):
+@pytest.mark.parametrize("idle_timeout", [900, 800], ids=["as it is", "after a reload"])
+def test_a_hung_server_is_not_waited_for(node, endless, gateway, idle_timeout):
     gateway(drain_timeout=200)
     spec = fleet({**endless, "devices": [{"id": "GPU-a"}]})
     deploy(node, spec)
     os.kill(node.servers()["chat-1"]["pid"], signal.SIGSTOP)
     stuck = connect(gateway.port)
     stuck.request("POST", "/v1/completions", json.dumps(completion()), {"Authorization": f"Bearer {TOKEN}"})
-    gateway(drain_timeout=200, management=management)
+    gateway(drain_timeout=200, idle_timeout=idle_timeout)
     answers = [node.ask(*request_of(orders)) for batch in batches({"gpu1": node}, spec) for orders in batch.values()]
     assert [line for it in answers for line in (*it["errors"], *it["warnings"])] == []
     assert request(connect(gateway.port), "/v1/completions", completion())[0] == 200
@@ -197,15 +196,19 @@ def test_requests_go_by_model_and_all_else_is_refused(node, endless, sku, gatewa
     assert finish_reason("Team/Other:v1", user="x" * 900_000) == "stop"  # the model is named last
     assert ask("/v1/completions", completion("none"))[0] == 404
     assert [ask(path, token=token)[0] for path in ("/v1/models", "/") for token in (None, "x" * 20)] == [401] * 4
-    for path in ("/api/pull", "/api/create", "/api/copy", "/api/show", "/api/push", "/api/chat/../pull", "//api/pull"):
+    for path in ("/api/pull", "/api/create", "/api/copy", "/api/push", "/api/chat/../pull", "//api/pull"):
         assert ask(path, {"model": "tiny"})[0] == 403
     assert ask("/api/delete", {"model": "tiny"}, method="DELETE")[0] == 403
     link = connect(gateway.port)
     link.request("POST", "/api/chat", headers={"Authorization": f"bearer {TOKEN}", "Content-Length": "2000000"})
     assert link.getresponse().status == 413
 
+    assert [it["name"] for it in json.loads(ask("/api/tags")[1])["models"]] == ["Team/Other:v1", "tiny:latest"]
+    assert "model_info" in ask("/api/show", {"name": "tiny"})[1]
     gateway(management=True)
-    assert [ask("/api/show", {"model": "tiny"})[0], ask("/api/tags")[0]] == [200, 200]
+    assert ask("/api/copy", {"source": "tiny", "destination": "twin"})[0] == 200
+    assert "twin:latest" in ask("/api/tags")[1]
+    assert ask("/api/delete", {"model": "twin"}, method="DELETE")[0] == 200
     assert TOKEN not in "".join(it.read_text() for it in (node.place.state / "gateways").rglob("*") if it.is_file())
 
 
@@ -229,6 +232,76 @@ def test_a_stream_arrives_as_it_is_made_and_a_dead_server_is_passed_over(node, e
     eventually(lambda: "no_server" in request(connect(gateway.port), "/v1/completions", completion())[1])
 
 
+def test_with_a_replica_broken_hung_or_killed_only_what_it_had_begun_fails(node, endless, gateway, tmp_path):
+    for name in ("a", "b"):
+        (tmp_path / name).mkdir()
+    replicas = [{**endless, "name": f"chat-{at}", "models_dir": str(tmp_path / it)} for at, it in enumerate("ab", 1)]
+
+    def begun_and_lost():
+        lines = (json.loads(line) for it in node.place.state.glob("gateways/*/usage/*") for line in it.open())
+        return sum(it["server"] == "chat-1" and it["status"] == 502 and bool(it["first_byte_ms"]) for it in lines)
+
+    def delete_model(server):
+        assert request(connect(server["port"]), "/api/delete", {"model": "tiny"}, method="DELETE")[0] == 200
+
+    for strike in (delete_model, lambda it: os.killpg(it["pid"], signal.SIGSTOP), node.kill):
+        node.converge(*replicas)
+        gateway(routes=[])
+        gateway(routes=routes_to(node))
+        victim, lost = node.servers()["chat-1"], begun_and_lost()
+        with Load(gateway.port, clients=4, body={**STREAM, "options": {"num_predict": 50, "num_thread": 1}}) as load:
+            load.await_more(8)
+            strike(victim)
+            load.await_more(30)
+        failed = load.outcomes.total() - load.outcomes["whole"]
+        print(load.outcomes)
+        assert failed == begun_and_lost() - lost <= (0 if strike is delete_model else 4)
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(victim["pid"], signal.SIGCONT)
+
+
+def test_a_declared_gateway_is_created_changed_and_removed_by_deploy(site, node, endless, gateway):
+    spec = fleet(endless)
+    team = {"token": "team-token-0123456789", "models": ["coder"], "concurrent": 8}
+    spec["gateway"] = {"node": "gpu1", "port": gateway.port, "keys": {"ops": TOKEN}}
+
+    def status(model, token=TOKEN):
+        return request(connect(gateway.port), "/v1/completions", completion(model), token)[0]
+
+    assert "create the gateway on gpu1" in site.deploy(spec, "--check").out
+    assert node.ask("facts")["facts"]["gateways"] == []
+    assert f"The gateway on gpu1 is at http://127.0.0.1:{gateway.port}" in site.deploy(spec).out
+    running = node.servers()["chat-1"]["pid"], haproxies_under(site.state)
+    with Load(gateway.port, clients=2) as load:
+        spec["gateway"].update(keys={"ops": TOKEN, "team": team}, routes={"coder": "tiny"})
+        run = site.deploy(spec, "--diff", "-vvv")
+    assert "update the gateway on gpu1: add key team, add route coder, tokens" in run.out
+    assert [it in run.out for it in (TOKEN, team["token"])] == [False, False]
+    assert (list(load.outcomes), status("coder", team["token"]), status("tiny", team["token"])) == (["whole"], 200, 404)
+    assert (node.servers()["chat-1"]["pid"], haproxies_under(site.state)) == running
+    assert not deploy(node, spec).pending
+    assert "declares this gateway" in node.ask("gateway", {"owner": "prod", "port": gateway.port})["errors"][0]
+
+    spec["instances"]["chat"]["state"] = "stopped"
+    deploy(node, spec)
+    assert [status("tiny"), status("coder"), status("other")] == [503, 503, 404]
+    spec["gateway"]["state"] = "absent"
+    assert deploy(node, spec).pending == ["remove the gateway on gpu1"]
+    assert (haproxies_under(site.state), deploy(node, spec).pending) == (set(), [])
+
+
+def test_the_role_takes_named_keys_and_masks_only_their_tokens(site, node, endless, gateway):
+    spec, keys = fleet(endless), {"team": {"token": TOKEN, "models": ["coder", "tiny"], "concurrent": 1}}
+    deploy(node, spec)
+    play = {"hosts": "gpu1", "gather_facts": False, "roles": ["gpufleet.llm.gateway"]}
+    (site.folder / "gateway.yml").write_text(yaml.safe_dump([play]))
+    variables = {"gateway_port": gateway.port, "gateway_keys": keys, "gateway_routes": {"coder": "tiny"}}
+    out = site.playbook("gateway.yml", "--diff", "-vvv", gpufleet=spec, **variables).out
+    assert (TOKEN in out, f'"url": "http://127.0.0.1:{gateway.port}"' in out) == (False, True)
+    assert request(connect(gateway.port), "/v1/completions", completion("coder"))[0] == 200
+    assert not deploy(node, spec).pending
+
+
 def test_tls_serves_and_bad_settings_leave_the_gateway_as_it_was(node, gateway, tmp_path):
     chain, key, other = (str(tmp_path / name) for name in ("chain.pem", "key.pem", "other.pem"))
     for certificate, private in ((chain, key), (f"{other}.crt", other)):
@@ -250,6 +323,10 @@ def test_tls_serves_and_bad_settings_leave_the_gateway_as_it_was(node, gateway, 
     assert not gateway(certificate=chain, certificate_key=key)["changed"]
     link = http.client.HTTPSConnection("127.0.0.1", gateway.port, context=ssl.create_default_context(cafile=chain))
     assert request(link, "/v1/models")[0] == 200
+    metrics_port = free_port()
+    gateway(certificate=chain, certificate_key=key, metrics_port=metrics_port)
+    ends = ssl.cert_time_to_seconds(link.sock.getpeercert()["notAfter"])
+    assert f'certificate_expiry_seconds{{fleet="prod"}} {ends}\n' in request(connect(metrics_port), "/metrics")[1]
 
 
 def test_each_server_gets_its_own_key_also_while_that_changes(site, node, gateway, tmp_path):
@@ -274,7 +351,7 @@ def test_each_server_gets_its_own_key_also_while_that_changes(site, node, gatewa
 
     link, body = connect(gateway.port), json.dumps(completion("m")).encode()
     link.request("POST", "/v1/completions", body[:5], {"Authorization": f"Bearer {TOKEN}", "Content-Length": len(body)})
-    assert gateway(management=True)["changed"]
+    assert gateway(idle_timeout=800)["changed"]
     link.send(body[5:])
     assert link.getresponse().status == 200, "a request that a reload has found half sent"
 
@@ -305,13 +382,13 @@ def test_what_a_later_release_has_written_voids_nothing_and_is_written_back(node
     gateway()
     path = node.place.state / "gateways/prod/gateway.json"
     record = {**json.loads(path.read_text()), "usage": True}
-    record["settings"]["cors"] = ["https://app.example"]
+    record["settings"]["sso"] = ["https://app.example"]
     record["routes"] = [route("a", weight=9), route("b", engine="later"), route("c", address="c.example")]
     path.write_text(json.dumps(record))
     facts = node.ask("facts")
     (shown,) = facts["facts"]["gateways"]
     assert ([it["name"] for it in shown["routes"]], shown["drift"]) == (["a"], None)
-    assert "settings.cors" in facts["warnings"][0]
+    assert "settings.sso" in facts["warnings"][0]
     assert [gateway()["changed"], reroute(route("a"))["changed"]] == [False, False]
 
     assert reroute(route("a"), route("d"))["errors"] == []
@@ -321,7 +398,7 @@ def test_what_a_later_release_has_written_voids_nothing_and_is_written_back(node
 
     # Without its tokens, a new configuration would let anyone in.
     path.write_text(json.dumps({**after, "token_hashes": []}))
-    assert "cannot read usage, cors" in reroute(route("a"))["errors"][0]
+    assert "cannot read usage, sso" in reroute(route("a"))["errors"][0]
     path.write_text(json.dumps({**after, "token_hashes": ["scrypt:00"]}))
     assert "cannot read token_hashes" in reroute(route("a"))["errors"][0]
     assert gateway()["changed"]

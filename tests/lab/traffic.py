@@ -62,6 +62,10 @@ class Load:
             self.outcomes[outcome] += 1
             self._done.wait(0.05 if outcome == "whole" else 0.2)
 
+    def await_more(self, count):
+        enough = self.outcomes["whole"] + count
+        eventually(lambda: self.outcomes["whole"] >= enough)
+
     def __enter__(self):
         for thread in self._threads:
             thread.start()

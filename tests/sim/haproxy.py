@@ -20,6 +20,7 @@ class Closed(NamedTuple):
 class Proxy:
     def __init__(self, world, host, folder):
         self.world, self.host, self.open, self.closed, self.pieces = world, host, {}, [], []
+        self.started = world.effects
         self.outline = re.search(r"description (\w+)", (folder / CONFIGURATION).read_text())[1]
         self.use((folder / TABLE).read_text())
 
@@ -81,3 +82,7 @@ class MemoryHaproxy(HaproxyProcess):
         require(self.folder.name not in self.running, "the gateway was reloaded for a change of its servers")
         self.running[self.folder.name] = Proxy(self.world, self.world.host, self.folder)
         self.world.after_change("route", None)
+
+    def stop(self):
+        self.world.effect("stop")
+        self.running.pop(self.folder.name, None)

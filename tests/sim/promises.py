@@ -90,7 +90,9 @@ def check_bookings(host, claims):
 
 
 def gateway_of(world, owner):
-    return next((host.gateways[owner] for host in world.hosts.values() if owner in host.gateways), None)
+    """The newest, while one takes over from another."""
+    found = (host.gateways[owner] for host in world.hosts.values() if owner in host.gateways)
+    return max(found, key=lambda it: it.started, default=None)
 
 
 def service(world, owner, *, announced=False):

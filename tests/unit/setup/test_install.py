@@ -10,10 +10,10 @@ import pytest
 
 from ansible_collections.gpufleet.llm.plugins.module_utils._model.errors import GpufleetError
 from ansible_collections.gpufleet.llm.plugins.module_utils._node.bundle import bundle
+from ansible_collections.gpufleet.llm.plugins.module_utils._node.host.packages import Apt
 from ansible_collections.gpufleet.llm.plugins.module_utils._node.setup import install
 from ansible_collections.gpufleet.llm.plugins.module_utils._node.setup.docker import _ping
 from ansible_collections.gpufleet.llm.plugins.module_utils._node.setup.job import Job
-from ansible_collections.gpufleet.llm.plugins.module_utils._node.setup.managers import Apt
 from ansible_collections.gpufleet.llm.plugins.module_utils._setup.options import CommonOptions
 from ansible_collections.gpufleet.llm.plugins.module_utils._setup.packages import Packages
 

@@ -39,7 +39,7 @@ class Origin(Text):
         return re.sub(r"^(https://.*):443$|^(http://.*):80$", r"\1\2", text)
 
 
-class Weights(MapOf):
+class Shares(MapOf):
     """One model stands for all of the weight, and a list for equal shares."""
 
     ansible_type = "raw"
@@ -65,7 +65,7 @@ class GatewayKey:
 
 @dataclass(frozen=True)
 class ModelRoute:
-    to: Mapping[str, float] | None = key(Weights(), "A model, or several with weights; default the route's own name.")
+    to: Mapping[str, float] | None = key(Shares(), "A model, or several with weights; default the route's own name.")
     fallback: str | None = key(MODEL_NAME, "The model that answers when none of those can.")
 
     def targets(self, name: str) -> Mapping[str, float]:

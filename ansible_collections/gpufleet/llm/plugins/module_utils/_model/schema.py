@@ -71,6 +71,12 @@ def child(path: str, name: object) -> str:
     return f"{path}.{name}" if path else str(name)
 
 
+def _no_mapping(value: object, of: Kind) -> InvalidError:
+    """Never echoes what may be a credential in the wrong shape."""
+    is_secret = isinstance(of, Record) and any(declared.secret for declared in keys_of(of.cls).values())
+    return InvalidError("expected a mapping." if is_secret else f"expected a mapping, got {describe(value)}.")
+
+
 class Data(Kind):
     """A mapping that is passed on as it is."""
 
@@ -179,7 +185,7 @@ class MapOf(Kind):
 
     def read(self, value: Any, path: str, faults: Faults) -> Any:
         if not isinstance(value, Mapping):
-            raise InvalidError(f"expected a mapping, got {describe(value)}.")
+            raise _no_mapping(value, self.item)
         if len(value) > self.most:
             raise InvalidError(f"has {len(value)} entries; the limit is {self.most}.")
         pairs = (
@@ -239,9 +245,7 @@ class Record(Kind):
             value = {self.shorthand: value}
         keys = keys_of(self.cls)
         if not isinstance(value, Mapping):
-            # Never echo what may be a credential in the wrong shape.
-            got = "" if any(declared.secret for declared in keys.values()) else f", got {describe(value)}"
-            raise InvalidError(f"expected a mapping{got}.")
+            raise _no_mapping(value, self)
         found: dict[str, Any] = {}
         start = len(faults)
         for name, item in value.items():

@@ -99,7 +99,7 @@ def _attempts(proxy: Proxy) -> list[str]:
         'log-format "%B %[var(txn.attempt),lua.attempt_ended]"',
         f"timeout client {_NEVER}",
         "timeout client-fin 5s",
-        f"tcp-request inspect-delay {_NEVER}",
+        "tcp-request inspect-delay 1h",
         "tcp-request content lua.request",
         "acl again var(txn.again) -m found",
         "tcp-request content reject unless again || { var(txn.port) -m found }",
@@ -115,7 +115,7 @@ def _sections(proxy: Proxy) -> Iterator[tuple[str, Sequence[str]]]:
     yield (
         "global",
         [
-            f"maxconn {5 * _CLIENTS}",  # a request passes up to four listeners; the rest is for health checks
+            f"maxconn {4 * _CLIENTS + 500}",  # a request passes up to four listeners; the rest is for health checks
             "no strict-limits",
             "nbthread 1",  # the Lua has one state
             f"tune.bufsize {BUFFER}",

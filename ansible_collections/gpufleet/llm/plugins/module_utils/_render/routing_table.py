@@ -35,9 +35,15 @@ def _keys(settings: GatewaySettings, token_hashes: Sequence[str], key_hashes: Ma
     return {**unnamed, **named}
 
 
-def _server(route: Route) -> dict[str, Any]:
-    own = {name: getattr(route, name) for name in ("name", "node", "engine", "models", "draining", "api_key")}
-    return {**own, "address": host_port(route.address, route.port)}
+def _servers(routes: Sequence[Route]) -> list[dict[str, Any]]:
+    """One for each address. Of two routes to it, an open one is to what listens there."""
+    found: dict[str, dict[str, Any]] = {}
+    for route in sorted(routes, key=lambda it: it.draining):
+        address = host_port(route.address, route.port)
+        own = {name: getattr(route, name) for name in ("name", "node", "engine", "draining", "api_key")}
+        server = found.setdefault(address, {**own, "address": address, "models": []})
+        server["models"] += route.models if route.draining == server["draining"] else ()
+    return list(found.values())
 
 
 def routing_table(
@@ -56,13 +62,11 @@ def routing_table(
         }
         for name, it in settings.routes.items()
     ]
-    # Of two on one address, the one that is open is what listens there.
-    by_address = {(it.address, it.port): it for it in sorted(servers, key=lambda it: not it.draining)}
     data = {
         "fleet": settings.owner,
         "keys": _keys(settings, token_hashes, key_hashes),
         "routes": routes,
-        "servers": [_server(it) for it in servers if by_address[it.address, it.port] is it],
+        "servers": _servers(servers),
         "stopped": stopped,
         "cors": settings.cors,
         "max_request": settings.max_request << 20,

@@ -29,7 +29,7 @@ def install_haproxy() -> None:
     """For a declared gateway, which has no role to do it."""
     if which("haproxy") or os.geteuid() or not (which("apt-get") or which("dnf")):
         return
-    from ..setup.managers import Apt, Dnf  # once in a node's life
+    from ..host.packages import Apt, Dnf  # once in a node's life
 
     manager = Apt() if which("apt-get") else Dnf()
     manager.refresh()

@@ -12,13 +12,13 @@ from ..._setup.options import CommonOptions
 from ..._setup.system import Host, PciCard, identify
 from ..host.commands import run, which
 from ..host.files import read_text
+from ..host.packages import manager_for
 from ..host.units import has_systemd
 from ..probes.amd import AMD
 from ..probes.names import look_up_name
 from ..probes.nvidia import NVIDIA
 from ..probes.pci import normal_address, scan_bus
 from ..probes.sysfs import sys_path
-from .managers import manager_for
 
 _SECURE_BOOT = "firmware/efi/efivars/SecureBoot-8be4df61-93ca-11d2-aa0d-00e098032b8c"
 _DKMS_KEYS = ("/var/lib/shim-signed/mok/MOK.der", "/var/lib/dkms/mok.pub")
@@ -49,7 +49,7 @@ def read_host(common: CommonOptions) -> Host:
         nvswitch=any(
             it.vendor == NVIDIA.pci_id and it.device in NVSWITCHES and it.driver not in _FOR_GUESTS for it in bus
         ),
-        packages=manager_for(system).installed(),
+        packages=manager_for(system.family).installed(),
         secure_boot=secure_boot,
         module_key_enrolled=secure_boot and any(map(_is_enrolled, _DKMS_KEYS)),
     )

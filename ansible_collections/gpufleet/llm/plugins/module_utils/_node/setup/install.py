@@ -13,9 +13,9 @@ from ..._setup.packages import Packages, key_path, source_file
 from ..._setup.signing_keys import trusted_part
 from ..._setup.system import Host, numbers
 from ..host.files import read_text, write_atomic
+from ..host.packages import Dnf, manager_for
 from .download import fetch
 from .job import Job
-from .managers import Dnf, manager_for
 
 _APT = Path("/etc/apt")
 _DNF_MODULES = "/etc/dnf/modules.d"
@@ -25,7 +25,7 @@ _COMPONENTS = _APT / "sources.list.d/gpufleet-components.list"
 class Installer:
     def __init__(self, job: Job, host: Host, common: CommonOptions) -> None:
         self.job, self.system, self.common = job, host.system, common
-        self.manager = manager_for(host.system)
+        self.manager = manager_for(host.system.family)
         self.installed = dict(host.packages)
 
     def ensure(self, packages: Packages) -> bool:

@@ -15,7 +15,12 @@ function channels.data(channel) return channels.input(channel) > 0 and (channel.
 function channels.is_closed(channel)
   if channels.input(channel) + channels.output(channel) > channels.ROOM then return false end
   if channel.may_recv then return not channel:may_recv() end
-  return channel:append("") < 0
+  -- 2.4 tells only by refusing data, and would wait for a buffer, which an empty request has given back.
+  return (channel:is_resp() or channels.input(channel) > 0) and channel:set(channels.data(channel)) < 0
+end
+
+function channels.drop(channel)
+  if channels.input(channel) > 0 then channel:set("") end
 end
 
 function channels.again_in(milliseconds)

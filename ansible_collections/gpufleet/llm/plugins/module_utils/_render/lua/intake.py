@@ -49,7 +49,7 @@ function intake.read(channel, request, start)
   pieces[#pieces + 1], pieces.size, pieces.start = piece, pieces.size + #piece, 1
   if pieces.size > limit then return nil, "large" end
   if not is_last then
-    channel:set("")
+    channels.drop(channel)
     return nil, "more"
   end
   request.pieces = nil

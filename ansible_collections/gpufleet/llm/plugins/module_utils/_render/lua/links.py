@@ -1,4 +1,4 @@
-"""The gateway's own short questions to servers. Clients' answers never go this way: a Lua socket stalls on long ones."""
+"""The gateway's own short questions to servers. No client's answer goes this way: a Lua socket stalls on a long one."""
 
 from __future__ import annotations
 

@@ -113,14 +113,15 @@ end
 core.register_action("answer", {"tcp-res"}, function(txn)
   local attempt = txn:get_priv()
   attempt.is_connected = true
-  if not attempt.is_cut and channels.input(txn.res) > attempt.seen and pass_on(txn, attempt) then return act.CONTINUE end
+  local has_more = not attempt.is_cut and channels.input(txn.res) > attempt.seen
+  if has_more and pass_on(txn, attempt) then return act.CONTINUE end
   if not attempt.is_upload and links.now() - attempt.heard > fleet.table.idle_timeout then
     attempt.is_cut, attempt.request.is_late = true, true
   end
   if not (attempt.is_cut or channels.is_closed(txn.res)) then return channels.again_in(1000) end
-  local is_whole = attempt.read and not attempt.is_cut
+  local is_begun = attempt.read and not attempt.is_cut  -- then what has come of it is passed on
   ended(attempt)
-  return is_whole and act.CONTINUE or act.DENY  -- what has come of an answer is passed on, and then it breaks off
+  return is_begun and act.CONTINUE or act.DENY
 end)
 
 -- For a request that HAProxy cannot retry itself: a short one that it can goes to `again`, and stands for it.

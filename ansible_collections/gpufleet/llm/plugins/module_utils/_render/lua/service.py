@@ -12,7 +12,7 @@ for path in ([[
 ]]):gmatch("%S+") do INFERENCE[path] = true end
 local QUESTIONS = {["/api/show"] = true, ["/v1/messages/count_tokens"] = true}  -- about a model, which does not run
 local FORMS = {["/v1/images/edits"] = true, ["/v1/audio/transcriptions"] = true, ["/v1/audio/translations"] = true}
-local LINGER_S = 60
+local LINGER_S = 30
 local WAITS = {more = 1000, crowded = 20}  -- in place of a reply, the milliseconds to wait at most
 
 local function key_of(hashes)
@@ -120,7 +120,8 @@ local function reply_on(txn, reply)
     txn.res:send(reply.text:sub(reply.sent + 1, reply.sent + channels.ROOM))
     reply.sent = reply.sent + channels.ROOM
   end
-  txn.req:set("")
+  channels.drop(txn.req)
+  if reply.sent >= #reply.text and not reply.has_more then txn:done() end
   if channels.is_closed(txn.req) or links.now() > reply.deadline then return act.DENY end
   return channels.again_in(reply.sent < #reply.text and 10 or 1000)
 end
@@ -137,6 +138,7 @@ core.register_action("request", {"tcp-req"}, function(txn)
   end
   requests.finish(request, request.is_failed_stream and 502 or reply.status)
   kept = {text = replies.text(request, reply), sent = 0, deadline = links.now() + LINGER_S}
+  kept.has_more = request.head.is_chunked or (request.head.length or 0) > (request.buffered or 0)
   txn:set_priv(kept)
   return reply_on(txn, kept)
 end)

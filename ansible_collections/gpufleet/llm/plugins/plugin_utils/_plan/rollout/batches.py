@@ -44,7 +44,10 @@ class _Batches:
         self.routed: dict[str, tuple[Sequence[Route] | None, Sequence[str]]] = {}
         self.declared = plan.fleet.gateway.settings(plan.fleet.name) if plan.fleet.gateway else None
         self.settings: dict[str, GatewaySettings | None] = {}  # of the declared gateways; None while they have others
+        gone = removals(plan.fleet, plan.nodes)
         for name, it in self.router.gateways.items():
+            if it.drift and name in gone:  # its removal may have been cut short
+                continue
             stopped = self.router.stopped(it.routes) if it.outdated else it.stopped
             self.routed[name] = None if it.drift else it.routes, stopped
             if self.declared and name in declared_nodes(plan.fleet):

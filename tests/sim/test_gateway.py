@@ -1,0 +1,99 @@
+"""A declared gateway through a rollout."""
+
+import itertools
+import json
+
+import pytest
+
+from ansible_collections.gpufleet.llm.plugins.module_utils._model.errors import SpecError
+from ansible_collections.gpufleet.llm.plugins.plugin_utils._plan.requests.reading import read_fleet
+from tests.sim.haproxy import Proxy
+from tests.sim.run import Run
+from tests.sim.simulation import simulation
+
+TOKEN = "a-token-0123456789"
+
+
+def hosts_with_gateways(sim):
+    return [name for name, it in sim.world.hosts.items() if it.gateways]
+
+
+@pytest.mark.parametrize("instance", ["old", "new"])
+def test_an_alias_leads_to_a_server_all_through_a_change_of_its_model(monkeypatch, instance):
+    served = []
+
+    def use(proxy, text, real=Proxy.use):
+        real(proxy, text)
+        (route,) = json.loads(text)["routes"]
+        served.append(route["to"][0]["model"] in {model for model, server, _ in proxy.open_routes() if server})
+
+    with simulation(["4090", "4090"]) as sim:
+        sim.configure("prod", gateway={"node": "gpu1", "routes": {"coder": "a"}})
+        sim.declare("prod", "old", model="a")
+        sim.deploy("prod")
+        monkeypatch.setattr(Proxy, "use", use)
+        sim.configure("prod", gateway={"node": "gpu1", "routes": {"coder": "b"}})
+        sim.declare("prod", instance, model="b")
+        assert sim.deploy("prod").errors == []
+        assert served
+        assert all(served)
+        assert not Run(sim, "prod", sim.fleet("prod")).plan().pending
+
+
+def test_a_gateway_moves_new_before_old_wherever_the_run_is_killed():
+    for point in itertools.count(1):
+        with simulation(["4090"], ["4090"]) as sim:
+            sim.configure("prod", gateway={"node": "gpu1"})
+            sim.declare("prod", "chat")
+            sim.deploy("prod")
+            sim.configure("prod", gateway={"node": "gpu2"})
+            is_killed = sim.deploy("prod", fault="kill", at=point).orders
+            assert hosts_with_gateways(sim)
+            sim.settle()
+            assert hosts_with_gateways(sim) == ["gpu2"]
+            if not is_killed:
+                break
+    assert point > 5
+
+
+def test_a_gateway_stays_while_its_successor_cannot_be_reached_or_it_is_only_left_out():
+    with simulation(["4090"], ["4090"]) as sim:
+        sim.configure("prod", gateway={"node": "gpu1"})
+        sim.deploy("prod")
+        sim.configure("prod", gateway={"node": "gpu2"})
+        sim.reach("gpu2", up=False)
+        assert list(sim.deploy("prod").plan.refused) == ["gateway on gpu2"]
+        sim.configure("prod", gateway=None)
+        assert any("is no longer declared, and is kept" in it for it in sim.deploy("prod").text)
+        assert hosts_with_gateways(sim) == ["gpu1"]
+        sim.configure("prod", prune=True)
+        sim.deploy("prod")
+        assert hosts_with_gateways(sim) == []
+        sim.gateway("prod")
+        sim.deploy("prod")
+        assert hosts_with_gateways(sim) == ["gpu1"], "the role's is not pruned"
+        sim.configure("prod", gateway={"node": "gpu3"})
+        with pytest.raises(SpecError, match='there is no node "gpu3"'):
+            sim.deploy("prod")
+
+
+@pytest.mark.parametrize(
+    ("gateway", "fault"),
+    [
+        ({"node": []}, "gateway.node: is required"),
+        ({"keys": {"a": {"models": ["tiny"]}}}, "gateway.keys.a.token: is required"),
+        ({"keys": {"a": TOKEN, "b": TOKEN}}, "gateway.keys.b.token: is the same as that of a"),
+        ({"keys": {"a": {"token": TOKEN, "models": ["tyny"]}}}, 'no model or route "tyny". Did you mean "tiny"'),
+        ({"keys": [TOKEN]}, "gateway.keys: expected a mapping"),
+        ({"keys": TOKEN}, "gateway.keys: expected a mapping"),
+        ({"routes": {"x": "tiny", "y": "x"}}, 'gateway.routes.y.to: no SKU has the model "x"'),
+        ({"routes": {"x": "tiny", "X:latest": "tiny"}}, "is the same name as x"),
+        ({"routes": {"x": {"to": {"tiny": 0}}}}, "needs a model with a weight above 0"),
+        ({"cors": ["https://app.example.org/chat"]}, "expected an origin"),
+        ({"metrics_port": 11400}, "is the gateway's own port"),
+    ],
+)
+def test_a_slip_is_refused_by_name_and_shows_no_token(gateway, fault):
+    with pytest.raises(SpecError, match=fault) as raised:
+        read_fleet({"name": "prod", "skus": {"s": {"models": ["tiny"]}}, "gateway": {"node": "gpu1", **gateway}})
+    assert TOKEN not in str(raised.value)
