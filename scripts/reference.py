@@ -11,6 +11,7 @@ from ansible_collections.gpufleet.llm.plugins.module_utils._model import kinds, 
 from ansible_collections.gpufleet.llm.plugins.module_utils._model.facts import Node, NodeSettings
 from ansible_collections.gpufleet.llm.plugins.module_utils._model.fleet import Fleet
 from ansible_collections.gpufleet.llm.plugins.module_utils._model.gateway import GatewaySettings
+from ansible_collections.gpufleet.llm.plugins.module_utils._model.gateway_access import Shares
 from ansible_collections.gpufleet.llm.plugins.module_utils._model.instance import CountOrShare
 from ansible_collections.gpufleet.llm.plugins.module_utils._model.schema import REQUIRED, Key, Kind, Record, keys_of
 
@@ -36,6 +37,7 @@ _LEAVES: tuple[tuple[type[Kind], str, Schema], ...] = (
     (kinds.Watts, "watts", _QUANTITY),
     (kinds.Environment, "mapping", _values({"type": ["string", "number", "boolean", "null"]})),
     (kinds.Labels, "mapping", _values(_SCALAR)),
+    (Shares, "model, or weights by model", {"anyOf": [{"type": ["string", "array"]}, _values(_QUANTITY)]}),
     (kinds.Amounts, "mapping", _values(_QUANTITY)),
     (kinds.AbsolutePath, "path", {"type": "string", "pattern": "^/"}),
     (kinds.Mode, "text", {"type": "string", "pattern": "^[0-7]{3,4}$"}),
@@ -70,7 +72,8 @@ def _leaf(kind: Kind) -> tuple[str, Schema]:
 
 
 def _inner(kind: Kind) -> Kind | None:
-    return kind.item if isinstance(kind, (schema.ListOf, schema.MapOf)) and not isinstance(kind, kinds.Labels) else None
+    is_leaf = isinstance(kind, (kinds.Labels, Shares))
+    return kind.item if isinstance(kind, (schema.ListOf, schema.MapOf)) and not is_leaf else None
 
 
 def _records(cls: type, found: dict[type, None]) -> dict[type, None]:

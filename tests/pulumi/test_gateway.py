@@ -21,7 +21,8 @@ def port(node):
 def declare(site, sku, resource="fleet", **more):
     site.program(f"""
 node = gpufleet.Node("gpu1", local=True, **{site.settings!r})
-fleet = gpufleet.Fleet({resource!r}, name="prod", nodes=[node], skus={{"s": {sku!r}}}, instances={{"chat": "s"}}, **{more!r})
+spec = {{"name": "prod", "skus": {{"s": {sku!r}}}, "instances": {{"chat": "s"}}, **{more!r}}}
+fleet = gpufleet.Fleet({resource!r}, nodes=[node], **spec)
 pulumi.export("url", fleet.gateway_url)
 pulumi.export("inventory", fleet.inventory)
 """)
