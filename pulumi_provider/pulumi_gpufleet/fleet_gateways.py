@@ -10,7 +10,7 @@ from ansible_collections.gpufleet.llm.plugins.module_utils._model.schema import 
 from ansible_collections.gpufleet.llm.plugins.plugin_utils._plan.plan import Plan
 from ansible_collections.gpufleet.llm.plugins.plugin_utils._plan.rollout.gateways import listening_at, removal
 
-from .inputs import NodeInputs
+from .inputs import NodeInputs, Props
 from .presence import AwayError, call_node
 from .records import record_of
 from .rollout import Nodes
@@ -29,15 +29,22 @@ def share_a_port(stored: Any, new: GatewaySpec | None) -> bool:
     return bool(set(old.node) & set(new.node) and set(old.ports.values()) & set(new.ports.values()))
 
 
-def _place(node: NodeInputs) -> tuple[str | None, str | None] | None:
+def _facts(node: NodeInputs) -> Props:
     with contextlib.suppress(AwayError):
-        facts = call_node(node, "facts", {})["facts"]
-        return facts.get("network_id"), facts.get("state_dir")
-    return None
+        return dict(call_node(node, "facts", {})["facts"])
+    return {}
 
 
-def remove_gateway(node: NodeInputs, owner: str, token: str, stay: Nodes) -> None:
-    """Unless it is the role's or a successor's, or the node is one that stays, under another name."""
-    if not stay or _place(node) not in map(_place, stay.values()):
-        with contextlib.suppress(AwayError):
-            call_node(node, "converge", plain(removal(owner, token)))
+def loses_gateway(node: NodeInputs, owner: str, stay: Nodes) -> bool:
+    """For a node that leaves the fleet. It may be one that stays, under another name."""
+    facts = _facts(node)
+    if not any(it["owner"] == owner and it.get("declared") for it in facts.get("gateways", ())):
+        return False
+    others = map(_facts, stay.values())
+    return not any(all(it.get(name) == facts.get(name) for name in ("network_id", "state_dir")) for it in others)
+
+
+def remove_gateway(node: NodeInputs, owner: str, token: str) -> None:
+    """Unless it is the role's, or a successor's."""
+    with contextlib.suppress(AwayError):
+        call_node(node, "converge", plain(removal(owner, token)))

@@ -39,7 +39,7 @@ from ansible_collections.gpufleet.llm.plugins.plugin_utils._plan.requests.readin
 from ansible_collections.gpufleet.llm.plugins.plugin_utils._plan.rollout.gateways import refusal_name
 from ansible_collections.gpufleet.llm.plugins.plugin_utils._report.plan import problems as problems_of
 
-from .fleet_gateways import gateway_urls, remove_gateway, share_a_port
+from .fleet_gateways import gateway_urls, loses_gateway, remove_gateway, share_a_port
 from .inputs import NodeInputs, Props, own
 from .presence import AwayError, call_node
 from .provider_base import Provider, plain_errors, present
@@ -124,7 +124,8 @@ def _shown_plan(olds: Props, fleet: Fleet, nodes: Nodes) -> Planned:
 
     def removed(name: str) -> list[str]:
         here = {it["name"] for it in _servers_on(leaving[name], fleet.name)}
-        return sorted(here.difference(_staying(leaving[name], fleet.name, nodes)), key=split_replica)
+        servers = sorted(here.difference(_staying(leaving[name], fleet.name, nodes)), key=split_replica)
+        return [*["the gateway"] * loses_gateway(leaving[name], fleet.name, nodes), *servers]
 
     vacated = [(node, name) for node, names in on_each(leaving, removed)[0].items() for name in names]
     found = planned(fleet, nodes, vacated=vacated)
@@ -218,7 +219,8 @@ class FleetProvider(Provider):
         leaving = _leaving(olds, nodes)
 
         def vacate(name: str) -> None:
-            remove_gateway(leaving[name], fleet.name, token, nodes)
+            if loses_gateway(leaving[name], fleet.name, nodes):
+                remove_gateway(leaving[name], fleet.name, token)
             _clear(leaving[name], fleet.name, token, _staying(leaving[name], fleet.name, nodes))
 
         if not problems:
@@ -253,7 +255,7 @@ class FleetProvider(Provider):
             nodes = [it for part in ("nodes", "leaving") for it in read_with(_NODES, props.get(part, {})).values()]
             by_place = {repr(node): node for node in nodes}
             owner, token = props["name"], props["token"]
-            errors = on_each(by_place, lambda place: remove_gateway(by_place[place], owner, token, {}))[1]
+            errors = on_each(by_place, lambda place: remove_gateway(by_place[place], owner, token))[1]
             errors.update(on_each(by_place, lambda place: _clear(by_place[place], owner, token))[1])
             problems, stay = list(map(str, errors.values())), read_with(_NODES, props["nodes"])
             if problems := problems or _errors(run(reroute(planned(Fleet(props["name"]), stay).rollout), stay)):

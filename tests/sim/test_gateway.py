@@ -7,6 +7,7 @@ import pytest
 
 from ansible_collections.gpufleet.llm.plugins.module_utils._model.errors import SpecError
 from ansible_collections.gpufleet.llm.plugins.plugin_utils._plan.requests.reading import read_fleet
+from tests.sim.edges import ask
 from tests.sim.haproxy import Proxy
 from tests.sim.run import Run
 from tests.sim.simulation import simulation
@@ -62,7 +63,9 @@ def test_a_gateway_stays_while_its_successor_cannot_be_reached_or_it_is_only_lef
         sim.deploy("prod")
         sim.configure("prod", gateway={"node": "gpu2"})
         sim.reach("gpu2", up=False)
-        assert list(sim.deploy("prod").plan.refused) == ["gateway on gpu2"]
+        rollout = sim.deploy("prod")
+        assert list(rollout.plan.refused) == ["gateway on gpu2"]
+        assert any("stays, with its old keys" in it for it in rollout.text)
         sim.configure("prod", gateway=None)
         assert any("is no longer declared, and is kept" in it for it in sim.deploy("prod").text)
         assert hosts_with_gateways(sim) == ["gpu1"]
@@ -97,3 +100,51 @@ def test_a_slip_is_refused_by_name_and_shows_no_token(gateway, fault):
     with pytest.raises(SpecError, match=fault) as raised:
         read_fleet({"name": "prod", "skus": {"s": {"models": ["tiny"]}}, "gateway": {"node": "gpu1", **gateway}})
     assert TOKEN not in str(raised.value)
+
+
+def pending(sim):
+    return Run(sim, "prod", sim.fleet("prod")).plan().pending
+
+
+def table_on(sim, host="gpu1"):
+    return json.loads((sim.world.hosts[host].state / "gateways/prod/table.json").read_text())
+
+
+def test_an_alias_stays_as_it_is_while_its_new_model_cannot_be_placed():
+    with simulation(["4090"]) as sim:
+        sim.configure("prod", gateway={"node": "gpu1", "routes": {"coder": "a"}})
+        sim.declare("prod", "old", model="a")
+        sim.deploy("prod")
+        sim.configure("prod", gateway={"node": "gpu1", "routes": {"coder": "b"}})
+        sim.declare("prod", "new", model="b")
+        assert list(sim.deploy("prod").plan.unplaced) == ["new-1"]
+        assert (table_on(sim)["routes"][0]["to"][0]["model"], pending(sim)) == ("a", [])
+        sim.declare("prod", "new", state="stopped", replicas=0)
+        assert pending(sim) == ["update the gateway on gpu1: change route coder"]
+
+
+def test_no_gateway_is_opened_unless_the_plan_says_so():
+    with simulation(["4090"]) as sim:
+        assert ask(sim.world, sim.world.hosts["gpu1"], "gateway", {"owner": "prod", "tokens": [TOKEN]})["errors"] == []
+        sim.configure("prod", gateway={"node": "gpu1"})
+        with pytest.raises(SpecError, match="would let anyone in"):
+            sim.deploy("prod")
+        sim.configure("prod", gateway={"node": "gpu1", "keys": {"ops": TOKEN}})
+        assert sim.deploy("prod").pending == [
+            "update the gateway on gpu1: add key ops, take it over from the role, tokens"
+        ]
+        sim.configure("prod", gateway={"node": "gpu1"})
+        assert pending(sim) == ["update the gateway on gpu1: drop key ops, no token is left, so anyone gets in"]
+
+
+def test_a_gateway_follows_its_nodes_address_and_its_removal_is_an_outage():
+    with simulation(["4090"]) as sim:
+        sim.configure("prod", gateway={"node": "gpu1", "bind": "private"})
+        sim.declare("prod", "chat", bind="127.0.0.1")
+        sim.deploy("prod")
+        host = sim.world.hosts["gpu1"]
+        host.address, host.gateways = "10.0.0.77", {}
+        sim.deploy("prod")
+        assert "bind 10.0.0.77:11400" in (host.state / "gateways/prod/haproxy.cfg").read_text()
+        sim.configure("prod", gateway={"state": "absent"})
+        assert "1 outage" in sim.deploy("prod").text[-1]

@@ -73,6 +73,14 @@ def test_a_fleet_that_ansible_deployed_is_not_touched(site, sku, ggufs, released
     assert_it_serves()
 
 
+def test_the_release_leaves_a_gateway_with_named_keys_closed(site, released, gateway_port):
+    with running(site, REPOSITORY):
+        site.deploy({"name": "prod", "gateway": {"node": "gpu1", "port": gateway_port, "keys": {"ops": TOKEN}}})
+    with running(site, released):
+        assert "Upgrade this one" in site.deploy({"name": "prod"}, ok=False).out
+    assert [request(connect(gateway_port), "/v1/models", token=it)[0] for it in (None, TOKEN)] == [401, 200]
+
+
 def test_a_stack_that_pulumi_deployed_is_not_touched(site, sku, released):
     def declare(**more):
         site.program(f"""

@@ -76,7 +76,7 @@ class ActionModule(NodeAction):
             _say(faults, constants.COLOR_ERROR)
             return {"failed": True, "msg": "The spec has the faults above, and nothing was changed."}
         # Other roles may well have variables of these names.
-        _say(SpecError(misplaced(args["spec"], variables, "facility", "pools", "gateway")).lines, constants.COLOR_WARN)
+        _say(SpecError(misplaced(args["spec"], variables, "facility", "pools")).lines, constants.COLOR_WARN)
         return {}
 
     def _begin(self, args: Result, variables: Result) -> Result:

@@ -31,6 +31,7 @@ from .schema import (
 from .server import LOOPBACK, SERVER_NAME, fingerprint
 
 LARGEST_REQUEST_MIB = 128
+UNNAMED = "tokens"  # the key of whoever sends one of `tokens`
 MOST_NAMES = 10_000  # of keys, and of routes
 
 
@@ -104,7 +105,9 @@ class _GatewayOptions:
     def _name_faults(self) -> Iterator[tuple[str, str]]:
         holders = dict.fromkeys(self.tokens, "one of tokens")
         for name, it in self.keys.items():
-            if it.token is None:
+            if name == UNNAMED and self.tokens:
+                yield f"keys.{name}", "is the name under which usage counts `tokens`. Give the key another."
+            elif it.token is None:
                 yield f"keys.{name}.token", "is required."
             elif holders.setdefault(it.token, f"that of {name}") != f"that of {name}":
                 yield f"keys.{name}.token", f"is the same as {holders[it.token]}. Give each key its own."
@@ -153,6 +156,7 @@ class Gateway:
     stopped: tuple[str, ...] = key(STOPPED, "The declared models that it has no server for.", ())
     settings: Mapping[str, Any] = key(Data(), "Its settings as last applied, without tokens.", {})
     fingerprint: str | None = key(Text(), "For a declared one, a slow hash of its tokens.")
+    closed: bool = key(Flag(), "It lets in only those who have a token.", False)
     declared: bool = key(Flag(), "A spec has set it up, and not the role.", False)
     renewed: bool = key(Flag(), "Its certificate's files have changed since.", False)
     outdated: bool = key(Flag(), "It runs as gpufleet 0.3 set it up, until its next change.", False)

@@ -19,7 +19,7 @@ from .lua.program import BUFFER, MOST_ATTEMPTS, PROGRAM
 OLDEST_VERSION = (2, 4, 18)  # before it, Lua could not wait while a buffer was full
 CERTIFICATE, LUA = "tls.pem", "gateway.lua"
 # Or glibc would keep what a burst of large requests has freed.
-ENVIRONMENT = {"MALLOC_MMAP_THRESHOLD_": "32768"}
+ENVIRONMENT = {"MALLOC_MMAP_THRESHOLD_": "131072"}
 _CLIENTS = 2000
 _ATTEMPTS, _AGAIN = "unix@attempts.sock", "unix@again.sock"
 _NEVER = "24d"  # the Lua times each attempt
@@ -83,6 +83,8 @@ def _clients(proxy: Proxy) -> list[str]:
         "http-request set-var(txn.origin) req.fhdr(origin) if { req.fhdr(origin),lua.is_shared -m bool }",
         f"http-request wait-for-body time 60s unless {{ req.hdr_val(content-length) gt {BUFFER} }}",
         'http-request set-header x-gpufleet "%[var(txn.id)] %[var(txn.hashes)] %[req.body_len]"',
+        # With a short answer the request has ended, and the log need not ask the Lua.
+        f"http-after-response unset-var(txn.id) if {{ res.hdr_val(content-length) lt {BUFFER // 2} }} {{ status 200 }}",
         "acl shared var(txn.origin) -m found",
         "http-after-response set-header access-control-allow-origin %[var(txn.origin)] if shared",
         "http-after-response set-header access-control-expose-headers * if shared",

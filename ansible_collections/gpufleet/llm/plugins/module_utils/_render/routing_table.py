@@ -9,13 +9,12 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from .._model.gateway import GatewaySettings, Route
+from .._model.gateway import UNNAMED, GatewaySettings, Route
 from .._model.revision import host_port
 from .._model.schema import plain
 
 SHOW, STATISTICS = "gpufleet show", "show stat -1 4 -1"
 _PIECE = 4000  # bytes; as hex, a command must fit HAProxy's buffer
-_UNNAMED = "tokens"  # the key of whoever sends one of `tokens`
 
 
 class Table(NamedTuple):
@@ -30,7 +29,7 @@ def token_hash(token: str) -> str:
 def _keys(settings: GatewaySettings, token_hashes: Sequence[str], key_hashes: Mapping[str, str]) -> dict[str, Any]:
     if not (token_hashes or settings.keys or key_hashes):
         return {"anyone": {"manage": settings.management}}
-    unnamed = {it: {"name": _UNNAMED, "manage": settings.management} for it in token_hashes}
+    unnamed = {it: {"name": UNNAMED, "manage": settings.management} for it in token_hashes}
     named = {key_hashes[name]: {"name": name, **plain(it)} for name, it in settings.keys.items() if name in key_hashes}
     return {**unnamed, **named}
 

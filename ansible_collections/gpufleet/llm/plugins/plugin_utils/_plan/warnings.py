@@ -11,7 +11,7 @@ from ...module_utils._allocate.exposure import exposure
 from ...module_utils._model.facility import NODE
 from .limits.domains import title
 from .plan import Plan
-from .rollout.gateways import undeclared_notes
+from .rollout.gateways import left_over_notes
 from .rollout.routing import Router, address_on
 
 
@@ -66,7 +66,7 @@ def warnings_of(plan: Plan, power: Iterable[Mapping[str, Any]]) -> Iterator[str]
         if router.gateways:
             router.arrive(server, allocation)
     yield from router.notes()
-    yield from undeclared_notes(plan.fleet, plan.nodes)
+    yield from left_over_notes(plan.fleet, plan.nodes)
     for it in plan.undeclared:
         yield (
             f"{it.workload.name} on {it.node.name} is no longer declared, and is kept. "

@@ -14,10 +14,11 @@ from .._plan.outcome import plan_data
 from .._plan.plan import Plan
 from .._plan.rollout.batches import Batch
 from .._plan.rollout.data import Fetch, fetches, unwanted_data
-from .._plan.rollout.gateways import declared_nodes, differences, gateways_of, removals
+from .._plan.rollout.gateways import differences, gateways_of, removals
 from .._plan.rollout.waves import Where
 from .templates import render
 
+_GATEWAY_STEPS = {"create the gateway": "create", "update the gateway": "change"}
 Uploads = Sequence[tuple[str, Upload]]  # each with its node
 
 
@@ -60,14 +61,14 @@ def _letting_go(plan: Plan, node: str, stored: Stored) -> str:
     return f"leave {stored} on {node} to {', '.join(others)}" if others else f"delete {stored} on {node}"
 
 
-def _gateway_changes(plan: Plan) -> Iterator[str]:
-    for name, it in gateways_of(plan.fleet, plan.nodes).items():
-        if plan.fleet.gateway and name in declared_nodes(plan.fleet):
-            settings = plan.fleet.gateway.settings(plan.fleet.name)
-            if it.url is None:
-                yield f"create the gateway on {name}: port {settings.port}, and HAProxy if the node has none"
-            elif found := differences(settings, it):
-                yield f"update the gateway on {name}: {', '.join(found)}"
+def _gateway_changes(plan: Plan, batches: Sequence[Batch]) -> Iterator[str]:
+    gateways = gateways_of(plan.fleet, plan.nodes)
+    last = {node: it.gateway for batch in batches for node, it in batch.items() if it.gateway}
+    for name, settings in ((name, it) for name, it in last.items() if it.state == "present"):
+        if gateways[name].url is None:
+            yield f"create the gateway on {name}: port {settings.port}, and HAProxy if the node has none"
+        elif found := differences(settings, gateways[name], plan.nodes[name]):
+            yield f"update the gateway on {name}: {', '.join(found)}"
 
 
 def _routing(plan: Plan, batches: Sequence[Batch]) -> Iterator[str]:
@@ -94,7 +95,7 @@ def pending(
     parts = {
         "First": [
             *copies,
-            *_gateway_changes(plan),
+            *_gateway_changes(plan, batches),
             *(f"finish an interrupted change of {name} on {node}" for node, name in plan.unfinished),
         ],
         **{f"Wave {at}": lines for at, lines in enumerate(_waves(plan, sizes), 1)},
@@ -122,12 +123,14 @@ def _counted(count: int, noun: str) -> str:
     return f"{count or 'no'} {noun}{'s' * (count > 1)}"
 
 
-def _total(plan: Plan, data: Mapping[str, Any], uploads: Uploads, sizes: Mapping[str, int], vacated: int) -> str:
+def _total(
+    plan: Plan, data: Mapping[str, Any], first: Sequence[str], uploads: Uploads, sizes: Mapping[str, int], vacated: int
+) -> str:
     kinds = {
         (it.instance, it.node): it.action if it.action in ("create", "move", "remove") else "change"
         for it in plan.steps
     }
-    gateways = Counter("create" if it.startswith("create") else "change" for it in _gateway_changes(plan))
+    gateways = Counter(_GATEWAY_STEPS[it.partition(" on ")[0]] for it in first if it.startswith(tuple(_GATEWAY_STEPS)))
     counts = Counter(kinds.values()) + gateways + Counter(remove=vacated + len(removals(plan.fleet, plan.nodes)))
     parts = [", ".join(f"{counts[kind]} to {kind}" for kind in ("create", "change", "move", "remove"))]
     downloads = [sizes.get(fetch.key) for fetch in fetches(plan) if not fetch.model.is_local]
@@ -150,5 +153,5 @@ def plan_text(
         impact=data["impact"],
         warnings=data["warnings"],
         problems=problems(plan).values(),
-        total=_total(plan, data, uploads, sizes, len(vacated)),
+        total=_total(plan, data, parts.get("First", ()), uploads, sizes, len(vacated)),
     ).splitlines()

@@ -35,6 +35,7 @@ def _facts(folder: Path, kept: GatewayRecord) -> Gateway:
         stopped=kept.stopped,
         settings=plain(kept.settings),
         fingerprint=kept.fingerprint,
+        closed=kept.is_closed,
         declared=kept.declared,
         renewed=is_renewed(kept.settings, kept.certificate_hash),
         outdated=kept.is_outdated,
@@ -105,8 +106,7 @@ def _route(machine: Machine, folder: Path, orders: Orders) -> dict[str, Any]:
     new, drift = old.routed(orders.routes or (), orders.stopped), drift_of(folder, old)
     if drift or not old.is_like(new):
         # With no token of this release's, an unknown key may be all that keeps the gateway closed.
-        is_closed = old.token_hashes or old.key_hashes
-        if unreadable := old.unreadable if is_closed else [*old.later, *old.later_settings]:
+        if unreadable := old.unreadable if old.is_closed else [*old.later, *old.later_settings]:
             raise GpufleetError(
                 f"this gpufleet cannot read {', '.join(unreadable)} in {folder / FILE}, so it leaves the gateway "
                 "as it is. Upgrade it, or run the gateway role again."
@@ -122,7 +122,7 @@ def _warn(machine: Machine, kept: GatewayRecord) -> None:
         machine.notes.append(f"The gateway's metrics on {kept.metrics_url} take no key, and name its keys and models.")
     if ipaddress.ip_address(kept.address).is_loopback:
         return
-    if not (kept.token_hashes or kept.key_hashes):
+    if not kept.is_closed:
         machine.notes.append(
             f"The gateway listens on {kept.url} with no tokens: whoever reaches it can use every model."
         )

@@ -30,7 +30,7 @@ from ..._model.server import fingerprint
 from ..._render.routing_table import Table, routing_table
 from ..host.files import read_text
 
-FILE, FORMAT = "gateway.json", 1
+FILE, FORMAT = "gateway.json", 2
 Data = Mapping[str, Any]
 _HASH = Text(r"[0-9A-F]{64}")
 
@@ -84,6 +84,10 @@ class GatewayRecord:
     def metrics_url(self) -> str | None:
         port = self.settings.metrics_port
         return f"http://{host_port(self.metrics_address, port)}" if self.metrics_address and port else None
+
+    @property
+    def is_closed(self) -> bool:
+        return bool(self.token_hashes or self.key_hashes)
 
     @property
     def is_outdated(self) -> bool:
@@ -156,7 +160,8 @@ class GatewayRecord:
         )
 
     def text(self) -> str:
-        data = {"format": FORMAT, **plain(self, secrets=True), **self.later}
+        # Format 2 only adds named keys, which gpufleet 0.3 would drop, and so let anyone in. It refuses that format.
+        data = {"format": FORMAT if self.key_hashes else 1, **plain(self, secrets=True), **self.later}
         data["settings"].update(self.later_settings)
         for route, written in zip(self.routes, data.get("routes", ())):
             written.update(next((it.rest for it in self.later_routes if it.is_for(route)), {}))

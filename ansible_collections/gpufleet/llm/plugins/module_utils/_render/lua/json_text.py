@@ -104,5 +104,18 @@ function json.quote(text)
   return text and '"' .. text:gsub('[%c"\\]', escaped) .. '"' or "null"
 end
 
+-- For a function of a name, of which few come again and again.
+function json.remembering(work_out)
+  local known, count = {}, 0
+  return function(name)
+    local key = name or false
+    if not known[key] then
+      if count == 1000 then known, count = {}, 0 end
+      known[key], count = work_out(name), count + 1
+    end
+    return known[key]
+  end
+end
+
 return json
 """

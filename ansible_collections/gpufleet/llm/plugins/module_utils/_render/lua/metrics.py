@@ -26,9 +26,12 @@ local function of_server(server) return label("server", server.name) .. label("n
 
 function metrics.retried(server) add("retries_total", of_server(server), 1) end
 
+local of_model = json.remembering(function(name) return label("model", name) end)
+local of_key = json.remembering(function(name) return label("key", name) end)
+
 function metrics.record(request, ended)
-  local model = label("model", request.model)
-  local labels = label("key", request.key and request.key.name) .. model
+  local model = of_model(request.model)
+  local labels = of_key(request.key and request.key.name) .. model
   add("requests_total", labels .. ',status="' .. request.status .. '"', 1)
   if request.tokens_in then add("tokens_total", labels .. ',direction="in"', request.tokens_in) end
   if request.tokens_out then add("tokens_total", labels .. ',direction="out"', request.tokens_out) end

@@ -98,7 +98,12 @@ local function pass_on(txn, attempt)
   if not body then return false end
   attempt.server.heard, request.last_piece = attempt.heard, body ~= "" and body:sub(-2048) or request.last_piece
   if request.is_metered then usage.count(request, body) end
-  if is_last then requests.finish(request, request.status) else txn.res:forward(channels.input(txn.res)) end
+  if is_last then
+    requests.finish(request, request.status)
+    txn:unset_var("txn.attempt")  -- so the log need not ask
+  else
+    txn.res:forward(channels.input(txn.res))
+  end
   return is_last
 end
 
@@ -111,6 +116,7 @@ end
 
 -- Runs whenever the server sends something, and once a second.
 core.register_action("answer", {"tcp-res"}, function(txn)
+  debug.sethook()
   local attempt = txn:get_priv()
   attempt.is_connected = true
   local has_more = not attempt.is_cut and channels.input(txn.res) > attempt.seen

@@ -127,6 +127,7 @@ local function reply_on(txn, reply)
 end
 
 core.register_action("request", {"tcp-req"}, function(txn)
+  debug.sethook()  -- HAProxy's would count every instruction
   local kept = txn:get_priv()
   if kept and kept.deadline then return reply_on(txn, kept) end
   local request, reply = serve(txn, kept)

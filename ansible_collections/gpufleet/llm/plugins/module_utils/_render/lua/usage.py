@@ -29,10 +29,10 @@ end
 
 local function file_of(time) return USAGE .. os.date("!/%Y-%m-%d.jsonl", time) end
 
-local file, opened, pruned
+local file, opened, second, pruned
 local function open(now)
   if file then file:close() end
-  file, opened = io.open(file_of(now), "a+"), now
+  file, opened, second = io.open(file_of(now), "a+"), now, os.date("!%Y-%m-%dT%H:%M:%S", now)
   -- A full disk may have left half a line.
   if file and file:seek("end", -1) and file:read(1) ~= "\n" then file:write("\n") end
   local kept = fleet.table.usage_days
@@ -51,14 +51,17 @@ end
 
 local function printable(letter) return ("%%%02X"):format(letter:byte()) end
 
+local quote = json.remembering(json.quote)
+local quote_path = json.remembering(function(path) return json.quote((path:gsub("[^!-~]", printable))) end)
+
 function usage.write(request, ended)
-  local now, quote, server = math.floor(ended), json.quote, request.server or {}
+  local now, server = math.floor(ended), request.server or {}
   if is_flood(request, now) then return end  -- or anyone could fill the disk
   -- Anew each second: the day ends, and someone may move the file.
   if opened ~= now then open(now) end
   local line = LINE:format(
-    os.date("!%Y-%m-%dT%H:%M:%S", now), math.floor(ended % 1 * 1000), quote(request.key and request.key.name),
-    quote(request.method:sub(1, 16)), quote((request.path:sub(1, 200):gsub("[^!-~]", printable))),
+    second, math.floor(ended % 1 * 1000), quote(request.key and request.key.name),
+    quote(request.method:sub(1, 16)), quote_path(request.path:sub(1, 200)),
     quote(request.asked), quote(request.model), quote(server.name), quote(server.node),
     request.status, request.attempts, request.first_byte and ("%.1f"):format(1000 * request.first_byte) or "null",
     1000 * (ended - request.began), request.tokens_in or "null", request.tokens_out or "null"

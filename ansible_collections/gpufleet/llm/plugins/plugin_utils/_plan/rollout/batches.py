@@ -32,7 +32,13 @@ def _routing(router: Router, name: str, draining: Collection[Where] = ()) -> Ord
 def routing_batch(fleet: Fleet, nodes: Mapping[str, Node]) -> Batch:
     """Points every gateway at the servers as they are. A rollout that failed ends with this, on new facts."""
     router = Router(fleet, nodes)
-    return {name: _routing(router, name) for name in router.gateways}
+    batch = {name: _routing(router, name) for name in router.gateways}
+    # What a deleted Pulumi resource asks with no spec must not undo what its successor has declared.
+    return (
+        batch
+        if fleet.instances
+        else {name: evolve(it, stopped=router.gateways[name].stopped) for name, it in batch.items()}
+    )
 
 
 class _Batches:
@@ -43,32 +49,37 @@ class _Batches:
         self.visited: set[str] = set()
         self.routed: dict[str, tuple[Sequence[Route] | None, Sequence[str]]] = {}
         self.declared = plan.fleet.gateway.settings(plan.fleet.name) if plan.fleet.gateway else None
-        self.settings: dict[str, GatewaySettings | None] = {}  # of the declared gateways; None while they have others
+        self.settings: dict[str, GatewaySettings] = {}  # as last sent
+        self.everyone = everyone
         gone = removals(plan.fleet, plan.nodes)
         for name, it in self.router.gateways.items():
             if it.drift and name in gone:  # its removal may have been cut short
                 continue
             stopped = self.router.stopped(it.routes) if it.outdated else it.stopped
             self.routed[name] = None if it.drift else it.routes, stopped
-            if self.declared and name in declared_nodes(plan.fleet):
-                self.settings[name] = None if everyone or differences(self.declared, it) else self.declared
 
-    def _new_settings(self, name: str, routes: Sequence[Route], *, is_last: bool) -> GatewaySettings | None:
-        if self.declared is None or name not in self.settings:
+    def _new_settings(self, name: str, routes: Sequence[Route]) -> GatewaySettings | None:
+        if self.declared is None or name not in declared_nodes(self.plan.fleet):
             return None
-        served = {plain_name(model) for it in routes if not it.draining for model in it.models}
-        due = self.declared if is_last else meanwhile(self.declared, self.router.gateways[name], served)
-        had, self.settings[name] = self.settings[name], due
-        return None if due == had else due
+        served, gateway = (
+            {plain_name(model) for it in routes if not it.draining for model in it.models},
+            self.router.gateways[name],
+        )
+        due = meanwhile(self.declared, gateway, served, self.router.started_models)
+        had, self.settings[name] = self.settings.get(name), due
+        is_new = (
+            due != had if had else self.everyone or gateway.drift or differences(due, gateway, self.plan.nodes[name])
+        )
+        return due if is_new else None
 
-    def route(self, draining: Collection[Where] = (), *, wait: bool = False, is_last: bool = False) -> None:
+    def route(self, draining: Collection[Where] = (), *, wait: bool = False) -> None:
         """With `wait`, also a gateway that has these routes already is visited, for its requests to end."""
         batch = {}
         for name, had in self.routed.items():
             orders = _routing(self.router, name, draining)
             routes = orders.routes or ()
             self.routed[name] = tuple(evolve(route, api_key=None) for route in routes), orders.stopped
-            settings = self._new_settings(name, routes, is_last=is_last)
+            settings = self._new_settings(name, routes)
             if wait or settings or self.routed[name] != had:
                 batch[name] = evolve(orders, gateway=settings)
         if batch:
@@ -158,6 +169,6 @@ def batches_of(plan: Plan, *, at_once: bool = False, everyone: bool = False) -> 
         for wave in later:
             batches.roll(wave)
         batches.visit((), (), unwanted)  # data goes last
-    batches.route(is_last=True)
+    batches.route()
     batches.remove_gateways()
     return batches.done

@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 from ....module_utils._model.errors import SpecError
 from ....module_utils._model.facts import Node
 from ....module_utils._model.fleet import Fleet
-from ....module_utils._model.gateway import Gateway, GatewaySettings
+from ....module_utils._model.gateway import Gateway, GatewaySettings, GatewaySpec
 from ....module_utils._model.gateway_access import ModelRoute, plain_name
 from ....module_utils._model.orders import Orders
 from ....module_utils._model.revision import host_port, reached_at
@@ -47,15 +47,24 @@ def removal(owner: str, token: str | None = None) -> Orders:
     return Orders(owner=owner, routes=(), gateway=GatewaySettings(owner=owner, state="absent"), token=token)
 
 
+def _faults(fleet: Fleet, spec: GatewaySpec, nodes: Mapping[str, Node]) -> Iterator[tuple[str, str]]:
+    for name in (it for it in spec.node if it not in nodes):
+        yield "gateway.node", f'there is no node "{name}". {suggest(name, nodes, "nodes")}'
+    for name, it in gateways_of(fleet, nodes).items():
+        if name in declared_nodes(fleet) and it.closed and not (it.declared or spec.keys or spec.tokens):
+            way_out = "Give it keys, or the role's gateway_tokens as tokens; or first remove it with state: absent."
+            yield "gateway", f"would let anyone in, where the role's gateway on {name} has tokens. {way_out}"
+
+
 def unreached(fleet: Fleet, nodes: Mapping[str, Node]) -> dict[str, str]:
-    """As the plan's refusals. Raises for a node that the fleet does not have."""
-    if unknown := [it for it in declared_nodes(fleet) if it not in nodes]:
-        raise SpecError([("gateway.node", f'there is no node "{it}". {suggest(it, nodes, "nodes")}') for it in unknown])
+    """As the plan's refusals. Raises for what is wrong with the spec on these nodes."""
+    if fleet.gateway and (faults := list(_faults(fleet, fleet.gateway, nodes))):
+        raise SpecError(faults)
     named = fleet.gateway.node if fleet.gateway else ()
     return {
         refusal_name(name): f"The gateway on {name} is left as it is, since that node was not read."
         for name in named
-        if name in nodes and not nodes[name].reachable
+        if not nodes[name].reachable
     }
 
 
@@ -86,16 +95,26 @@ def listening_at(fleet: Fleet, nodes: Mapping[str, Node]) -> list[dict[str, Any]
     return found
 
 
-def undeclared_notes(fleet: Fleet, nodes: Mapping[str, Node]) -> Iterator[str]:
+def left_over_notes(fleet: Fleet, nodes: Mapping[str, Node]) -> Iterator[str]:
+    """For the gateways that stay, though the spec does not have them."""
+    spec, staying, gone = fleet.gateway, declared_nodes(fleet), removals(fleet, nodes)
     for name, it in gateways_of(fleet, nodes).items():
-        if it.declared and fleet.gateway is None and not fleet.prune:
+        if name in staying or name in gone:
+            continue
+        if it.declared and staying:
+            yield f"The gateway on {name} stays, with its old keys, until every node that is to have one can be read."
+        elif it.declared:
             yield (
                 f"The gateway on {name} is no longer declared, and is kept. "
                 "To remove it, declare it with state: absent, or set prune: true."
             )
+        elif spec and not staying:
+            yield f"The role's gateway on {name} is kept. To remove it, give that node as gateway.node."
+    if spec and not spec.node and (unread := [name for name, it in nodes.items() if not it.reachable]):
+        yield f"No gateway is removed from {', '.join(unread)}, which could not be read."
 
 
-def differences(settings: GatewaySettings, gateway: Gateway) -> list[str]:
+def differences(settings: GatewaySettings, gateway: Gateway, node: Node) -> list[str]:
     """What is to change, with no values: the module's diff has those."""
     wanted, had, found = plain(settings), gateway.settings, []
     for name in dict.fromkeys((*wanted, *had)):
@@ -107,26 +126,32 @@ def differences(settings: GatewaySettings, gateway: Gateway) -> list[str]:
             ]
         elif wanted.get(name) != had.get(name):
             found.append(name)
-    if not gateway.declared:
-        return ["take it over from the role", *found]
-    return [
-        *found,
-        *["tokens"] * (gateway.fingerprint != settings.fingerprint),
-        *["a new certificate"] * gateway.renewed,
-    ]
+    address = node.addresses.get(settings.bind)
+    is_opened = gateway.closed and not (settings.keys or settings.tokens)
+    more = {
+        "take it over from the role": not gateway.declared,
+        f"its address becomes {address}": bool(address) and urlsplit(gateway.url or "").hostname != address,
+        "no token is left, so anyone gets in" if is_opened else "tokens": (gateway.fingerprint or "")
+        != settings.fingerprint,
+        "a new certificate": gateway.renewed,
+        "a reload for this release": gateway.outdated,
+    }
+    return [*found, *(name for name, differs in more.items() if differs)]
 
 
-def meanwhile(settings: GatewaySettings, gateway: Gateway, served: Collection[str]) -> GatewaySettings:
-    """In a rollout, a name keeps its old route until the new one has a server, or the old one has none."""
+def meanwhile(
+    settings: GatewaySettings, gateway: Gateway, served: Collection[str], started: Collection[str]
+) -> GatewaySettings:
+    """A name keeps its old route while that has a server, and the new one waits for a model that is to be `started`."""
 
-    def is_served(name: str, route: ModelRoute) -> bool:
-        return any(weight and plain_name(model) in served for model, weight in route.targets(name).items())
+    def leads_to(models: Collection[str], name: str, route: ModelRoute) -> bool:
+        return any(weight and plain_name(model) in models for model, weight in route.targets(name).items())
 
     if not settings.routes:
         return settings
     routes, had = dict(settings.routes), gateway.settings.get("routes", {})
     for name, new in settings.routes.items():
         old = read(ModelRoute, had.get(name, {}), lenient=True)
-        if not is_served(name, new) and is_served(name, old):
+        if leads_to(started, name, new) and not leads_to(served, name, new) and leads_to(served, name, old):
             routes[name] = old
     return replace(settings, routes=routes)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from ....module_utils._allocate.allocator import replicas_of
 from ....module_utils._model.instance import split_replica
 from ..plan import Plan
-from .gateways import gateways_of
+from .gateways import gateways_of, removals
 from .waves import Where
 
 
@@ -73,8 +73,9 @@ def _judged(before: int, least: int, after: int, *, routed: bool, wanted: bool) 
 
 
 def impacts(plan: Plan) -> dict[str, Impact]:
-    """For each instance that has a step, or a change to undo."""
-    if not (plan.steps or plan.unfinished):
+    """For each instance that has a step or a change to undo, or loses its gateway."""
+    gone = removals(plan.fleet, plan.nodes)
+    if not (plan.steps or plan.unfinished or gone):
         return {}
     (before, least, after), routed = _served(plan), bool(gateways_of(plan.fleet, plan.nodes))
     found = {}
@@ -91,4 +92,10 @@ def impacts(plan: Plan) -> dict[str, Impact]:
         instance = split_replica(name)[0]
         if allocation.takes_over and instance in found and not least[instance] and after[instance]:
             found[instance] = Impact("outage", f"it takes over from {allocation.takes_over}, which stops first")
+    if gone and len(gone) == len(gateways_of(plan.fleet, plan.nodes)):
+        unreached = Impact("outage", "the gateway is removed, so only its own ports are left", asked=True)
+        found = {
+            **dict.fromkeys(sorted(before), unreached),
+            **{name: it for name, it in found.items() if it.effect == "outage" or not before[name]},
+        }
     return found

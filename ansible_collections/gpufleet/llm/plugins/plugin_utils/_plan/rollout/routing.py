@@ -105,6 +105,11 @@ class Router:
         skus = (self.fleet.skus.get(it.sku or "") for it in self.fleet.instances.values() if it.state != "absent")
         return sorted({model.name for sku in skus if sku for model in sku.models})
 
+    @cached_property
+    def started_models(self) -> set[str]:
+        running = (it for it in self.fleet.instances.values() if it.replicas and it.state not in ("stopped", "absent"))
+        return {plain_name(model.name) for it in running for model in self.fleet.skus[it.sku or ""].models}
+
     def stopped(self, routes: Sequence[Route]) -> tuple[str, ...]:
         """The declared models that these routes have no server for."""
         routed = {plain_name(model) for route in routes for model in route.models}
