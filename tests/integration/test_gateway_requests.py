@@ -232,9 +232,10 @@ def test_a_conversation_stays_with_its_server_unless_that_is_overloaded_or_drain
 
 BREAKS = {
     "500": fails(500),
-    "404": fails(404),
+    "404": fails(404, "model not found"),
     "hangs up": lambda handler: handler.connection.shutdown(socket.SHUT_RDWR),
     "dies after its headers": lambda handler: handler.stream(ends=False),
+    "streams Anthropic's error": lambda handler: handler.stream(b'event: error\ndata: {"type": "error"}\n\n'),
     "streams an error": lambda handler: handler.stream(b'data: {"error": {"message": "dead"}}\n\n'),
 }
 
@@ -262,6 +263,9 @@ def test_a_clients_bad_requests_take_no_server_out_and_reach_at_most_three(gatew
         answers = [gateway.ask(CHAT, {"model": "m"}) for _ in range(8)]
         assert {(it.status, it.text) for it in answers} == {(status, '{"error": "your image is no image"}')}
         assert sum(len(it.seen) for it in engines) == 8 * reached
+    for engine in engines:
+        engine.script = serves if engine.name == "a" else fails(404, "no such response")
+    assert {gateway.chat() for _ in range(4)} <= {"a", 404}
     assert 'gpufleet_gateway_healthy_replicas{fleet="prod",model="m"} 4' in gateway.watched()
 
 
@@ -428,3 +432,52 @@ def test_a_list_may_be_longer_than_any_buffer(gateway):
     aliases = [f"alias-{at:04}" for at in range(2000)]
     gateway.set(model_routes=dict.fromkeys(aliases, "m"))
     assert gateway.names("/v1/models") == [*aliases, "m"]
+
+
+def test_a_slow_server_leaves_a_list_of_the_others(gateway):
+    slow, _ = gateway.engine("a", "m"), gateway.engine("b", "n")
+    slow.pages["/api/ps"] = holds
+    gateway.set()
+    assert gateway.names("/api/ps") == ["n:latest"]
+
+
+def test_an_engines_metrics_pass_whole_with_its_key(gateway):
+    engine, text = gateway.engine("a", "m", engine="vllm", api_key="its-own"), "x" * 1_000_000
+    engine.pages["/metrics"] = lambda it: it.whole([it.headers["Authorization"], text])
+    gateway.set()
+    (target,) = json.loads(gateway.watched("/targets"))
+    assert json.loads(gateway.watched(target["labels"]["__metrics_path__"])) == ["Bearer its-own", text]
+
+
+def test_older_and_stricter_clients_are_served_too(gateway):
+    engine = gateway.engine("a", "m")
+    engine.script = lambda it: it.whole(it.request_version)
+    gateway.set()
+    body = json.dumps({"model": "m", "prompt": "x" * 200_000}).encode()
+    head = f"Host: here\r\nx-api-key: {token_of('all')}\r\nContent-Length: {len(body)}\r\nConnection: close\r\n"
+    for version, more in (("1.1", "Expect: 100-continue\r\n"), ("1.0", "")):
+        with socket.create_connection(("127.0.0.1", gateway.port), 15) as link:
+            link.sendall(f"POST {CHAT} HTTP/{version}\r\n{head}{more}\r\n".encode())
+            assert not more or link.recv(100).startswith(b"HTTP/1.1 100")
+            link.sendall(body)
+            assert link.makefile().read().endswith(f'"HTTP/{version}"')
+    assert gateway.ask(CHAT, body, headers={"Cookie": "x" * 50_000}).status == 431
+
+
+def test_a_request_that_fails_after_a_reload_goes_on_and_leaves_one_line(gateway):
+    def fails_later(handler):
+        handler.hold()
+        fails(500)(handler)
+
+    first = gateway.engine("a", "m")
+    first.script = fails_later
+    gateway.set()
+    link = gateway.send(CHAT, {"model": "m"})
+    eventually(lambda: first.seen)
+    gateway.engine("b", "m")
+    gateway.set(idle_timeout=100)
+    first.let_go.set()
+    assert link.getresponse().status == 200
+    link.close()
+    eventually(lambda: len(gateway.workers()) == 2)
+    assert [(it["server"], it["status"]) for it in gateway.usage(1)] == [("b", 200)]

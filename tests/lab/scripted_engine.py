@@ -56,6 +56,8 @@ class _Handler(BaseHTTPRequestHandler):
     def _answer(self):
         engine = self.server
         if self.command == "GET":
+            if self.path in engine.pages:
+                return engine.pages[self.path](self)
             listed = {"models": [{"name": f"{it}:latest", "size": 1} for it in engine.listed]}
             return self.whole({"version": engine.version} if self.path == "/api/version" else listed)
         seen = Seen(self.command, self.path, {name.lower(): it for name, it in self.headers.items()}, self._body())
@@ -87,6 +89,7 @@ class ScriptedEngine(ThreadingHTTPServer):
         self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
         super().__init__((host, 0), _Handler)
         self.name, self.listed, self.version, self.script = name, list(models), "0.24.0", serves
+        self.pages = {}  # by path, a script for GET
         self.seen, self.hung_up, self.let_go = [], 0, threading.Event()
         self.route = {
             "name": name,

@@ -1,7 +1,7 @@
 ---
 namespace: gpufleet
 name: llm
-version: 0.3.0
+version: 0.4.0
 readme: README.md
 authors: [The gpufleet developers]
 description: Declare LLM servers on your own GPU machines, and converge to them with verification and rollback.

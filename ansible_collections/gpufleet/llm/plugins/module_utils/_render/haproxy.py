@@ -19,7 +19,7 @@ from .lua.program import BUFFER, MOST_ATTEMPTS, PROGRAM
 OLDEST_VERSION = (2, 4, 18)  # before it, Lua could not wait while a buffer was full
 CERTIFICATE, LUA = "tls.pem", "gateway.lua"
 # Or glibc would keep what a burst of large requests has freed.
-ENVIRONMENT = {"MALLOC_MMAP_THRESHOLD_": "131072"}
+ENVIRONMENT = {"MALLOC_MMAP_THRESHOLD_": "32768"}
 _CLIENTS = 2000
 _ATTEMPTS, _AGAIN = "unix@attempts.sock", "unix@again.sock"
 _NEVER = "24d"  # the Lua times each attempt
@@ -58,6 +58,20 @@ _TO_A_SERVER = (
     "retries 0",
     "server chosen 0.0.0.0:0",
 )
+_METRICS = (
+    "maxconn 400",
+    "timeout server 30s",
+    "http-request deny unless METH_GET",
+    "http-request lua.scrape",
+    "http-request use-service lua.metrics unless { var(txn.port) -m found }",
+    "http-request set-uri /metrics",
+    "http-request set-header host localhost",
+    "http-request set-header authorization %[var(txn.bearer)]",
+    "http-request set-dst var(txn.host)",
+    "http-request set-dst-port var(txn.port)",
+    "option http-server-close",
+    "server engine 0.0.0.0:0",
+)
 
 
 def _private(socket: str, proxy: Proxy) -> str:
@@ -81,11 +95,13 @@ def _clients(proxy: Proxy) -> list[str]:
         "http-request set-var(txn.api_key) req.fhdr(x-api-key),sha2(256),hex",
         "http-request set-var(txn.hashes) str(:),concat(,txn.bearer,:),concat(,txn.api_key)",
         "http-request set-var(txn.origin) req.fhdr(origin) if { req.fhdr(origin),lua.is_shared -m bool }",
-        f"http-request wait-for-body time 60s unless {{ req.hdr_val(content-length) gt {BUFFER} }}",
+        f"acl large req.hdr_val(content-length) gt {BUFFER}",
+        "http-request wait-for-body time 60s if !large || { req.hdr(expect) -m found }",  # which it also answers
         'http-request set-header x-gpufleet "%[var(txn.id)] %[var(txn.hashes)] %[req.body_len]"',
         # With a short answer the request has ended, and the log need not ask the Lua.
         f"http-after-response unset-var(txn.id) if {{ res.hdr_val(content-length) lt {BUFFER // 2} }} {{ status 200 }}",
         "acl shared var(txn.origin) -m found",
+        "http-after-response del-header access-control-allow-origin",  # vLLM's own allows any
         "http-after-response set-header access-control-allow-origin %[var(txn.origin)] if shared",
         "http-after-response set-header access-control-expose-headers * if shared",
         "http-after-response add-header vary Origin if shared",
@@ -147,8 +163,7 @@ def _sections(proxy: Proxy) -> Iterator[tuple[str, Sequence[str]]]:
     yield "backend detour", ["mode tcp", f"server again {_AGAIN}"]
     yield "listen again", [_private(_AGAIN, proxy), *_RETRYING]
     if proxy.metrics_address:
-        bind = f"bind {proxy.metrics_address}:{settings.metrics_port}"
-        yield "listen metrics", [bind, "maxconn 500", "http-request use-service lua.metrics"]
+        yield "listen metrics", [f"bind {proxy.metrics_address}:{settings.metrics_port}", *_METRICS]
 
 
 def outline(proxy: Proxy) -> str:

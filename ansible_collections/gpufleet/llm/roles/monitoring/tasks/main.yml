@@ -20,7 +20,7 @@
       power: "{{ __monitoring_nodes[inventory_hostname].power }}"
     gpufleet.llm.prometheus:
       node_name: "{{ __monitoring_host }}"
-      state: "{{ 'present' if __monitoring_targets else 'absent' }}"
+      state: "{{ 'absent' if monitoring_state == 'absent' and not __monitoring_targets else 'present' }}"
       nodes: "{{ __monitoring_targets }}"
       keep: "{{ __monitoring_everyone | difference(__monitoring_read) }}"
       dir: "{{ monitoring_prometheus_dir }}"

@@ -28,7 +28,7 @@ function balancing.served(request, attempt)
   local server, model = attempt.server, attempt.model
   server.benched[model] = nil
   for _, it in ipairs(request.failures) do
-    if it.is_connected and it.model == model and it.server.engine == server.engine then
+    if it.is_connected and not it.is_blameless and it.model == model and it.server.engine == server.engine then
       health.bench(it.server, model, links.now())
     end
   end

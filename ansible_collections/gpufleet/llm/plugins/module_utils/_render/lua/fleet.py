@@ -60,6 +60,13 @@ function fleet.allows(key, name) return not key.models or key.models[name] ~= ni
 
 function fleet.shares_with(origin) return (fleet.origins[origin:lower()] or fleet.origins["*"]) ~= nil end
 
+-- For set-dst.
+function fleet.aim(txn, server)
+  local host, port = server.address:match("^%[?(.-)%]?:(%d+)$")
+  txn:set_var("txn.host", host)
+  txn:set_var("txn.port", tonumber(port))
+end
+
 function fleet.ollamas()
   local found = {}
   for _, it in ipairs(fleet.listed) do

@@ -61,11 +61,13 @@ function http.reader(head)
   end
 end
 
+function http.bearer(server) return "Bearer " .. server.api_key:gsub("%c", "") end
+
 -- For a server, with these fields. On loopback Ollama refuses any other host name.
-function http.request(server, method, target, fields)
+function http.request(server, line, fields)
   local own = {{"host", "localhost"}, {"connection", "close"}}
-  own[3] = server.api_key and {"authorization", "Bearer " .. server.api_key:gsub("%c", "")}
-  return http.text(method .. " " .. target .. " HTTP/1.1", table.move(fields, 1, #fields, #own + 1, own))
+  own[3] = server.api_key and {"authorization", http.bearer(server)}
+  return http.text(line, table.move(fields, 1, #fields, #own + 1, own))
 end
 
 return http

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 SOURCE = r"""
 local intake = {}
+local PATIENCE_S = 60  -- for a body that holds memory to come
 local held, garbage = 0, 0  -- bytes of bodies that are larger than a buffer
 
 -- Left to itself, Lua collects when its memory has doubled, and a quiet gateway would keep what a burst has left.
@@ -33,7 +34,7 @@ function intake.let_go(request)
   if request.held then hold(request, 0) end
 end
 
--- The body once it is whole, which `start` in the channel begins. Else nil, and "large", "crowded" or "more".
+-- The body once it is whole, which `start` in the channel begins. Else nil, and "large", "slow", "crowded" or "more".
 function intake.read(channel, request, start)
   local head, limit = request.head, fleet.table.max_request
   if not head.is_chunked and (head.length or 0) == 0 then return "" end
@@ -44,7 +45,9 @@ function intake.read(channel, request, start)
     local size = head.length or limit
     if held > 0 and held + size > fleet.table.max_buffered then return nil, "crowded" end
     hold(request, size)
+    pieces.deadline = links.now() + PATIENCE_S
   end
+  if pieces.deadline and links.now() > pieces.deadline then return nil, "slow" end
   local piece, is_last = pieces.read(channels.data(channel):sub(pieces.start))
   pieces[#pieces + 1], pieces.size, pieces.start = piece, pieces.size + #piece, 1
   if pieces.size > limit then return nil, "large" end

@@ -11,7 +11,7 @@ function limits.admit(request, key)
   if not (key.concurrent or key.requests_per_minute) then return nil end
   local account, now = accounts[key.name] or {running = 0, first = 1, next = 1, times = {}}, links.now()
   accounts[key.name] = account
-  local times, rate = account.times, key.requests_per_minute
+  local times, rate = account.times, request.is_metered and key.requests_per_minute
   while account.first < account.next and times[account.first] <= now - 60 do
     times[account.first], account.first = nil, account.first + 1
   end

@@ -40,20 +40,21 @@ local function answer_of(link)
   return {status = head.status, text = is_whole and body or nil}
 end
 
--- Asks all at once. By server: its status, and its text if that came whole; or else whether it was too slow.
+-- By server: its status, and its text if that came whole; or else whether it was too slow.
+-- They are asked in turn, since HAProxy aborts over an answer that lies unread.
 function links.ask(servers, path, seconds, method, body)
-  local asked, answers, fields = {}, {}, {body and {"content-length", #body}}
-  for at, server in ipairs(servers) do
+  local answers, fields = {}, {body and {"content-length", #body}}
+  for _, server in ipairs(servers) do
     local link = {socket = core.tcp()}
-    asked[at], timed[link] = link, links.now() + math.min(seconds, CONNECT_S)
+    timed[link] = links.now() + math.min(seconds, CONNECT_S)
     if link.socket:connect(server.address) then
       timed[link] = links.now() + seconds
-      link.socket:send(http.request(server, method or "GET", path, fields) .. (body or ""))
+      link.socket:send(http.request(server, (method or "GET") .. " " .. path .. " HTTP/1.1", fields) .. (body or ""))
     else
       close(link)
     end
+    answers[server] = answer_of(link)
   end
-  for at, server in ipairs(servers) do answers[server] = answer_of(asked[at]) end
   return answers
 end
 

@@ -35,7 +35,7 @@ function metrics.record(request, ended)
   add("requests_total", labels .. ',status="' .. request.status .. '"', 1)
   if request.tokens_in then add("tokens_total", labels .. ',direction="in"', request.tokens_in) end
   if request.tokens_out then add("tokens_total", labels .. ',direction="out"', request.tokens_out) end
-  if request.first_byte and request.status < 400 then
+  if request.is_metered and request.first_byte and request.status < 400 then
     observe("first_byte_seconds", model, request.first_byte)
     observe("duration_seconds", model, ended - request.began)
   end
@@ -102,19 +102,31 @@ local function targets(host)
   return "[" .. table.concat(found, ",") .. "]"
 end
 
--- The status, the type and the text.
-function metrics.answer(applet)
-  local text = "text/plain; version=0.0.4"
-  if applet.path == "/metrics" then return 200, text, exposition() end
-  if applet.path == "/targets" then return 200, "application/json", targets((applet.headers.host or {})[0]) end
+core.register_action("scrape", {"http-req"}, function(txn)
+  local path = txn.sf:path()
   for _, server in ipairs(fleet.listed) do
-    if applet.path == path_of(server) then
-      local answer = links.ask({server}, "/metrics", 10)[server]
-      return answer.status or 502, text, answer.text or ""
+    if path == path_of(server) then
+      fleet.aim(txn, server)
+      if server.api_key then txn:set_var("txn.bearer", http.bearer(server)) end
     end
   end
-  return 404, text, "See /metrics and /targets.\n"
-end
+end)
+
+core.register_service("metrics", "http", function(applet)
+  local status, content_type, text = 200, "text/plain; version=0.0.4", nil
+  if applet.path == "/metrics" then
+    text = exposition()
+  elseif applet.path == "/targets" then
+    content_type, text = "application/json", targets((applet.headers.host or {})[0])
+  else
+    status, text = 404, "See /metrics and /targets.\n"
+  end
+  applet:set_status(status)
+  applet:add_header("content-type", content_type)
+  applet:add_header("content-length", tostring(#text))
+  applet:start_response()
+  applet:send(text)
+end)
 
 return metrics
 """

@@ -18,14 +18,13 @@ function relay.send(txn, request, attempt, fields, text)
     if not (KEPT_BACK[it[1]] or it[1] == "origin" and request.origin) then fields[#fields + 1] = it end
   end
   if request.is_over then return end  -- its client left while it was read
-  local host, port = attempt.server.address:match("^%[?(.-)%]?:(%d+)$")
   attempt.request, attempt.heard, attempt.seen = request, links.now(), 0
   requests.attach(request, attempt)
   txn:set_priv(attempt)
   txn:set_var("txn.attempt", request.id .. " " .. request.attempts)
-  txn:set_var("txn.host", host)
-  txn:set_var("txn.port", tonumber(port))
-  local head = http.request(attempt.server, request.method, attempt.target or request.path, fields)
+  fleet.aim(txn, attempt.server)
+  local line = ("%s %s %s"):format(request.method, attempt.target or request.path, request.version)
+  local head = http.request(attempt.server, line, fields)
   local fitting = attempt.is_upload and #text or math.max(channels.ROOM - #head, 0)
   txn.req:set(head .. text:sub(1, fitting))
   if fitting < #text then
@@ -54,11 +53,18 @@ function relay.fail(request)
   table.insert(request.failures, attempt)
   server.down = server.down or not attempt.is_connected
   server.checked = math.min(server.checked, links.now() - 9)  -- soon, though not for each bad request
+  -- After a reload the next attempt is the new worker's, and so is the usage line, if HAProxy can send it the body.
+  if core.get_info().Stopping == 1 then
+    if request.is_detoured then requests.finish(request, 503) else requests.forget(request) end
+  end
+end
+
+local function is_error(piece)
+  return piece:find('^{"error"') or piece:find('^data: {"error"') or piece:find("^event: ?error")
 end
 
 local function has_failed(status, body)
-  return status >= 500 or WORTH_A_RETRY[status]
-    or status == 200 and (body:find('^{"error"') or body:find('^data: {"error"'))
+  return status >= 500 or WORTH_A_RETRY[status] or status == 200 and is_error(body)
 end
 
 local function keep_refusal(request, attempt, head, body)
@@ -78,6 +84,8 @@ local function begin(txn, attempt, text)
   if body == "" and not is_last then return nil end
   if attempt.model and has_failed(head.status, body) then
     keep_refusal(request, attempt, head, body)
+    -- What it lacks may be a route of a later release, or a response that another server has stored.
+    attempt.is_blameless = head.status == 404 and not body:find("model", 1, true)
     attempt.is_cut = is_last or #text > channels.ROOM
     return nil
   end
@@ -97,7 +105,8 @@ local function pass_on(txn, attempt)
   attempt.seen, attempt.heard = body and 0 or #text, links.now()
   if not body then return false end
   attempt.server.heard, request.last_piece = attempt.heard, body ~= "" and body:sub(-2048) or request.last_piece
-  if request.is_metered then usage.count(request, body) end
+  if request.status == 200 and is_error(body) then request.status = 502 end
+  if request.is_metered and request.status < 400 then usage.count(request, body) end
   if is_last then
     requests.finish(request, request.status)
     txn:unset_var("txn.attempt")  -- so the log need not ask
@@ -133,7 +142,7 @@ end)
 -- For a request that HAProxy cannot retry itself: a short one that it can goes to `again`, and stands for it.
 function relay.detour(txn, request)
   local mark = {"x-gpufleet", request.id .. " again"}
-  request.waiting = links.now()
+  request.waiting, request.is_detoured = links.now(), true
   txn:set_var("txn.again", true)
   txn.req:set(http.text("POST / HTTP/1.1", {{"host", "localhost"}, {"connection", "close"}, mark}))
 end

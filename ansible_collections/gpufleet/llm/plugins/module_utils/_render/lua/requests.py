@@ -29,13 +29,20 @@ function requests.detach(request)
   end
 end
 
-function requests.finish(request, status)
-  if running[request.id] ~= request then return end
-  local now = links.now()
-  running[request.id], request.status, request.is_over = nil, status, true
+function requests.forget(request)
+  running[request.id], request.is_over = nil, true
   requests.detach(request)
   limits.release(request)
   intake.let_go(request)
+end
+
+function requests.finish(request, status)
+  if running[request.id] ~= request then return end
+  local now = links.now()
+  requests.forget(request)
+  request.status = status
+  -- A stream may begin with counts that only its end puts right.
+  if status >= 400 then request.tokens_in, request.tokens_out = nil, nil end
   usage.write(request, now)
   metrics.record(request, now)
 end

@@ -12,7 +12,7 @@ for path in ([[
 ]]):gmatch("%S+") do INFERENCE[path] = true end
 local QUESTIONS = {["/api/show"] = true, ["/v1/messages/count_tokens"] = true}  -- about a model, which does not run
 local FORMS = {["/v1/images/edits"] = true, ["/v1/audio/transcriptions"] = true, ["/v1/audio/translations"] = true}
-local LINGER_S = 30
+local LINGER_S, LONGEST_HEAD = 30, 32768
 local WAITS = {more = 1000, crowded = 20}  -- in place of a reply, the milliseconds to wait at most
 
 local function key_of(hashes)
@@ -24,7 +24,7 @@ local function key_of(hashes)
 end
 
 local function request_of(head)
-  local method, target = head.line:match("^(%S+) (%S+)")
+  local method, target, version = head.line:match("^(%S+) (%S+) (%S+)")
   local id, hashes, size = head.named["x-gpufleet"]:match("^(%S+) (%S+) ?(%d*)")
   local request = requests.find(id)
   if request then
@@ -35,7 +35,7 @@ local function request_of(head)
   target = target:gsub("^%a+://[^/]*", "")
   return {
     id = id, head = head, method = method, target = target, path = target:match("^[^?]*"), key = key_of(hashes),
-    buffered = tonumber(size), origin = origin and fleet.shares_with(origin),
+    version = version, buffered = tonumber(size), origin = origin and fleet.shares_with(origin),
   }
 end
 
@@ -66,8 +66,10 @@ local function admit(request)
   if not (request.is_for_model or management.is_open(key, path)) then
     return replies.refusal(request, 403, "route_closed", "This key may use the routes for inference only.")
   end
-  local wait, why
-  if request.is_metered then wait, why = limits.admit(request, key) end
+  if request.head.size > LONGEST_HEAD then
+    return replies.refusal(request, 431, "headers_too_large", "The limit for a request's headers is 32 KiB.")
+  end
+  local wait, why = limits.admit(request, key)
   return wait and replies.refusal(request, 429, "rate_limit_exceeded", why, {"retry-after", wait})
 end
 
@@ -91,6 +93,7 @@ local function pass_on(txn, request, start)
       local said = ("The limit is %d MiB."):format(fleet.table.max_request >> 20)
       return replies.refusal(request, 413, "request_too_large", said)
     end
+    if why == "slow" then return replies.refusal(request, 408, "request_timeout", "The request came too slowly.") end
     if not text then return why end
     request.body = body_of(request, text)
     -- After a reload the detour would end in a worker that does not have the body.
@@ -151,14 +154,5 @@ core.register_converters("client_ended", function(id)
   local request = requests.find(id)
   if request then requests.left(request) end
   return "-"
-end)
-
-core.register_service("metrics", "http", function(applet)
-  local status, content_type, text = metrics.answer(applet)
-  applet:set_status(status)
-  applet:add_header("content-type", content_type)
-  applet:add_header("content-length", tostring(#text))
-  applet:start_response()
-  applet:send(text)
 end)
 """
