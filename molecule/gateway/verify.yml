@@ -14,6 +14,6 @@
         systemctl kill --signal=KILL $unit
         sleep 1
         [ "$(status --retry 30 --retry-delay 1 --retry-connrefused -H 'Authorization: Bearer {{ gateway_tokens[0] }}')" = 200 ]
-        grep -q '"status":200' /var/lib/gpufleet/gateways/prod/usage/*.jsonl
+        for code in 401 200; do grep -q '"status":'$code {{ gpufleet_state_dir }}/gateways/prod/usage/*.jsonl; done
         grep -q '^Uid:[[:space:]]*[1-9]' $(sed 's|.*|/proc/&/status|' /sys/fs/cgroup/system.slice/*/$unit/cgroup.procs)
       changed_when: false

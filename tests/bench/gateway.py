@@ -56,15 +56,17 @@ def measure(seconds, rounds):
         ways = {"the stub alone": (direct, TOKEN), "gateway": (node.port, TOKEN)}
         for workers in sorted({1, len(os.sched_getaffinity(0))}):
             ways[f"LiteLLM, workers: {workers}"] = (stack.enter_context(litellm(folder, direct, workers)), MASTER_KEY)
-        for port, token in ways.values():
-            wrk(folder, port, CONNECTIONS, max(seconds, 10), token)  # to warm up
+        warm_up = {
+            name: wrk(folder, port, CONNECTIONS, max(seconds, 10), token) for name, (port, token) in ways.items()
+        }
         runs = {name: [] for name in ways}
         for _ in range(rounds):
             for name, (port, token) in ways.items():
                 runs[name].append([wrk(folder, port, count, seconds, token) for count in (1, CONNECTIONS)])
                 time.sleep(1)  # for the requests that wrk has left behind
         counted = sum(it["tokens_out"] for it in node.ask("usage")["usage"]) // USAGE["completion_tokens"]
-    assert counted >= sum(it["requests"] for pair in runs["gateway"] for it in pair), "usage was not recorded"
+    answered = warm_up["gateway"]["requests"] + sum(it["requests"] for pair in runs["gateway"] for it in pair)
+    assert counted >= answered, "usage was not recorded"
     return runs
 
 

@@ -54,7 +54,8 @@ def converse(port, turns, texts, order):
 
 
 def least_connections(folder, ports):
-    return plain_haproxy(folder, "balance leastconn", *(f"server s{it} 127.0.0.1:{it}" for it in ports))
+    servers = (f"server s{it} 127.0.0.1:{it}" for it in ports)
+    return plain_haproxy(folder, "balance leastconn", "option http-no-delay", *servers)
 
 
 def vllm_router(folder, ports):

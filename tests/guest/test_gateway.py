@@ -75,6 +75,7 @@ def test_a_declared_gateway_installs_haproxy_and_runs_as_a_unit(guest, node, sku
     guest.run("dpkg --purge haproxy")
     with offering(guest, "haproxy", tmp_path):
         roll_out({"gpu1": node}, spec)
+    assert guest.run("systemctl is-active haproxy", check=False).stdout.strip() == "inactive"
     assert "choices" in guest.run(f"systemctl restart gpufleet-gateway@prod && {ask}").stdout
     spec["gateway"]["idle_timeout"] = 600
     roll_out({"gpu1": node}, spec)

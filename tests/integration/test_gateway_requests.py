@@ -308,6 +308,20 @@ def test_each_request_leaves_a_line_with_the_counts_that_its_answer_carried(gate
     assert not gateway.node.ask("gateway", {"owner": "prod", "state": "absent"})["changed"]
 
 
+def test_strangers_cannot_fill_the_log_and_a_line_that_is_lost_is_counted(gateway):
+    gateway.engine("a", "m")
+    gateway.set()
+    assert {gateway.chat(key=None) for _ in range(150)} == {401}
+    assert gateway.chat() == "a"
+    lines = eventually(lambda: (found := gateway.usage(61))[-1]["status"] == 200 and found)
+    assert max(Counter(it["time"][:16] for it in lines[:-1]).values()) == 60
+    assert 'gpufleet_gateway_usage_errors_total{fleet="prod"} 0' in gateway.watched()
+    (gateway.folder / "usage").rename(gateway.folder / "moved")
+    eventually(lambda: gateway.chat() == "a" and 'usage_errors_total{fleet="prod"} 0' not in gateway.watched())
+    gateway.set(state="absent")
+    assert list(gateway.folder.glob("moved/*.jsonl"))
+
+
 VALUES = st.recursive(
     st.none() | st.booleans() | st.floats(allow_nan=False, allow_infinity=False) | st.text('model"\\{}[],:é\n😀'),
     lambda inner: st.lists(inner) | st.dictionaries(st.sampled_from(["model", "role", "\\", '"']), inner),
@@ -434,11 +448,54 @@ def test_a_list_may_be_longer_than_any_buffer(gateway):
     assert gateway.names("/v1/models") == [*aliases, "m"]
 
 
-def test_a_slow_server_leaves_a_list_of_the_others(gateway):
-    slow, _ = gateway.engine("a", "m"), gateway.engine("b", "n")
-    slow.pages["/api/ps"] = holds
+def test_slow_servers_leave_a_list_of_the_others(gateway):
+    for at in range(8):  # asked in turn, they would outlast the client
+        gateway.engine(f"slow{at}", "m").pages["/api/ps"] = holds
+    gateway.engine("b", "n")
     gateway.set()
     assert gateway.names("/api/ps") == ["n:latest"]
+
+
+def test_every_server_is_asked_and_heard_though_the_client_has_left(gateway):
+    def answers_late(handler):
+        handler.hold()
+        handler.whole({"models": [], "more": "x" * 200_000})
+
+    engines = [gateway.engine(name, "m") for name in "ab"]
+    for engine in engines:
+        engine.script = engine.pages["/api/ps"] = answers_late
+    gateway.set(keys=keys(all={"manage": True}))
+    workers, links = gateway.workers(), [gateway.send("/api/ps")]
+    links.append(gateway.send("/api/delete", {"model": "m"}, method="DELETE"))
+    eventually(lambda: any(it.seen for it in engines))
+    for link in links:
+        link.close()
+    gateway.usage(2)
+    for engine in engines:
+        engine.let_go.set()
+    eventually(lambda: all(it.seen for it in engines), 10)
+    time.sleep(1)  # for an answer that nobody reads to do its harm
+    assert (gateway.ask("/health").status, gateway.workers()) == (200, workers)
+
+
+def test_a_stream_that_fails_or_breaks_off_after_a_token_is_recorded_so(gateway):
+    engine, token = gateway.engine("a", "m"), b'data: {"usage":{"prompt_tokens":3}}\n\n'
+    gateway.set()
+    errors = (b'data: {"error": "dead"}\n\n', b"event: error\ndata: {}\n\n", b'{"error": "dead"}\n')
+    for error in errors:
+        engine.script = lambda it, error=error: it.stream(token + error)
+        assert gateway.ask(CHAT, {"model": "m"}).text == (token + error).decode()
+
+    def closes_after(text):
+        def script(handler):
+            handler.wfile.write(b"HTTP/1.0 200 OK\r\nContent-Type: text/event-stream\r\n\r\n" + text)
+            handler.close_connection = True
+
+        return script
+
+    for engine.script in (closes_after(token), closes_after(token + b"data: [DONE]\n\n")):
+        assert gateway.ask(CHAT, {"model": "m"}).status == 200
+    assert [(it["status"], it["tokens_in"]) for it in gateway.usage(5)] == [*[(502, None)] * 4, (200, 3)]
 
 
 def test_an_engines_metrics_pass_whole_with_its_key(gateway):

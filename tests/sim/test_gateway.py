@@ -35,7 +35,8 @@ def test_an_alias_leads_to_a_server_all_through_a_change_of_its_model(monkeypatc
         monkeypatch.setattr(Proxy, "use", use)
         sim.configure("prod", gateway={"node": "gpu1", "routes": {"coder": "b"}})
         sim.declare("prod", instance, model="b")
-        assert sim.deploy("prod").errors == []
+        rollout = sim.deploy("prod")
+        assert (rollout.errors, [it for it in rollout.text if "stays as it is" in it]) == ([], [])
         assert served
         assert all(served)
         assert not Run(sim, "prod", sim.fleet("prod")).plan().pending
@@ -117,7 +118,10 @@ def test_an_alias_stays_as_it_is_while_its_new_model_cannot_be_placed():
         sim.deploy("prod")
         sim.configure("prod", gateway={"node": "gpu1", "routes": {"coder": "b"}})
         sim.declare("prod", "new", model="b")
-        assert list(sim.deploy("prod").plan.unplaced) == ["new-1"]
+        sim.declare("prod", "old", model="a", context=512)  # which drains its only server
+        rollout = sim.deploy("prod")
+        assert list(rollout.plan.unplaced) == ["new-1"]
+        assert any("The route coder stays as it is on gpu1" in it for it in rollout.text)
         assert (table_on(sim)["routes"][0]["to"][0]["model"], pending(sim)) == ("a", [])
         sim.declare("prod", "new", state="stopped", replicas=0)
         assert pending(sim) == ["update the gateway on gpu1: change route coder"]

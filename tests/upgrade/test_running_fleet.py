@@ -62,14 +62,16 @@ def test_a_fleet_that_ansible_deployed_is_not_touched(site, sku, ggufs, released
 
         skus["whole"]["context"] = 512
         assert site.deploy(spec).changed()
-    after = servers(site), gateways(site)
-    (new,) = set(after[0].values()) - set(before[0].values())
-    assert len(after[0]) == 2
+        assert_it_serves()
+    after = servers(site)
+    (new,) = set(after.values()) - set(before[0].values())
+    assert len(after) == 2
     assert environment_of(new).items() >= {**SECRET, "OLLAMA_CONTEXT_LENGTH": "512"}.items()
 
     with running(site, released):
+        assert changes(), "it gives the gateway its own configuration again"
         assert not changes()
-    assert (servers(site), gateways(site)) == after
+    assert servers(site) == after
     assert_it_serves()
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import itertools
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
@@ -11,7 +12,7 @@ from ...module_utils._allocate.exposure import exposure
 from ...module_utils._model.facility import NODE
 from .limits.domains import title
 from .plan import Plan
-from .rollout.gateways import left_over_notes
+from .rollout.gateways import declared_nodes, left_over_notes, meanwhile
 from .rollout.routing import Router, address_on
 
 
@@ -49,6 +50,20 @@ def _matching_nothing(plan: Plan) -> Iterator[str]:
             yield f"instances.{name}.spread: no node has the label {it.spread}, so they count as one {it.spread}."
 
 
+def _held_routes(plan: Plan, router: Router) -> Iterator[str]:
+    """`router` has all that arrives."""
+    if not (plan.fleet.gateway and plan.fleet.gateway.routes):
+        return
+    wanted = plan.fleet.gateway.settings(plan.fleet.name)
+    steps = (where for wave in plan.waves for where in (*wave.changes, *wave.departures))
+    for where in itertools.filterfalse(plan.is_allocated, steps):
+        router.depart(where)
+    for node in (it for it in declared_nodes(plan.fleet) if it in router.gateways):
+        due = meanwhile(wanted, router.gateways[node], router.routes(node), router.started_models)
+        for name in (it for it, route in wanted.routes.items() if due.routes[it] != route):
+            yield f"The route {name} stays as it is on {node}, until that reaches a server of its new model."
+
+
 def warnings_of(plan: Plan, power: Iterable[Mapping[str, Any]]) -> Iterator[str]:
     yield from plan.fleet.doubts
     yield from _matching_nothing(plan)
@@ -66,6 +81,7 @@ def warnings_of(plan: Plan, power: Iterable[Mapping[str, Any]]) -> Iterator[str]
         if router.gateways:
             router.arrive(server, allocation)
     yield from router.notes()
+    yield from _held_routes(plan, router)
     yield from left_over_notes(plan.fleet, plan.nodes)
     for it in plan.undeclared:
         yield (

@@ -96,8 +96,8 @@ def apply(folder: Path, kept: GatewayRecord, certificate: Certificate | None = N
 
 
 def leftovers(folder: Path) -> list[Path]:
-    """What a removal takes. The usage log is the user's, and stays."""
-    return [it for it in folder.iterdir() if it.name not in (USAGE, "lock")] if folder.is_dir() else []
+    """What a removal takes. The usage log is the user's, and stays, as does any folder that they put beside it."""
+    return [it for it in folder.glob("*") if it.name not in (USAGE, "lock") and not it.is_dir()]
 
 
 def remove(folder: Path, kept: GatewayRecord | None) -> None:
@@ -105,5 +105,5 @@ def remove(folder: Path, kept: GatewayRecord | None) -> None:
     # The record goes last, so that a removal that is cut short is seen and finished.
     for path in sorted(leftovers(folder), key=lambda it: it.name == FILE):
         path.unlink(missing_ok=True)
-    if not any((folder / USAGE).glob("*")):
+    if not any(folder.glob("*/*")):
         remove_tree(folder)

@@ -34,6 +34,8 @@ def install_haproxy() -> None:
     manager = Apt() if which("apt-get") else Dnf()
     manager.refresh()
     manager.install(["haproxy"], (), False)
+    if which("systemctl"):  # apt has started the package's own service, which nobody asked for
+        run("systemctl", "disable", "--now", "haproxy.service", check=False)
 
 
 def find_haproxy() -> str:
@@ -55,6 +57,13 @@ def _wait(done: Callable[[], bool], seconds: float) -> bool:
             return False
         time.sleep(0.05)
     return True
+
+
+def _is_stopped(master: int) -> bool:
+    """Tells it to stop each time, since 2.4 can miss a signal."""
+    with contextlib.suppress(ProcessLookupError):
+        os.kill(master, signal.SIGTERM)
+    return not procs.start_time(master)
 
 
 class HaproxyProcess:
@@ -150,7 +159,5 @@ class HaproxyProcess:
         if self.under_systemd:
             units.uninstall(self.unit)
         masters = self._processes("master")
-        for pid in masters:
-            os.kill(pid, signal.SIGTERM)
-        if not _wait(lambda: not any(map(procs.start_time, masters)), _PATIENCE_S):
+        if not _wait(lambda: all(map(_is_stopped, masters)), _PATIENCE_S):
             raise GpufleetError(f"HAProxy (process {masters[0]}) does not stop.")

@@ -40,21 +40,35 @@ local function answer_of(link)
   return {status = head.status, text = is_whole and body or nil}
 end
 
--- By server: its status, and its text if that came whole; or else whether it was too slow.
--- They are asked in turn, since HAProxy aborts over an answer that lies unread.
-function links.ask(servers, path, seconds, method, body)
-  local answers, fields = {}, {body and {"content-length", #body}}
-  for _, server in ipairs(servers) do
-    local link = {socket = core.tcp()}
-    timed[link] = links.now() + math.min(seconds, CONNECT_S)
-    if link.socket:connect(server.address) then
-      timed[link] = links.now() + seconds
-      link.socket:send(http.request(server, (method or "GET") .. " " .. path .. " HTTP/1.1", fields) .. (body or ""))
-    else
-      close(link)
-    end
-    answers[server] = answer_of(link)
+-- Its status, and its text if that came whole; or else whether it was too slow.
+-- Only for a task: a client's action may end at any moment, and HAProxy aborts over an answer that lies unread.
+function links.fetch(server, path, seconds, method, body)
+  local link, fields = {socket = core.tcp()}, {body and {"content-length", #body}}
+  timed[link] = links.now() + math.min(seconds, CONNECT_S)
+  if link.socket:connect(server.address) then
+    timed[link] = links.now() + seconds
+    link.socket:send(http.request(server, (method or "GET") .. " " .. path .. " HTTP/1.1", fields) .. (body or ""))
+  else
+    close(link)
   end
+  return answer_of(link)
+end
+
+-- All such tasks have this one function, since older releases of HAProxy never free a task's.
+local jobs = {}
+local function next_job() table.remove(jobs, 1)() end
+
+-- By server, what it answers. All are asked at once, also if the client then leaves.
+function links.ask(servers, path, seconds, method, body)
+  local answers, left = {}, #servers
+  for _, server in ipairs(servers) do
+    jobs[#jobs + 1] = function()
+      local ok, answer = pcall(links.fetch, server, path, seconds, method, body)
+      answers[server], left = ok and answer or {}, left - 1
+    end
+    core.register_task(next_job)
+  end
+  while left > 0 do core.msleep(5) end
   return answers
 end
 

@@ -10,6 +10,7 @@ local KEPT_BACK = {
   ["accept-encoding"] = true, ["content-length"] = true, ["transfer-encoding"] = true, ["content-type"] = true,
 }
 local WORTH_A_RETRY = {[401] = true, [404] = true, [408] = true, [429] = true}
+local STREAMS = {["text/event-stream"] = true, ["application/x-ndjson"] = true}
 
 -- Puts the request for the attempt's server in the client's place. `fields` describe `text`.
 function relay.send(txn, request, attempt, fields, text)
@@ -63,6 +64,11 @@ local function is_error(piece)
   return piece:find('^{"error"') or piece:find('^data: {"error"') or piece:find("^event: ?error")
 end
 
+local function has_error(piece)
+  return is_error(piece) or piece:find('\n{"error"', 1, true) or piece:find('\ndata: {"error"', 1, true)
+    or piece:find("\nevent: error", 1, true)
+end
+
 local function has_failed(status, body)
   return status >= 500 or WORTH_A_RETRY[status] or status == 200 and is_error(body)
 end
@@ -92,6 +98,9 @@ local function begin(txn, attempt, text)
   if request.is_metered and head.status < 400 then balancing.served(request, attempt) end
   request.status, request.first_byte = head.status, links.now() - request.began
   attempt.read, attempt.ends_by_closing = read, not (head.is_chunked or head.length)
+  -- Over HTTP/1.0 only its last event tells a whole stream from one that broke off.
+  attempt.owes_ending = attempt.ends_by_closing and request.is_metered and head.status == 200
+    and STREAMS[(head.named["content-type"] or ""):match("^[^;]*")]
   txn:set_var("txn.begun", true)
   intake.let_go(request)
   return body, is_last
@@ -105,7 +114,8 @@ local function pass_on(txn, attempt)
   attempt.seen, attempt.heard = body and 0 or #text, links.now()
   if not body then return false end
   attempt.server.heard, request.last_piece = attempt.heard, body ~= "" and body:sub(-2048) or request.last_piece
-  if request.status == 200 and is_error(body) then request.status = 502 end
+  if request.status == 200 and has_error(body) then request.status = 502 end
+  if attempt.owes_ending then attempt.owes_ending = not requests.has_ending((request.tail or "") .. body) end
   if request.is_metered and request.status < 400 then usage.count(request, body) end
   if is_last then
     requests.finish(request, request.status)
@@ -120,7 +130,8 @@ local function ended(attempt)
   local request = attempt.request
   if request.attempt ~= attempt then return end
   if not attempt.read then return relay.fail(request) end
-  requests.finish(request, attempt.ends_by_closing and not attempt.is_cut and request.status or 502)
+  local is_whole = attempt.ends_by_closing and not (attempt.is_cut or attempt.owes_ending)
+  requests.finish(request, is_whole and request.status or 502)
 end
 
 -- Runs whenever the server sends something, and once a second.

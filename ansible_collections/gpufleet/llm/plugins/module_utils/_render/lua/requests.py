@@ -4,7 +4,7 @@ from __future__ import annotations
 
 SOURCE = r"""
 local requests = {}
-local ENDINGS = {"data: [DONE]", '"done":true', '"message_stop"', '"response.completed"'}
+local ENDINGS = {"data: [DONE]", '"done":true', '"message_stop"', '"response.completed"', '"response.incomplete"'}
 local ORPHAN_S = 10
 local running = {}  -- by id
 
@@ -47,12 +47,15 @@ function requests.finish(request, status)
   metrics.record(request, now)
 end
 
+function requests.has_ending(text)
+  for _, ending in ipairs(ENDINGS) do
+    if text:find(ending, 1, true) then return true end
+  end
+end
+
 -- Some clients hang up as soon as they have read a stream's last event.
 function requests.left(request)
-  for _, ending in ipairs(ENDINGS) do
-    if (request.last_piece or ""):find(ending, 1, true) then return requests.finish(request, request.status) end
-  end
-  requests.finish(request, 499)
+  requests.finish(request, requests.has_ending(request.last_piece or "") and request.status or 499)
 end
 
 -- A worker from before a reload cannot tell this one that its client has left.

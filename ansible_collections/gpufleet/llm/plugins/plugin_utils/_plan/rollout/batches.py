@@ -9,7 +9,6 @@ from ....module_utils._allocate.retention import left_to
 from ....module_utils._model.facts import Node
 from ....module_utils._model.fleet import Fleet
 from ....module_utils._model.gateway import GatewaySettings, Route
-from ....module_utils._model.gateway_access import plain_name
 from ....module_utils._model.orders import Orders
 from ....module_utils._model.schema import evolve, plain
 from ....module_utils._model.server import Server
@@ -61,11 +60,8 @@ class _Batches:
     def _new_settings(self, name: str, routes: Sequence[Route]) -> GatewaySettings | None:
         if self.declared is None or name not in declared_nodes(self.plan.fleet):
             return None
-        served, gateway = (
-            {plain_name(model) for it in routes if not it.draining for model in it.models},
-            self.router.gateways[name],
-        )
-        due = meanwhile(self.declared, gateway, served, self.router.started_models)
+        gateway = self.router.gateways[name]
+        due = meanwhile(self.declared, gateway, routes, self.router.started_models)
         had, self.settings[name] = self.settings.get(name), due
         is_new = (
             due != had if had else self.everyone or gateway.drift or differences(due, gateway, self.plan.nodes[name])

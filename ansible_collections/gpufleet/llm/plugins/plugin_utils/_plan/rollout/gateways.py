@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 from ....module_utils._model.errors import SpecError
 from ....module_utils._model.facts import Node
 from ....module_utils._model.fleet import Fleet
-from ....module_utils._model.gateway import Gateway, GatewaySettings, GatewaySpec
+from ....module_utils._model.gateway import Gateway, GatewaySettings, GatewaySpec, Route
 from ....module_utils._model.gateway_access import ModelRoute, plain_name
 from ....module_utils._model.orders import Orders
 from ....module_utils._model.revision import host_port, reached_at
@@ -140,7 +140,7 @@ def differences(settings: GatewaySettings, gateway: Gateway, node: Node) -> list
 
 
 def meanwhile(
-    settings: GatewaySettings, gateway: Gateway, served: Collection[str], started: Collection[str]
+    settings: GatewaySettings, gateway: Gateway, servers: Sequence[Route], started: Collection[str]
 ) -> GatewaySettings:
     """A name keeps its old route while that has a server, and the new one waits for a model that is to be `started`."""
 
@@ -149,9 +149,12 @@ def meanwhile(
 
     if not settings.routes:
         return settings
+    # A server that drains may well come back, so it still counts for the old route.
+    present = {plain_name(model) for it in servers for model in it.models}
+    served = {plain_name(model) for it in servers if not it.draining for model in it.models}
     routes, had = dict(settings.routes), gateway.settings.get("routes", {})
     for name, new in settings.routes.items():
         old = read(ModelRoute, had.get(name, {}), lenient=True)
-        if leads_to(started, name, new) and not leads_to(served, name, new) and leads_to(served, name, old):
+        if leads_to(started, name, new) and not leads_to(served, name, new) and leads_to(present, name, old):
             routes[name] = old
     return replace(settings, routes=routes)
