@@ -11,7 +11,7 @@ from tests.lab.paths import REPOSITORY
 from tests.lab.site import answer, environment_of, processes_under
 from tests.lab.sshd import free_port
 from tests.lab.traffic import TOKEN, completion, connect, haproxies_under, request
-from tests.upgrade.releases import running
+from tests.upgrade.releases import environment_for, running
 
 SECRET = {"HF_TOKEN": "correct-horse-battery"}
 
@@ -78,8 +78,8 @@ def test_a_fleet_that_ansible_deployed_is_not_touched(site, sku, ggufs, released
 def test_the_release_leaves_a_gateway_with_named_keys_closed(site, released, gateway_port):
     with running(site, REPOSITORY):
         site.deploy({"name": "prod", "gateway": {"node": "gpu1", "port": gateway_port, "keys": {"ops": TOKEN}}})
-    with running(site, released):
-        assert "Upgrade this one" in site.deploy({"name": "prod"}, ok=False).out
+    site.env.update(environment_for(released))  # it stops before the node keeps a copy of its code
+    assert "Upgrade this one" in site.deploy({"name": "prod"}, ok=False).out
     assert [request(connect(gateway_port), "/v1/models", token=it)[0] for it in (None, TOKEN)] == [401, 200]
 
 
