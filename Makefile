@@ -1,7 +1,7 @@
 PYTHON ?= python3
 RUN := PATH="$(CURDIR)/.venv/bin:$$PATH"
 
-.PHONY: setup demo dist generate lint quick test test-system test-upgrade test-packaging test-guest test-setup test-long test-shared
+.PHONY: setup demo dist generate lint quick test test-system test-upgrade test-packaging test-guest test-setup test-long test-long-host test-long-guest test-shared
 
 setup:
 	@$(PYTHON) scripts/setup.py
@@ -44,8 +44,15 @@ test-guest: setup
 test-setup: setup
 	$(RUN) pytest -q tests/setup -m "not long"
 
+# Each guest has a network of its own, so the two halves run side by side.
 test-long: setup
-	$(RUN) pytest -q tests/unit tests/sim tests/integration tests/guest tests/setup -m long
+	$(MAKE) --jobs=2 --keep-going test-long-host test-long-guest
+
+test-long-host: setup
+	$(RUN) pytest -q tests/unit tests/sim tests/integration -m long
+
+test-long-guest: setup
+	$(RUN) pytest -q tests/guest tests/setup -m long
 
 test-shared: setup
 	$(RUN) pytest -q tests/shared

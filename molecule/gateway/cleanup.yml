@@ -9,7 +9,7 @@
     - name: List what is left of it, but for its usage
       ansible.builtin.raw: |
         find /etc/systemd/system -name '*prod*'
-        find /srv/fronted/gateways -path '*prod*' ! -type d ! -name '*.jsonl' 2>/dev/null
+        find /srv/fronted/gateways -path '*prod*' ! -type d ! -name lock ! -name '*.jsonl' 2>/dev/null
         rm -rf /srv/fronted
       register: left
       changed_when: true

@@ -32,9 +32,10 @@ def install_haproxy() -> None:
     from ..host.packages import Apt, Dnf  # once in a node's life
 
     manager = Apt() if which("apt-get") else Dnf()
+    is_new = which("systemctl") and not run("systemctl", "cat", "haproxy.service", check=False)
     manager.refresh()
     manager.install(["haproxy"], (), False)
-    if which("systemctl"):  # apt has started the package's own service, which nobody asked for
+    if is_new:  # apt starts the package's own service, which nobody asked for
         run("systemctl", "disable", "--now", "haproxy.service", check=False)
 
 

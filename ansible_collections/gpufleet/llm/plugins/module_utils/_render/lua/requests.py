@@ -4,7 +4,8 @@ from __future__ import annotations
 
 SOURCE = r"""
 local requests = {}
-local ENDINGS = {"data: [DONE]", '"done":true', '"message_stop"', '"response.completed"', '"response.incomplete"'}
+local ENDINGS = {"data: [DONE]", '"done":true', '"message_stop"', '"response.completed"', '"response.incomplete"',
+  '"image_generation.completed"', '"image_edit.completed"', '"speech.audio.done"', '"transcript.text.done"'}
 local ORPHAN_S = 10
 local running = {}  -- by id
 
