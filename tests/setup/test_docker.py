@@ -45,6 +45,10 @@ def test_running_containers_are_not_restarted_unless_that_is_allowed(site, setti
     result = site.role("docker", docker_daemon={"debug": True})
     assert result["failed"]
     assert "gpufleet_restart_docker" in result["msg"]
+    site.guest.run("mv /run/docker.sock /run/docker.away")
+    unanswered = site.role("docker", docker_daemon={"debug": True})
+    site.guest.run("mv /run/docker.away /run/docker.sock")
+    assert "which it does not list" in unanswered["msg"]
     assert (site.snapshot(), site.out(STARTED)) == before
 
 
@@ -55,7 +59,7 @@ def test_settings_that_docker_does_not_start_on_are_undone_and_spare_the_next_ba
     assert {host: (it["failed"], it["changed"]) for host, it in recap(done).items()} == {
         "first": (1, 0),
         "second": (0, 0),
-    }
+    }, done.stdout
     assert "no-such-driver" in done.stdout
     assert "The old ones are back, and Docker runs" in done.stdout
     assert site.guest.run(["cat", DAEMON]).stdout == settings

@@ -25,11 +25,11 @@ _JOURNAL = Path("/etc/docker/.gpufleet-before.json")
 Files = Mapping[str, "bytes | None"]
 
 
-def _running() -> list[str]:
-    """In the node's own engine, whatever context or DOCKER_HOST root has."""
-    with contextlib.suppress(GpufleetError):  # one that hangs has nothing to lose by a restart
+def _running() -> list[str] | None:
+    """In the node's own engine, whatever context or DOCKER_HOST root has. None if it does not say."""
+    with contextlib.suppress(GpufleetError):
         return EngineSocket(DOCKER_SOCKET).running() if units.is_active(UNIT) else []
-    return []
+    return None
 
 
 def _read(path: str) -> bytes | None:
@@ -89,13 +89,15 @@ class DaemonChange:
             {path: None if old is None else base64.b64decode(old) for path, old in journal.get("files", {}).items()}
         )
         running = _running() if self.before else []
-        self.containers = list(dict.fromkeys([*journal.get("containers", ()), *running]))
-        if running and not (now.get("live-restore") and wanted.get("live-restore")):
+        self.containers = list(dict.fromkeys([*journal.get("containers", ()), *(running or ())]))
+        # Containers go on serving under an engine that is slow or hangs.
+        if running != [] and not (now.get("live-restore") and wanted.get("live-restore")):
             job.disruptive = True
             if not common.restart_docker and not journal:
+                what = f"{len(running)} running container(s)" if running else "any containers, which it does not list"
                 raise GpufleetError(
                     f"Changing {', '.join(self.keys or self.before)} restarts Docker, and with it "
-                    f"{len(running)} running container(s). Set gpufleet_restart_docker: true, or stop them first."
+                    f"{what}. Set gpufleet_restart_docker: true, or stop them first."
                 )
 
     def apply(self) -> None:
