@@ -20,7 +20,7 @@ from tests.bench.gateway_parts import (
     wrk,
 )
 from tests.lab.peers import installed_litellm
-from tests.lab.sshd import free_port
+from tests.lab.ports import free_port
 
 CONNECTIONS, TARGET = 32, 50
 MASTER_KEY = f"sk-{TOKEN}"

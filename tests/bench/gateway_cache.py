@@ -12,7 +12,7 @@ import openai
 from tests.bench.gateway_parts import KEYS, TOKEN, plain_haproxy, running, scratch, verdict
 from tests.lab.gateways import behind_gateway, vllm_sku
 from tests.lab.peers import installed_vllm_router
-from tests.lab.sshd import free_port
+from tests.lab.ports import free_port
 
 REPLICAS, CONVERSATIONS, CLIENTS, TARGET = 2, 16, 4, 2
 CACHE_BLOCKS, BLOCK_TOKENS = 80, 128  # of each replica

@@ -28,7 +28,7 @@ from tests.bench.gateway_parts import (
     wrk,
 )
 from tests.lab.paths import REPOSITORY
-from tests.lab.sshd import free_port
+from tests.lab.ports import free_port
 from tests.lab.traffic import connect, request
 
 PATH, MOST_GROWTH = "/v1/chat/completions", 1.1

@@ -12,8 +12,8 @@ from pathlib import Path
 from tests.lab.gateways import keys, token_of
 from tests.lab.node import LocalNode, eventually
 from tests.lab.paths import LabError
+from tests.lab.ports import free_port
 from tests.lab.site import Site
-from tests.lab.sshd import free_port
 from tests.lab.traffic import connect, request
 
 TOKEN = token_of("bench")

@@ -9,8 +9,8 @@ import pytest
 
 from ansible_collections.gpufleet.llm.plugins.module_utils._doctor.diagnose import diagnose
 from tests.lab.cards import NvidiaCard, build_cards
-from tests.lab.guest_ssh import free_port
 from tests.lab.node import eventually
+from tests.lab.ports import free_port
 from tests.lab.site import BIN, Unsafe, snapshot
 from tests.unit.doctor.logs import CUDA
 

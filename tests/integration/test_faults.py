@@ -16,9 +16,9 @@ from ansible_collections.gpufleet.llm.plugins.module_utils._node.host import pro
 from tests.contract import on_cards
 from tests.lab.node import eventually
 from tests.lab.paths import REPOSITORY
+from tests.lab.ports import free_port
 from tests.lab.rollouts import batches, roll_out
 from tests.lab.site import BIN, CARDS
-from tests.lab.sshd import free_port
 from tests.lab.traffic import completion, connect, request
 
 

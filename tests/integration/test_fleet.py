@@ -8,8 +8,8 @@ import subprocess
 import pytest
 
 from tests.lab.node import LocalNode
+from tests.lab.ports import free_port
 from tests.lab.site import CARDS, Unsafe
-from tests.lab.sshd import free_port
 
 
 def add_nodes(site, racks):

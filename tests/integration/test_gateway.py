@@ -17,10 +17,10 @@ from ansible_collections.gpufleet.llm.plugins.module_utils._model.orders import 
 from tests.lab.models import tiny_gguf
 from tests.lab.node import eventually
 from tests.lab.paths import REPOSITORY
+from tests.lab.ports import free_port
 from tests.lab.programs import installed_ollama
 from tests.lab.rollouts import batches, deploy
 from tests.lab.site import BIN, CARDS
-from tests.lab.sshd import free_port
 from tests.lab.traffic import STREAM, TOKEN, Load, completion, connect, haproxies_under, request
 
 pytestmark = pytest.mark.system

@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 from tests.lab.paths import REPOSITORY
-from tests.lab.sshd import free_port
+from tests.lab.ports import free_port
 from tests.lab.traffic import TOKEN, completion, connect, request
 
 

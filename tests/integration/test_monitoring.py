@@ -12,9 +12,9 @@ from ansible_collections.gpufleet.llm.plugins.filter._monitoring import node_opt
 from tests.lab.cards import NvidiaCard, build_cards
 from tests.lab.gateways import keys, token_of, vllm_sku
 from tests.lab.node import eventually
+from tests.lab.ports import free_port
 from tests.lab.prometheus import ROLE_FILES, dashboard_queries, hurried_prometheus, query, serving
 from tests.lab.rollouts import deploy
-from tests.lab.sshd import free_port
 from tests.lab.traffic import completion, connect, request
 
 RULES = (ROLE_FILES / "rules.yml").read_text()

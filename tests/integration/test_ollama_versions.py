@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import socket
 import subprocess
 import time
 import urllib.error
@@ -15,6 +14,7 @@ from ansible_collections.gpufleet.llm.plugins.module_utils._doctor.condense impo
 from ansible_collections.gpufleet.llm.plugins.module_utils._doctor.diagnose import diagnose
 from ansible_collections.gpufleet.llm.plugins.module_utils._doctor.log import Log
 from tests.lab.models import tiny_gguf
+from tests.lab.ports import free_port
 from tests.lab.programs import installed_ollama
 
 OLDEST = "0.1.12"  # has no server config line, no /api/ps, and a llama.cpp too old for the lab's model
@@ -25,8 +25,7 @@ CARD = {"id": "GPU-1", "vendor": "nvidia", "model": "NVIDIA L4"}
 @contextmanager
 def serving(version, home, **env):
     """Run a server that appends to home/log, and yield a function that calls it."""
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        address = f"127.0.0.1:{free.getsockname()[1]}"
+    address = f"127.0.0.1:{free_port()}"
     opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
     def call(path, body=None):

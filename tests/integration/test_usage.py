@@ -8,7 +8,7 @@ from datetime import date, datetime, timezone
 import pytest
 
 from tests.integration.test_fleet import add_nodes, down, in_browser
-from tests.lab.sshd import free_port
+from tests.lab.ports import free_port
 from tests.lab.usage import line, write_day
 
 ODD = "<img src=x>{{ 7 * 7 }},"

@@ -7,9 +7,9 @@ import signal
 from tests.lab.models import smollm_folder
 from tests.lab.node import LocalNode
 from tests.lab.peers import installed_vllm
+from tests.lab.ports import free_port
 from tests.lab.rollouts import deploy
 from tests.lab.site import Site, call
-from tests.lab.sshd import free_port
 
 # Of its own: vLLM listens only a minute after it has started, and another run could take its port meanwhile.
 PORTS = "12500-12999"

@@ -6,7 +6,6 @@ import io
 import os
 import shlex
 import shutil
-import socket
 import subprocess
 import tarfile
 import tempfile
@@ -19,15 +18,10 @@ from pathlib import Path, PurePosixPath
 from . import qemu
 from .host_tools import call
 from .paths import LabError
+from .ports import free_port
 
 _BOOT_ID = "cat /proc/sys/kernel/random/boot_id"
 _BOOT_LIMIT_S = 600
-
-
-def free_port() -> int:
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
 
 
 @dataclass(frozen=True)

@@ -3,12 +3,12 @@
 import contextlib
 import hashlib
 import shutil
-import socket
 import subprocess
 import time
 from pathlib import Path
 
 from .paths import LAB, LabError
+from .ports import free_port
 from .site import call
 
 OLLAMA = LAB / "tools" / "bin" / "ollama"
@@ -16,8 +16,7 @@ OLLAMA = LAB / "tools" / "bin" / "ollama"
 
 class Scales:
     def __init__(self, home, env):
-        with socket.create_server(("127.0.0.1", 0)) as free:
-            self.url = f"http://127.0.0.1:{free.getsockname()[1]}"
+        self.url = f"http://127.0.0.1:{free_port()}"
         self.store = home / "models"
         self.env = {"HOME": str(home), "OLLAMA_HOST": self.url, "OLLAMA_MODELS": str(self.store), **env}
         self.env |= {"OLLAMA_NO_CLOUD": "1", "OLLAMA_NOPRUNE": "1", "OLLAMA_MAX_LOADED_MODELS": "1"}

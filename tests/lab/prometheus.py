@@ -14,8 +14,8 @@ import yaml
 from ansible_collections.gpufleet.llm.plugins.module_utils._render.metrics_units import SERVE
 from ansible_collections.gpufleet.llm.plugins.module_utils._render.prometheus import JOBS, RULES
 from tests.lab.paths import REPOSITORY
+from tests.lab.ports import free_port
 from tests.lab.site import call
-from tests.lab.sshd import free_port
 
 ROLE_FILES = REPOSITORY / "ansible_collections/gpufleet/llm/roles/monitoring/files"
 

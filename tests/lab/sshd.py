@@ -8,14 +8,9 @@ import subprocess
 from pathlib import Path
 
 from tests.lab.node import eventually
+from tests.lab.ports import free_port
 
 TOOLS = Path(__file__).resolve().parents[2] / ".lab" / "tools" / "bin"
-
-
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
 
 
 def _listens(port):

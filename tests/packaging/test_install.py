@@ -10,8 +10,8 @@ import yaml
 from tests.lab.models import tiny_gguf
 from tests.lab.node import LocalNode
 from tests.lab.paths import REPOSITORY
+from tests.lab.ports import free_port
 from tests.lab.site import BIN, Site
-from tests.lab.sshd import free_port
 from tests.lab.traffic import completion, connect, request
 
 from .conftest import environment_with, run

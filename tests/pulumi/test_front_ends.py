@@ -10,8 +10,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.lab.node import LocalNode, eventually
+from tests.lab.ports import free_port, free_range
 from tests.lab.site import BIN, Site, environment_of
-from tests.lab.sshd import free_port
 from tests.pulumi.stacks import over_ssh
 
 
@@ -103,10 +103,10 @@ def after_failures(front_end, sku, ports):
 
 @pytest.mark.system
 def test_every_front_end_shows_the_same_plan_and_leaves_the_same_fleet_after_a_failure(tmp_path, sku, ssh_config):
-    first, seen = free_port(), []
+    ports, seen = free_range(9), []
     for kind in (Ansible, Pulumi):
         (tmp_path / kind.__name__).mkdir()
-        seen.append(after_failures(kind(Site(tmp_path / kind.__name__), ssh_config), sku, f"{first}-{first + 8}"))
+        seen.append(after_failures(kind(Site(tmp_path / kind.__name__), ssh_config), sku, ports))
     assert seen[0] == seen[1]
     midway, last = seen[0]
     assert "update chat-1 on gpu1: env.NEW: added" in midway["plan"]

@@ -5,7 +5,7 @@ import json
 import pytest
 import yaml
 
-from tests.lab.sshd import free_port
+from tests.lab.ports import free_port
 from tests.lab.traffic import TOKEN, completion, connect, haproxies_under, request
 
 pytestmark = pytest.mark.system

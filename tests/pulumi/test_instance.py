@@ -9,8 +9,8 @@ import subprocess
 from pathlib import Path
 
 from tests.lab.node import LocalNode, eventually
+from tests.lab.ports import free_range
 from tests.lab.site import BIN, CARDS, answer, environment_of, processes_under, snapshot
-from tests.lab.sshd import free_port
 from tests.pulumi.stacks import SECRET, command_lines, cuttable, over_ssh, state_of, use_example
 
 
@@ -236,8 +236,7 @@ def test_the_same_spec_gives_the_same_node_through_both_front_ends(site, sku):
         "secret_env": {"T": SECRET},
     }
     instance = {"replicas": 2, "env": {"D": "x"}, "devices": [{"sharing": "shared", "memory": "25%"}]}
-    first = free_port()  # another program may take a port of the default range between the two runs
-    instance["port"] = f"{first}-{first + 8}"
+    instance["port"] = free_range(9)  # another test may take a port of the default range between the two runs
     spec = {"name": "prod", "skus": {"small": sku}, "instances": {"chat": {"sku": "small", **instance}}}
 
     def seen():

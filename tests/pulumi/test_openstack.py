@@ -20,8 +20,9 @@ from tests.lab.openstack_catalogue import image
 from tests.lab.openstack_cloud import PASSWORD
 from tests.lab.openstack_mocks import FIXED, Stack
 from tests.lab.paths import REPOSITORY
+from tests.lab.ports import free_port
 from tests.lab.site import BIN, answer
-from tests.lab.sshd import TOOLS, free_port, running_sshd
+from tests.lab.sshd import TOOLS, running_sshd
 from tests.pulumi.stacks import state_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore:.*InfluxDB")

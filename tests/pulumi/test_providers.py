@@ -8,8 +8,8 @@ import pytest
 
 from pulumi_gpufleet.fleet_provider import FleetProvider
 from pulumi_gpufleet.providers import InstanceProvider
+from tests.lab.ports import free_port
 from tests.lab.site import processes_under
-from tests.lab.sshd import free_port
 
 SKU = {"devices": [{}], "require_gpu": False}
 

@@ -8,8 +8,8 @@ import pytest
 import yaml
 
 from tests.lab.paths import REPOSITORY
+from tests.lab.ports import free_port
 from tests.lab.site import answer, environment_of, processes_under
-from tests.lab.sshd import free_port
 from tests.lab.traffic import TOKEN, completion, connect, haproxies_under, request
 from tests.upgrade.releases import environment_for, running
 

@@ -11,8 +11,8 @@ from ansible_collections.gpufleet.llm.plugins.filter.plan import FilterModule
 from ansible_collections.gpufleet.llm.plugins.module_utils._node.entry import handle
 from ansible_collections.gpufleet.llm.plugins.module_utils._node.runtimes.process import ProcessRuntime
 from tests.lab.node import Node
+from tests.lab.ports import free_port
 from tests.lab.site import CARDS
-from tests.lab.sshd import free_port
 
 LATER = {
     "an engine": lambda it: it["spec"].update(engine="llamacpp"),
