@@ -17,9 +17,9 @@ from hypothesis import strategies as st
 
 from tests.lab.gateways import keys, token_of
 from tests.lab.node import LocalNode, eventually
+from tests.lab.ports import free_port
 from tests.lab.scripted_engine import ScriptedEngine, drips, holds, serves
 from tests.lab.site import Site
-from tests.lab.sshd import free_port
 from tests.lab.traffic import haproxies_under
 
 pytestmark = pytest.mark.system
@@ -423,8 +423,10 @@ def test_a_burst_of_large_requests_takes_no_server_out_and_leaves_no_memory_behi
         gateway.engine(name, "m").script = forgets
     gateway.set()
     body = json.dumps({"messages": [{"role": "user", "content": "x" * 2_000_000}], "model": "m"}).encode()
+    # The last waits for all the others, however slow the machine is.
+    links = [http.client.HTTPConnection("127.0.0.1", gateway.port, timeout=300) for _ in range(300)]
     with ThreadPoolExecutor(300) as pool:
-        assert set(pool.map(lambda _: gateway.ask(CHAT, body).status, range(300))) == {200}
+        assert set(pool.map(lambda link: gateway.ask(CHAT, body, link=link).status, links)) == {200}
     assert {it["attempts"] for it in gateway.usage(300)} == {1}
     eventually(lambda: resident_mib(gateway.workers()) < 64, 20)
 
@@ -496,6 +498,31 @@ def test_a_stream_that_fails_or_breaks_off_after_a_token_is_recorded_so(gateway)
     for engine.script in (closes_after(token), closes_after(token + b"data: [DONE]\n\n")):
         assert gateway.ask(CHAT, {"model": "m"}).status == 200
     assert [(it["status"], it["tokens_in"]) for it in gateway.usage(5)] == [*[(502, None)] * 4, (200, 3)]
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "status"),
+    [
+        (b"data: {}\n\nevent:error\n", b"data: {}\n\n", 502),
+        (b'data: {}\n\ndata: {"err', b'or": "dead"}\n\n', 502),
+        (b"data: {}\n\n", b'data:{"error": "dead"}\n\n', 502),
+        (b'{"message": {"arguments": ', b'{"error": "a word of the answer"}}}\n', 200),
+    ],
+)
+def test_an_error_is_told_from_an_answer_wherever_the_stream_is_cut(gateway, first, second, status):
+    def in_two(handler):
+        handler.stream(first, ends=False)
+        handler.hold()
+        handler.wfile.write(b"%x\r\n%s\r\n0\r\n\r\n" % (len(second), second))
+
+    engine = gateway.engine("a", "m")
+    engine.script = in_two
+    gateway.set()
+    response = gateway.send(CHAT, {"model": "m"}).getresponse()
+    assert response.read(len(first)) == first
+    engine.let_go.set()
+    assert response.read() == second
+    assert [it["status"] for it in gateway.usage(1)] == [status]
 
 
 def test_an_engines_metrics_pass_whole_with_its_key(gateway):

@@ -11,6 +11,7 @@ local KEPT_BACK = {
 }
 local WORTH_A_RETRY = {[401] = true, [404] = true, [408] = true, [429] = true}
 local STREAMS = {["text/event-stream"] = true, ["application/x-ndjson"] = true}
+local ERRORS = {'{"error"', 'data: ?{"error"', "event: ?error"}  -- how an engine's line begins that reports one
 
 -- Puts the request for the attempt's server in the client's place. `fields` describe `text`.
 function relay.send(txn, request, attempt, fields, text)
@@ -60,17 +61,16 @@ function relay.fail(request)
   end
 end
 
-local function is_error(piece)
-  return piece:find('^{"error"') or piece:find('^data: {"error"') or piece:find("^event: ?error")
-end
-
-local function has_error(piece)
-  return is_error(piece) or piece:find('\n{"error"', 1, true) or piece:find('\ndata: {"error"', 1, true)
-    or piece:find("\nevent: error", 1, true)
+-- Whether an error follows what `before` matches. Most pieces lack the word, which is quicker to look for.
+local function has_error(text, before)
+  if not text:find("error", 1, true) then return false end
+  for _, mark in ipairs(ERRORS) do
+    if text:find(before .. mark) then return true end
+  end
 end
 
 local function has_failed(status, body)
-  return status >= 500 or WORTH_A_RETRY[status] or status == 200 and is_error(body)
+  return status >= 500 or WORTH_A_RETRY[status] or status == 200 and has_error(body, "^")
 end
 
 local function keep_refusal(request, attempt, head, body)
@@ -114,7 +114,9 @@ local function pass_on(txn, attempt)
   attempt.seen, attempt.heard = body and 0 or #text, links.now()
   if not body then return false end
   attempt.server.heard, request.last_piece = attempt.heard, body ~= "" and body:sub(-2048) or request.last_piece
-  if request.status == 200 and has_error(body) then request.status = 502 end
+  local joined = (attempt.edge or "\n") .. body  -- a mark may be cut in two
+  attempt.edge = joined:sub(-16)
+  if request.status == 200 and has_error(joined, "\n") then request.status = 502 end
   if attempt.owes_ending then attempt.owes_ending = not requests.has_ending((request.tail or "") .. body) end
   if request.is_metered and request.status < 400 then usage.count(request, body) end
   if is_last then
