@@ -22,6 +22,7 @@ from ..host.commands import CommandError, run, which
 
 CONFIGURATION = "haproxy.cfg"
 _MASTER = "master.sock"
+_PACKAGED = "haproxy.service"
 _PATIENCE_S = 60
 
 
@@ -32,11 +33,13 @@ def install_haproxy() -> None:
     from ..host.packages import Apt, Dnf  # once in a node's life
 
     manager = Apt() if which("apt-get") else Dnf()
-    is_new = which("systemctl") and not run("systemctl", "cat", "haproxy.service", check=False)
+    is_new = units.has_systemd() and units.show([_PACKAGED], "LoadState")[0]["LoadState"] == "not-found"
     manager.refresh()
     manager.install(["haproxy"], (), False)
     if is_new:  # apt starts the package's own service, which nobody asked for
-        run("systemctl", "disable", "--now", "haproxy.service", check=False)
+        with contextlib.suppress(CommandError):  # the gateway works beside it
+            units.disable(_PACKAGED)
+            units.stop(_PACKAGED)
 
 
 def find_haproxy() -> str:
@@ -60,8 +63,8 @@ def _wait(done: Callable[[], bool], seconds: float) -> bool:
     return True
 
 
-def _is_stopped(master: int) -> bool:
-    """Tells it to stop each time, since 2.4 can miss a signal."""
+def _terminate(master: int) -> bool:
+    """Whether it has ended. It is called until then, since 2.4 can miss a signal."""
     with contextlib.suppress(ProcessLookupError):
         os.kill(master, signal.SIGTERM)
     return not procs.start_time(master)
@@ -160,5 +163,5 @@ class HaproxyProcess:
         if self.under_systemd:
             units.uninstall(self.unit)
         masters = self._processes("master")
-        if not _wait(lambda: all(map(_is_stopped, masters)), _PATIENCE_S):
+        if not _wait(lambda: all(map(_terminate, masters)), _PATIENCE_S):
             raise GpufleetError(f"HAProxy (process {masters[0]}) does not stop.")
