@@ -32,6 +32,7 @@ class Proxy:
     def use(self, text):
         table, before = json.loads(text), self.open
         self.digest, self.open = table["digest"], {it["address"]: it for it in table["servers"] if not it["draining"]}
+        self.draining = [it["address"] for it in table["servers"] if it["draining"]]
         self.closed += [Closed(it, self.world.now, self.server(it)) for it in before if it not in self.open]
 
     def _ending(self):
@@ -86,3 +87,4 @@ class MemoryHaproxy(HaproxyProcess):
     def stop(self):
         self.world.effect("stop")
         self.running.pop(self.folder.name, None)
+        self.world.after_change("route", None)

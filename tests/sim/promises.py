@@ -112,14 +112,29 @@ def service(world, owner, *, announced=False):
     return good, bad
 
 
-def floors(before, instances, impact):
-    """By instance, the fewest replicas that the plan allows to serve."""
+def _is_sound(process):
+    return not process.revision.fetching and would_serve(process, f"Bearer {process.revision.spec.api_key}")
+
+
+def drained(proxy):
+    """The servers that would serve if it opened them again."""
+    return {it.revision.name for it in map(proxy.server, proxy.draining) if it and _is_sound(it)}
+
+
+def verified_on(host, instance):
+    """Its servers that would serve a request, and whose start was answered with success."""
+    return [it.revision.name for it in host.running if it.instance == instance and it.announced and _is_sound(it)]
+
+
+def floors(before, instances, impact, left_out):
+    """By instance, the fewest replicas that the plan allows to serve. Those `left_out` by a killed run have stopped."""
     least = {}
     for name, serving in before.items():
         told, wanted = impact.get(name, {"effect": "none", "why": ""}), instances.get(name, {}).get("replicas", 99)
         # The plan counts a server that answers with errors as serving, so what holds is how many it stops.
         counts = [int(it) for it in re.findall(r"\d+", told["why"])] or [0]
-        reduced = max(1, len(serving) - (max(counts) - min(counts)))
+        down = {it for it in left_out if it.rpartition("-")[0] == name} - serving
+        reduced = max(1, len(serving) - max(0, max(counts) - min(counts) - len(down)))
         least[name] = {"none": min(len(serving), wanted), "reduced": reduced, "outage": 0}[told["effect"]]
     return least
 

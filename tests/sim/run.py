@@ -1,5 +1,6 @@
 """One deploy, stepped as a front end steps it, with a fault on the way and the promises checked at every change."""
 
+import itertools
 import os
 import shutil
 
@@ -24,7 +25,7 @@ class Run:
         self.simulation, self.world, self.owner, self.fleet = simulation, simulation.world, owner, fleet
         self.instances, self.fault, self.left = simulation.instances[owner], fault, at
         self.harmed = set()  # instances of which a fault has hit a server
-        self.stopped = self.yields = self.has_hung = self.has_deleted = False
+        self.stopped = self.yields = self.has_hung = self.has_deleted = self.had_gateway = False
         self.floors, self.failing, self.data, self.listed = {}, set(), {}, {}
         self.rollout, self.protected = None, []
 
@@ -69,6 +70,8 @@ class Run:
         good, bad = promises.service(self.world, self.owner)
         wrong = [it.revision.name for it in bad - self.failing if it.revision.spec.api_key]
         require(not wrong, "a server is sent the wrong key", wrong)
+        if self.had_gateway and not proxy:  # clients know no other address
+            good.clear()
         for name, floor in self.floors.items():
             is_kept = len(good[name]) >= floor or (self.owner, name) in self.harmed
             require(is_kept, "service is worse than the plan's impact", name, self.rollout.text)
@@ -113,14 +116,22 @@ class Run:
         data = plan_data(plan)
         good, self.failing = promises.service(world, self.owner, announced=True)
         proxy = promises.gateway_of(world, self.owner)
-        self.floors = promises.floors(good, self.instances, data["impact"])
-        own = ((node.name, it) for node in plan.nodes.values() for it in node.instances if it.owner == self.owner)
+        own = [(node.name, it) for node in plan.nodes.values() for it in node.instances if it.owner == self.owner]
+        left_out = {it.name for _, it in own if it.status == "interrupted"}.union(
+            promises.drained(proxy) if proxy else ()
+        )
+        self.floors = promises.floors(good, self.instances, data["impact"], left_out)
+        self.had_gateway = bool(proxy and self._sees(proxy.host))
+        unverified = [name for name, it in data["impact"].items() if "no verified replica" in it["why"]]
+        for name, host in itertools.product(unverified, filter(self._sees, world.hosts.values())):
+            serving = promises.verified_on(host, (self.owner, name))
+            require(not serving, "a server that serves is given up for having been interrupted", serving)
         self.protected = [(host, it.name) for host, it in own if it.protect]
         for it in data["deletes"]:
             self.listed.setdefault(it["node"], set()).add(it["name"])
-        for name, impact in data["impact"].items() if proxy and self._sees(proxy.host) else ():
+        for name, impact in data["impact"].items() if self.had_gateway else ():
             words = self.instances.get(name)
-            is_planned = impact["effect"] == "outage" and "no verified replica" not in impact["why"]
+            is_planned = impact["effect"] == "outage" and name not in unverified
             if is_planned and words and (words["state"], words["replicas"]) == ("started", 1):
                 room = promises.idle_room(world, plan, words, self.simulation.settings[self.owner].get("drain"))
                 may_move = good[name] and not any(it.startswith(f"{name}-") for _, it in self.protected)

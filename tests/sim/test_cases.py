@@ -3,12 +3,16 @@
 import itertools
 import json
 import shutil
+from dataclasses import replace
 
 import pytest
 
+from ansible_collections.gpufleet.llm.plugins.module_utils._model.facts import NO_ANSWER
 from ansible_collections.gpufleet.llm.plugins.module_utils._model.schema import plain
+from ansible_collections.gpufleet.llm.plugins.module_utils._node.survey import Survey
 from ansible_collections.gpufleet.llm.plugins.plugin_utils._plan.outcome import plan_data
 from ansible_collections.gpufleet.llm.plugins.plugin_utils._plan.requests.reading import read_fleet
+from ansible_collections.gpufleet.llm.plugins.plugin_utils._plan.rollout import batches
 from tests.sim import promises
 from tests.sim.edges import MemoryNode, ask
 from tests.sim.engines import weights_in
@@ -500,3 +504,34 @@ def test_a_predecessor_stays_when_its_successor_has_lost_its_model():
             sim.delete_model("gpu1", "b")
             sim.settle()
     assert point > 10
+
+
+def test_the_checks_do_not_take_the_nodes_word_that_an_interrupted_server_is_down(monkeypatch):
+    def misread(*args, real=Survey.workload, **options):
+        found = real(*args, **options)
+        return replace(found, drift=(*found.drift, NO_ANSWER)) if found and found.status == "interrupted" else found
+
+    monkeypatch.setattr(Survey, "workload", misread)
+    with simulation(["4090", "4090"]) as sim:
+        assert killed_in_a_change(sim, 6, context=2048)
+        with pytest.raises(AssertionError, match="given up for having been interrupted"):
+            sim.deploy("prod")
+
+
+@pytest.mark.parametrize("point", [4, 8, 10, 12])
+def test_the_checks_allow_no_second_replica_to_stop_beside_an_interrupted_one(point):
+    with simulation(["4090"] * 3) as sim:
+        sim.declare("prod", "chat", replicas=3)
+        assert killed_in_a_change(sim, point, context=2048)
+        (run := Run(sim, "prod", sim.fleet("prod"))).run()
+        assert run.floors == {"chat": 2}
+
+
+def test_the_checks_count_a_gateway_that_stops_unannounced_as_an_outage(monkeypatch):
+    with simulation(["4090"]) as sim:
+        sim.gateway("prod")
+        sim.declare("prod", "chat")
+        sim.deploy("prod")
+        monkeypatch.setattr(batches, "removals", lambda *_: ["gpu1"])
+        with pytest.raises(AssertionError, match="service is worse"):
+            sim.deploy("prod")
