@@ -25,7 +25,7 @@ def show(names: Sequence[str], *properties: str) -> list[dict[str, str]]:
 
 
 def is_active(name: str) -> bool:
-    return show([name], "ActiveState")[0]["ActiveState"] == "active"
+    return show([name], "ActiveState")[0]["ActiveState"] in ("active", "reloading")
 
 
 def path_of(name: str, drop_in: str | None = None) -> Path:
