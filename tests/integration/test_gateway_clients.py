@@ -119,7 +119,7 @@ def test_the_ollama_client(clients, words):
 
     assert [names(app.list()), names(interns.list())] == [["assistant", "embed", "tiny"], ["assistant"]]
     assert "completion" in interns.show("assistant").capabilities
-    assert {"embed", "tiny"} <= set(names(app.ps()))
+    eventually(lambda: {"embed", "tiny"} <= set(names(app.ps())))  # a server that is slow to say is left out
     assert "embed" not in names(interns.ps())
     listed = interns.list().models[0].model
     assert interns.chat(listed, HELLO, options=GREEDY).message.content == words

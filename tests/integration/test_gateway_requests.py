@@ -159,7 +159,7 @@ def test_a_key_has_a_rate_and_a_limit_at_once_which_a_client_that_leaves_frees(g
     refused = gateway.ask(CHAT, {"model": "m"}, "one")
     assert (refused.status, refused.getheader("Retry-After")) == (429, "1")
     first.close()
-    eventually(lambda: engine.hung_up, 10)
+    eventually(lambda: engine.hung_up)
     engine.script = serves
     assert gateway.chat(key="one") == "a"
 
@@ -428,7 +428,7 @@ def test_a_burst_of_large_requests_takes_no_server_out_and_leaves_no_memory_behi
     with ThreadPoolExecutor(300) as pool:
         assert set(pool.map(lambda link: gateway.ask(CHAT, body, link=link).status, links)) == {200}
     assert {it["attempts"] for it in gateway.usage(300)} == {1}
-    eventually(lambda: resident_mib(gateway.workers()) < 64, 20)
+    eventually(lambda: resident_mib(gateway.workers()) < 64)
 
 
 @pytest.mark.parametrize("is_streamed", [False, True])
@@ -475,7 +475,7 @@ def test_every_server_is_asked_and_heard_though_the_client_has_left(gateway):
     gateway.usage(2)
     for engine in engines:
         engine.let_go.set()
-    eventually(lambda: all(it.seen for it in engines), 10)
+    eventually(lambda: all(it.seen for it in engines))
     time.sleep(1)  # for an answer that nobody reads to do its harm
     assert (gateway.ask("/health").status, gateway.workers()) == (200, workers)
 

@@ -81,11 +81,11 @@ def test_prometheus_follows_the_fleet_and_alerts_on_a_real_fallback(node, sku, p
             assert node.ask("prometheus", {"dir": str(folder), "nodes": [target], "rules": RULES})["errors"] == []
             with hurried_prometheus(folder) as url:
                 rack = {("GpufleetPowerNearLimit", "rack r1")}  # 400 W and 150 W, of 603 W
-                eventually(lambda: firing() == rack, 60)
+                eventually(lambda: firing() == rack)
 
                 skus.update({"smol": vllm_sku("smol")} if with_vllm else {})
                 apply(chat="card", **({"smol": "smol"} if with_vllm else {}))
-                eventually(lambda: firing() == {*rack, ("GpufleetOnCpu", "chat")}, 60)
+                eventually(lambda: firing() == {*rack, ("GpufleetOnCpu", "chat")})
                 lint = subprocess.run(["promtool", "check", "metrics"], input=file.read_bytes(), capture_output=True)
                 assert (lint.returncode, lint.stderr) == (0, b"")
                 assert any(not without_data() for _ in range(40)), without_data()
@@ -95,13 +95,13 @@ def test_prometheus_follows_the_fleet_and_alerts_on_a_real_fallback(node, sku, p
                         connect(gateway["port"]), "/v1/completions", completion("other"), token_of("team")
                     )
                     assert refused[0] == 503
-                    eventually(lambda: query(url, 'gpufleet_gateway_requests_total{status="503"}'), 60)
+                    eventually(lambda: query(url, 'gpufleet_gateway_requests_total{status="503"}'))
                 apply()
-                eventually(lambda: not query(url, '{server=~"chat-1|smol-1"}') and firing() == rack, 60)
+                eventually(lambda: not query(url, '{server=~"chat-1|smol-1"}') and firing() == rack)
 
                 node.kill(node.servers()["small-1"])
                 read()
                 out = {("GpufleetServerDown", "small"), ("GpufleetNoHealthyReplica", "small")}
-                eventually(lambda: firing() == {*rack, *out, ("GpufleetModelUnreachable", "tiny")}, 60)
+                eventually(lambda: firing() == {*rack, *out, ("GpufleetModelUnreachable", "tiny")})
     finally:
         node.ask("gateway", {"owner": "prod", "state": "absent"})
