@@ -121,9 +121,18 @@ def drained(proxy):
     return {it.revision.name for it in map(proxy.server, proxy.draining) if it and _is_sound(it)}
 
 
+def _committed_on(host):
+    ledger = host.state / "ledger.json"
+    entries = json.loads(ledger.read_text())["instances"].values() if ledger.exists() else ()
+    finished = (it for it in entries if it.get("good") and (it.get("step") or {}).get("phase") == "committed")
+    return {it["good"]["generation"] for it in finished}
+
+
 def verified_on(host, instance):
-    """Its servers that would serve a request, and whose start was answered with success."""
-    return [it.revision.name for it in host.running if it.instance == instance and it.announced and _is_sound(it)]
+    """Its servers that would serve a request, and whose start was answered with success or at least committed."""
+    committed = _committed_on(host)
+    sound = (it for it in host.running if it.instance == instance and _is_sound(it))
+    return [it.revision.name for it in sound if it.announced or it.revision.generation in committed]
 
 
 def floors(before, instances, impact, left_out):

@@ -506,14 +506,15 @@ def test_a_predecessor_stays_when_its_successor_has_lost_its_model():
     assert point > 10
 
 
-def test_the_checks_do_not_take_the_nodes_word_that_an_interrupted_server_is_down(monkeypatch):
+@pytest.mark.parametrize(("cards", "point"), [(2, 6), (1, 12), (1, 16)])
+def test_the_checks_do_not_take_the_nodes_word_that_an_interrupted_server_is_down(monkeypatch, cards, point):
     def misread(*args, real=Survey.workload, **options):
         found = real(*args, **options)
         return replace(found, drift=(*found.drift, NO_ANSWER)) if found and found.status == "interrupted" else found
 
     monkeypatch.setattr(Survey, "workload", misread)
-    with simulation(["4090", "4090"]) as sim:
-        assert killed_in_a_change(sim, 6, context=2048)
+    with simulation(["4090"] * cards) as sim:
+        assert killed_in_a_change(sim, point, context=2048)
         with pytest.raises(AssertionError, match="given up for having been interrupted"):
             sim.deploy("prod")
 
