@@ -121,6 +121,13 @@ def drained(proxy):
     return {it.revision.name for it in map(proxy.server, proxy.draining) if it and _is_sound(it)}
 
 
+def draining_on(world, owner, instance):
+    """The hosts on which a gateway has it on record that a replica is being drained."""
+    records = (it for host in world.hosts.values() for it in host.state.glob(f"*/{owner}/gateway.json"))
+    routes = (route for it in records for route in json.loads(it.read_text()).get("routes", ()))
+    return [world.hosts[it["node"]] for it in routes if it.get("draining") and it["name"].startswith(f"{instance}-")]
+
+
 def _committed_on(host):
     ledger = host.state / "ledger.json"
     entries = json.loads(ledger.read_text())["instances"].values() if ledger.exists() else ()

@@ -126,12 +126,16 @@ class Run:
         for name, host in itertools.product(unverified, filter(self._sees, world.hosts.values())):
             serving = promises.verified_on(host, (self.owner, name))
             require(not serving, "a server that serves is given up for having been interrupted", serving)
+        draining = [name for name, it in data["impact"].items() if "left a drain" in it["why"]]
+        for name in draining:
+            hosts = promises.draining_on(world, self.owner, name)
+            require(not all(map(self._sees, hosts)), "the plan blames a drain that no unread node has", name)
         self.protected = [(host, it.name) for host, it in own if it.protect]
         for it in data["deletes"]:
             self.listed.setdefault(it["node"], set()).add(it["name"])
         for name, impact in data["impact"].items() if self.had_gateway else ():
             words = self.instances.get(name)
-            is_planned = impact["effect"] == "outage" and name not in unverified
+            is_planned = impact["effect"] == "outage" and name not in (*unverified, *draining)
             if is_planned and words and (words["state"], words["replicas"]) == ("started", 1):
                 room = promises.idle_room(world, plan, words, self.simulation.settings[self.owner].get("drain"))
                 may_move = good[name] and not any(it.startswith(f"{name}-") for _, it in self.protected)

@@ -496,6 +496,24 @@ def test_a_plan_owns_up_to_stopping_an_unverified_successor_that_the_gateway_rea
     assert outages
 
 
+@pytest.mark.parametrize(("replicas", "effect"), [(1, "outage"), (2, "reduced")])
+def test_the_plan_tells_of_a_drain_that_a_killed_run_left_on_a_node_that_cannot_be_read(replicas, effect):
+    effects, warnings = set(), set()
+    for point in range(1, 6):
+        with simulation(["L4"], ["4090"] * replicas) as sim:
+            sim.declare("prod", "chat", replicas=replicas, cards="4090")
+            assert killed_in_a_change(sim, point, context=2048)
+            sim.reach("gpu2", up=False)
+            sim.declare("prod", "chat", cards="any")  # gpu1 has room, which a replica that is not seen cannot use
+            plan = planned(sim)
+            effects.update(it["effect"] for it in plan["impact"].values())
+            warnings.update(plan["warnings"])
+            sim.deploy("prod")
+            sim.settle()
+    assert effects == {effect}
+    assert "chat-1 gets no requests until a run can read gpu2: an interrupted run was draining it." in warnings
+
+
 def test_a_predecessor_stays_when_its_successor_has_lost_its_model():
     for point in itertools.count(1):
         with simulation(["4090", "4090"]) as sim:

@@ -10,6 +10,7 @@ from ....module_utils._allocate.allocator import replicas_of
 from ....module_utils._model.instance import split_replica
 from ..plan import Plan
 from .gateways import gateways_of, removals
+from .routing import hidden_routes
 from .waves import Where
 
 
@@ -72,10 +73,26 @@ def _judged(before: int, least: int, after: int, *, routed: bool, wanted: bool) 
     return Impact("none", "no replica stops before another serves in its place")
 
 
+def _late_drains(plan: Plan) -> tuple[Counter[str], Counter[str]]:
+    """By instance, its replicas on unread nodes that close as a gateway catches up with its record; the others."""
+    behind = (it for it in gateways_of(plan.fleet, plan.nodes).values() if it.drift)
+    routes = [route for it in behind for route in hidden_routes(it, plan.nodes)]
+    closing = {(it.node, it.name) for it in routes if it.draining}
+    others = {(it.node, it.name) for it in routes} - closing
+    return Counter(map(_instance, closing)), Counter(map(_instance, others))
+
+
+def _left_draining(before: int, least: int) -> Impact:
+    why = "an interrupted run has left a drain on a node that cannot be read"
+    if least == 0:
+        return Impact("outage", why, asked=True)
+    return Impact("reduced", f"{least} of its {before} replicas {'serves' if least == 1 else 'serve'}, as {why}")
+
+
 def impacts(plan: Plan) -> dict[str, Impact]:
-    """For each instance that has a step or a change to undo, or loses its gateway."""
-    gone = removals(plan.fleet, plan.nodes)
-    if not (plan.steps or plan.unfinished or gone):
+    """For each instance that has a step, a change to undo or a drain to finish, or loses its gateway."""
+    gone, (closing, unread) = removals(plan.fleet, plan.nodes), _late_drains(plan)
+    if not (plan.steps or plan.unfinished or gone or closing):
         return {}
     (before, least, after), routed = _served(plan), bool(gateways_of(plan.fleet, plan.nodes))
     found = {}
@@ -88,6 +105,8 @@ def impacts(plan: Plan) -> dict[str, Impact]:
             found[name] = Impact("outage", "an interrupted change has left no verified replica", asked=True)
         elif name not in found or found[name].effect != "outage":
             found[name] = _judged(before[name] + count, least[name], after[name] + count, routed=routed, wanted=True)
+    for name in sorted(it for it in closing if it not in found or found[it].effect != "outage"):
+        found[name] = _left_draining(before[name] + unread[name] + closing[name], least[name] + unread[name])
     for name, allocation in plan.allocations.items():
         instance = split_replica(name)[0]
         if allocation.takes_over and instance in found and not least[instance] and after[instance]:

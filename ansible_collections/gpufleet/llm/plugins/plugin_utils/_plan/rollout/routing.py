@@ -9,7 +9,7 @@ from functools import cached_property
 from ....module_utils._model.allocation import Allocation
 from ....module_utils._model.facts import Node, Workload
 from ....module_utils._model.fleet import Fleet
-from ....module_utils._model.gateway import Route
+from ....module_utils._model.gateway import Gateway, Route
 from ....module_utils._model.gateway_access import plain_name
 from ....module_utils._model.instance import split_replica
 from ....module_utils._model.revision import host_port
@@ -30,6 +30,11 @@ def _seen_from(gateway: Node, node: Node, address: str) -> str | None:
 
 def address_on(node: Node, server: Server) -> str | None:
     return node.addresses.get(server.bind) if server.bind in ("docker", "private") else server.bind
+
+
+def hidden_routes(gateway: Gateway, nodes: Mapping[str, Node]) -> list[Route]:
+    """Those to nodes that could not be read. One that is draining stays so, as its change may be going on."""
+    return [it for it in gateway.routes if it.node in nodes and not nodes[it.node].reachable]
 
 
 class Router:
@@ -83,16 +88,12 @@ class Router:
         here = self.nodes[gateway]
         silent = ((node, it, port) for node in self.nodes.values() for it in node.instances for port in it.hung_ports)
         seen = ((_seen_from(here, node, it.address), port) for node, it, port in silent if it.address)
-        hidden = ((it.address, it.port) for it in self._hidden_routes(gateway))
+        hidden = ((it.address, it.port) for it in hidden_routes(self.gateways[gateway], self.nodes))
         return tuple(host_port(address, port) for address, port in (*seen, *hidden) if address)
-
-    def _hidden_routes(self, gateway: str) -> list[Route]:
-        hidden = {node.name for node in self.nodes.values() if not node.reachable}
-        return [route for route in self.gateways[gateway].routes if route.node in hidden]
 
     def routes(self, gateway: str, draining: Collection[Where] = ()) -> tuple[Route, ...]:
         """What it has for a node that could not be read stays."""
-        routes = self._hidden_routes(gateway)
+        routes = hidden_routes(self.gateways[gateway], self.nodes)
         for where, route in self.serving.items():
             address = _seen_from(self.nodes[gateway], self.nodes[route.node], route.address)
             if address and self._has_key(gateway, route):
@@ -125,6 +126,9 @@ class Router:
         return self._reaches(node, address_on(node, server))
 
     def notes(self) -> Iterator[str]:
+        hidden = (route for it in self.gateways.values() for route in hidden_routes(it, self.nodes))
+        for node, name in sorted({(it.node, it.name) for it in hidden if it.draining}):
+            yield f"{name} gets no requests until a run can read {node}: an interrupted run was draining it."
         for where, route in self.serving.items():
             if self.is_locked_out(where):
                 yield f"{route.name} gets no requests until it restarts: no gateway has the api_key that it runs with."
