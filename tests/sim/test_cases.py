@@ -496,22 +496,51 @@ def test_a_plan_owns_up_to_stopping_an_unverified_successor_that_the_gateway_rea
     assert outages
 
 
-@pytest.mark.parametrize(("replicas", "effect"), [(1, "outage"), (2, "reduced")])
-def test_the_plan_tells_of_a_drain_that_a_killed_run_left_on_a_node_that_cannot_be_read(replicas, effect):
+def effects_beside_an_unread_node(cards, before, change, meanwhile=None):
+    """Those of the plans that follow a change of `chat` that is killed at any point, once gpu2 cannot be read."""
     effects, warnings = set(), set()
-    for point in range(1, 6):
-        with simulation(["L4"], ["4090"] * replicas) as sim:
-            sim.declare("prod", "chat", replicas=replicas, cards="4090")
-            assert killed_in_a_change(sim, point, context=2048)
+    for point in itertools.count(1):
+        with simulation(["L4"], *cards) as sim:
+            sim.declare("prod", "chat", cards="4090", **before)
+            if not killed_in_a_change(sim, point, **change):
+                break
+            if meanwhile:
+                meanwhile(sim)
             sim.reach("gpu2", up=False)
-            sim.declare("prod", "chat", cards="any")  # gpu1 has room, which a replica that is not seen cannot use
             plan = planned(sim)
-            effects.update(it["effect"] for it in plan["impact"].values())
+            effects.update(it["effect"] for it in plan["impact"].values() if "left a drain" in it["why"])
             warnings.update(plan["warnings"])
             sim.deploy("prod")
             sim.settle()
+    return effects, warnings
+
+
+@pytest.mark.parametrize(
+    ("cards", "replicas", "effect"),
+    [([["4090"]], 1, "outage"), ([["4090", "4090"]], 2, "outage"), ([["4090"], ["4090"]], 2, "reduced")],
+    ids=["sole", "sibling not read either", "sibling serves"],
+)
+def test_the_plan_tells_of_a_drain_that_a_killed_run_left_on_a_node_that_cannot_be_read(cards, replicas, effect):
+    def revert(sim):  # so that no sibling restarts
+        sim.declare("prod", "chat", context=1024)
+
+    before = {"replicas": replicas, "context": 1024}
+    effects, warnings = effects_beside_an_unread_node(cards, before, {"context": 2048}, revert)
     assert effects == {effect}
-    assert "chat-1 gets no requests until a run can read gpu2: an interrupted run was draining it." in warnings
+    assert any(it.startswith("chat-1 on gpu2 gets no requests until that node can be read") for it in warnings)
+
+
+def test_room_elsewhere_is_of_no_use_to_a_drained_replica_that_is_not_seen():
+    def allow_gpu1(sim):
+        sim.declare("prod", "chat", cards="any")
+
+    assert effects_beside_an_unread_node([["4090"]], {}, {"context": 2048}, allow_gpu1)[0] == {"outage"}
+
+
+def test_a_drain_left_on_an_unread_node_costs_nothing_once_the_replica_has_moved():
+    effects, warnings = effects_beside_an_unread_node([["4090"], ["4090"]], {"node": "gpu2"}, {"node": "gpu3"})
+    assert not effects
+    assert any(it.startswith("chat-1 on gpu2 gets no requests") for it in warnings)
 
 
 def test_a_predecessor_stays_when_its_successor_has_lost_its_model():

@@ -42,6 +42,19 @@ def test_an_alias_leads_to_a_server_all_through_a_change_of_its_model(monkeypatc
         assert not Run(sim, "prod", sim.fleet("prod")).plan().pending
 
 
+@pytest.mark.parametrize("is_read", [True, False])
+def test_removing_the_last_gateway_is_an_outage_also_for_servers_on_a_node_that_cannot_be_read(is_read):
+    with simulation(["4090"], ["4090"]) as sim:
+        sim.configure("prod", gateway={"node": "gpu1"})
+        sim.declare("prod", "chat", node="gpu2")
+        sim.deploy("prod")
+        sim.reach("gpu2", up=is_read)
+        sim.configure("prod", gateway={"node": "gpu1", "state": "absent"})
+        rollout = sim.deploy("prod")
+        assert "  chat: outage (the gateway is removed, so only its own ports are left)" in rollout.text
+        assert not hosts_with_gateways(sim)
+
+
 def test_a_gateway_moves_new_before_old_wherever_the_run_is_killed():
     for point in itertools.count(1):
         with simulation(["4090"], ["4090"]) as sim:

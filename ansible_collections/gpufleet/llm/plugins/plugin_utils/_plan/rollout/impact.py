@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from ....module_utils._allocate.allocator import replicas_of
+from ....module_utils._model.gateway import Gateway, Route
 from ....module_utils._model.instance import split_replica
 from ..plan import Plan
 from .gateways import gateways_of, removals
@@ -73,48 +74,55 @@ def _judged(before: int, least: int, after: int, *, routed: bool, wanted: bool) 
     return Impact("none", "no replica stops before another serves in its place")
 
 
-def _late_drains(plan: Plan) -> tuple[Counter[str], Counter[str]]:
-    """By instance, its replicas on unread nodes that close as a gateway catches up with its record; the others."""
+def _unread(plan: Plan, gateways: Iterable[Gateway]) -> Iterator[Route]:
+    return (route for it in gateways for route in hidden_routes(it, plan.nodes))
+
+
+def _late_drains(plan: Plan) -> Counter[str]:
+    """By instance, the replicas on unread nodes that close as a gateway catches up with its record."""
     behind = (it for it in gateways_of(plan.fleet, plan.nodes).values() if it.drift)
-    routes = [route for it in behind for route in hidden_routes(it, plan.nodes)]
-    closing = {(it.node, it.name) for it in routes if it.draining}
-    others = {(it.node, it.name) for it in routes} - closing
-    return Counter(map(_instance, closing)), Counter(map(_instance, others))
+    closing = {it.name for it in _unread(plan, behind) if it.draining}
+    if closing:  # one that has moved loses nothing
+        closing -= {it.where[1] for it in replicas_of(plan.fleet.name, plan.nodes.values()) if it.workload.is_serving}
+    return Counter(split_replica(it)[0] for it in closing)
 
 
 def _left_draining(before: int, least: int) -> Impact:
     why = "an interrupted run has left a drain on a node that cannot be read"
     if least == 0:
-        return Impact("outage", why, asked=True)
+        return Impact("outage", f"{why}, and no other replica is known to serve", asked=True)
     return Impact("reduced", f"{least} of its {before} replicas {'serves' if least == 1 else 'serve'}, as {why}")
 
 
 def impacts(plan: Plan) -> dict[str, Impact]:
     """For each instance that has a step, a change to undo or a drain to finish, or loses its gateway."""
-    gone, (closing, unread) = removals(plan.fleet, plan.nodes), _late_drains(plan)
+    gone, closing = removals(plan.fleet, plan.nodes), _late_drains(plan)
     if not (plan.steps or plan.unfinished or gone or closing):
         return {}
-    (before, least, after), routed = _served(plan), bool(gateways_of(plan.fleet, plan.nodes))
+    (before, least, after), gateways = _served(plan), gateways_of(plan.fleet, plan.nodes)
     found = {}
     for name in sorted({split_replica(step.instance)[0] for step in plan.steps}):
         declared = plan.fleet.instances.get(name)
         wanted = bool(declared and declared.replicas and declared.state == "started")
-        found[name] = _judged(before[name], least[name], after[name], routed=routed, wanted=wanted)
+        found[name] = _judged(before[name], least[name], after[name], routed=bool(gateways), wanted=wanted)
     for name, count in Counter(map(_instance, _unverified(plan))).items():
         if not before[name]:
             found[name] = Impact("outage", "an interrupted change has left no verified replica", asked=True)
         elif name not in found or found[name].effect != "outage":
-            found[name] = _judged(before[name] + count, least[name], after[name] + count, routed=routed, wanted=True)
+            found[name] = _judged(
+                before[name] + count, least[name], after[name] + count, routed=bool(gateways), wanted=True
+            )
     for name in sorted(it for it in closing if it not in found or found[it].effect != "outage"):
-        found[name] = _left_draining(before[name] + unread[name] + closing[name], least[name] + unread[name])
+        found[name] = _left_draining(before[name] + closing[name], least[name])
     for name, allocation in plan.allocations.items():
         instance = split_replica(name)[0]
         if allocation.takes_over and instance in found and not least[instance] and after[instance]:
             found[instance] = Impact("outage", f"it takes over from {allocation.takes_over}, which stops first")
-    if gone and len(gone) == len(gateways_of(plan.fleet, plan.nodes)):
+    if gone and len(gone) == len(gateways):
         unreached = Impact("outage", "the gateway is removed, so only its own ports are left", asked=True)
+        served = {*before, *(split_replica(it.name)[0] for it in _unread(plan, gateways.values()))}
         found = {
-            **dict.fromkeys(sorted(before), unreached),
-            **{name: it for name, it in found.items() if it.effect == "outage" or not before[name]},
+            **dict.fromkeys(sorted(served), unreached),
+            **{name: it for name, it in found.items() if it.effect == "outage" or name not in served},
         }
     return found

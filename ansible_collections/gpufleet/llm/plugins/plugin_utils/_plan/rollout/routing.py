@@ -128,7 +128,7 @@ class Router:
     def notes(self) -> Iterator[str]:
         hidden = (route for it in self.gateways.values() for route in hidden_routes(it, self.nodes))
         for node, name in sorted({(it.node, it.name) for it in hidden if it.draining}):
-            yield f"{name} gets no requests until a run can read {node}: an interrupted run was draining it."
+            yield f"{name} on {node} gets no requests until that node can be read: an interrupted run was draining it."
         for where, route in self.serving.items():
             if self.is_locked_out(where):
                 yield f"{route.name} gets no requests until it restarts: no gateway has the api_key that it runs with."
