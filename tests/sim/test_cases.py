@@ -543,6 +543,26 @@ def test_a_drain_left_on_an_unread_node_costs_nothing_once_the_replica_has_moved
     assert any(it.startswith("chat-1 on gpu2 gets no requests") for it in warnings)
 
 
+@pytest.mark.parametrize("taker", ["code", "old"], ids=["new", "changing"])
+def test_a_sole_replica_surges_though_another_server_takes_its_card(taker):
+    for point in itertools.count(1):
+        with simulation(["L4", "L4", "4090"]) as sim:
+            sim.gateway("prod")
+            sim.declare("prod", "talk", cards="4090")
+            sim.declare("prod", "old", cards="L4")
+            sim.deploy("prod")
+            sim.declare("prod", "talk", cards="L4")
+            sim.declare("prod", taker, cards="4090")
+            plan = planned(sim)
+            assert plan["impact"]["talk"]["effect"] == "none"
+            assert plan["waves"] == [["talk-1"], [f"{taker}-1"]]
+            is_killed = sim.deploy("prod", fault="kill", at=point).orders
+            sim.settle()
+            if not is_killed:
+                break
+    assert point > 10
+
+
 def test_a_predecessor_stays_when_its_successor_has_lost_its_model():
     for point in itertools.count(1):
         with simulation(["4090", "4090"]) as sim:

@@ -26,7 +26,7 @@ from .placement import Placement, place
 from .requests.replicas import ask
 from .rollout.routing import with_fallbacks, with_lockouts
 from .rollout.surge import surges
-from .rollout.waves import Wave, Where, Work, make_waves
+from .rollout.waves import Wave, Where, Work, after_surges, make_waves
 from .surplus import place_beside_surplus
 
 T = TypeVar("T")
@@ -202,6 +202,7 @@ def draft_plan(fleet: Fleet, facts: Sequence[Node], now: float | None, frozen: C
     waves = make_waves(fleet, by_name, work)
     if surging := surges(fleet, by_name, placement, changes, waves, disruptive, now):
         allocations = {**allocations, **surging}
+        waves = list(after_surges(waves, by_name, changes, surging))
         steps = _changes(fleet.name, replace(placement, allocations=allocations))[0]
     steps += [Step("remove", replica.workload.name, replica.node.name) for replica in gone]
     return Plan(

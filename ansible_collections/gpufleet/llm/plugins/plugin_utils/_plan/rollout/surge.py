@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from ....module_utils._allocate.choice import CardChoice
-from ....module_utils._allocate.dependency_order import Change, order_changes
+from ....module_utils._allocate.dependency_order import Change
 from ....module_utils._allocate.node_state import allocation_of, growth
 from ....module_utils._allocate.ports import PortRequest
 from ....module_utils._allocate.requests import PlacementRequest
@@ -112,18 +112,12 @@ def surges(
     router = Router(fleet, nodes)
     if not router.gateways or not disruptive:
         return {}
-    entangled: dict[str, set[str]] = defaultdict(set)  # by node, those that another waits for
-    for node, here in changes.items():
-        removed = {change.name for change in here if change.new is None}
-        for group in order_changes(nodes[node], here):
-            staying = set(group.members) - removed
-            entangled[node].update(group.after, staying if len(staying) > 1 else ())
     running = Counter(split_replica(name)[0] for name, it in placement.current.items() if it.workload.is_serving)
     peak, found = _Peak(fleet, nodes, placement, changes, now), {}
     for wave in waves:
         allocations = {}
         for node, name in wave.changes:
-            if name in disruptive and name not in entangled[node] and router.is_routed((node, name)):
+            if name in disruptive and router.is_routed((node, name)):
                 old = placement.current[name]
                 if old.node.name == node and _may_overlap(placement.chosen[name], old.workload):
                     is_sole = running[split_replica(name)[0]] == 1 or placement.chosen[name].rules.replicas == 1

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 from ....module_utils._allocate.dependency_order import Change, ChangeGroup, order_changes
+from ....module_utils._model.allocation import Allocation
 from ....module_utils._model.facts import Node
 from ....module_utils._model.fleet import Fleet
 from ....module_utils._model.instance import Instance, split_replica
@@ -99,3 +100,26 @@ def make_waves(fleet: Fleet, nodes: Mapping[str, Node], work: Work) -> list[Wave
     for where in idle:
         waves[before_later_phases if where in work.freeing else table.end].departures.append(where)
     return [waves[number] for number in sorted(waves)]
+
+
+def after_surges(
+    waves: Sequence[Wave],
+    nodes: Mapping[str, Node],
+    changes: Mapping[str, Sequence[Change]],
+    surging: Mapping[str, Allocation],
+) -> Iterator[Wave]:
+    """A predecessor runs until its wave ends, so whoever takes its place goes in the next."""
+    successors = {(it.node, name): it for name, it in surging.items()}
+    needs: dict[Where, set[Where]] = {}
+    for node in {it.node for it in surging.values()}:
+        here = [replace(it, new=successors.get((node, it.name), it.new)) for it in changes[node]]
+        for group in order_changes(nodes[node], here):
+            needs.update({(node, name): {(node, it) for it in group.after} for name in group.members})
+    for wave in waves:
+        retiring = {it for it in wave.changes if it in successors}
+        parts: dict[int, list[Where]] = defaultdict(list)
+        for where in wave.changes:
+            parts[len(retiring.intersection(needs.get(where, ())))].append(where)
+        *first, last = [parts[it] for it in sorted(parts)] or [[]]
+        yield from map(Wave, first)
+        yield Wave(last, wave.departures)
