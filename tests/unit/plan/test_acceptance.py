@@ -136,6 +136,16 @@ def test_the_card_and_port_that_a_surge_leaves_are_used_in_the_same_plan():
     assert (waves_of(plan), plan.surging) == ([["a-1"], ["b-1"]], {"a-1"})
 
 
+def test_a_sole_replica_has_first_claim_on_the_room_for_a_successor():
+    running = [
+        holding(name, port=8000 + at, address="127.0.0.1", spec_hash="old", memory_mib=8192)
+        for at, name in enumerate(["a-1", "a-2", "b-1"])
+    ]
+    facts = node(running=running, gateways=[{"owner": "prod"}], memory_mib=36 * 1024)
+    plan = carried_out(fleet({"memory": "8GiB"}, a={"replicas": 2}, b={}), [facts])
+    assert plan.surging == {"b-1", "a-2"}
+
+
 def test_a_port_that_another_host_on_the_loopback_frees_is_used_in_a_later_wave():
     nodes = [node(name="a", running=[holding("x-2", port=8000)], network_id="one"), node(name="b", network_id="one")]
     plan = carried_out(fleet(x={"replicas": 0}, y={"node": "b", "port": 8000}), nodes)

@@ -108,20 +108,20 @@ def surges(
     disruptive: set[str],
     now: float | None,
 ) -> dict[str, Allocation]:
-    """The new allocations of those that can. Only an instance's sole replica takes spare cards for it."""
+    """The new allocations of those that can. A sole replica has first claim, and alone takes spare cards."""
     router = Router(fleet, nodes)
     if not router.gateways or not disruptive:
         return {}
     running = Counter(split_replica(name)[0] for name, it in placement.current.items() if it.workload.is_serving)
+    sole = {it for it in disruptive if running[split_replica(it)[0]] == 1 or placement.chosen[it].rules.replicas == 1}
     peak, found = _Peak(fleet, nodes, placement, changes, now), {}
     for wave in waves:
         allocations = {}
-        for node, name in wave.changes:
+        for node, name in sorted(wave.changes, key=lambda it: it[1] not in sole):
             if name in disruptive and router.is_routed((node, name)):
                 old = placement.current[name]
                 if old.node.name == node and _may_overlap(placement.chosen[name], old.workload):
-                    is_sole = running[split_replica(name)[0]] == 1 or placement.chosen[name].rules.replicas == 1
-                    allocations[name] = peak.overlap(name, spare_cards=is_sole)
+                    allocations[name] = peak.overlap(name, spare_cards=name in sole)
         for name, allocation in allocations.items():
             if allocation:
                 found[name] = allocation

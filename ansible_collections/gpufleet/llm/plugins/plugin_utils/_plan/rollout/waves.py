@@ -108,7 +108,7 @@ def after_surges(
     changes: Mapping[str, Sequence[Change]],
     surging: Mapping[str, Allocation],
 ) -> Iterator[Wave]:
-    """A predecessor runs until its wave ends, so whoever takes its place goes in the next."""
+    """A predecessor runs until its wave ends, so whoever takes its place goes in a later one."""
     successors = {(it.node, name): it for name, it in surging.items()}
     needs: dict[Where, set[Where]] = {}
     for node in {it.node for it in surging.values()}:
