@@ -1,4 +1,6 @@
 PYTHON ?= python3
+# Tests wait for servers part of the time, so it takes three to fill two cores.
+TEST_WORKERS ?= 3
 RUN := PATH="$(CURDIR)/.venv/bin:$$PATH"
 
 .PHONY: setup demo dist generate lint quick test test-system test-upgrade test-packaging test-guest test-setup test-long test-long-host test-long-guest test-shared
@@ -27,7 +29,7 @@ quick: setup
 	$(RUN) pytest -q tests/unit -m "not long"
 
 test: setup
-	$(RUN) pytest -q -n 2 --dist loadgroup tests/pulumi tests/integration tests/sim tests/unit -m "not system and not long"
+	$(RUN) pytest -q -n $(TEST_WORKERS) --dist loadgroup tests/pulumi tests/integration tests/sim tests/unit -m "not system and not long"
 
 test-system: setup
 	$(RUN) pytest -q tests/integration tests/pulumi -m system
