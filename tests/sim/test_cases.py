@@ -478,6 +478,24 @@ def test_no_drain_waits_for_a_hung_predecessor_after_a_lost_ledger():
         assert [it.condition for it in sim.world.hosts["gpu1"].running] == ["well"]
 
 
+def test_no_run_waits_on_a_server_that_has_hung_since_its_change_was_interrupted():
+    for point in itertools.count(1):
+        with simulation(["4090"]) as sim:
+            sim.declare("prod", "chat")
+            sim.deploy("prod")
+            sim.rewrite_source("a")
+            before = sim.world.effects
+            sim.deploy("prod", fault="kill", at=point)
+            if sim.world.effects - before < point:
+                break
+            for server in sim.world.hosts["gpu1"].running:
+                server.condition = "hung"
+            began = sim.world.now
+            assert (sim.deploy("prod").errors, sim.world.now - began < 120) == ([], True), point
+            assert [it.condition for it in sim.world.hosts["gpu1"].running] == ["well"]
+    assert point > 15
+
+
 def test_a_plan_owns_up_to_stopping_an_unverified_successor_that_the_gateway_reaches():
     outages = 0
     for point in range(1, 16):

@@ -77,7 +77,7 @@ class OllamaClient(OllamaModels):
         for model in revision.spec.models:
             if not self.is_current(store, model) and self.is_staged(store, model):
                 store.promote(model.name)
-                if self._is_warm(revision, model):
+                if self._is_warm(revision, model) and self.answers(revision, 5):  # since a crash, it may have hung
                     with contextlib.suppress(GpufleetError):  # already proven under its staged name
                         _load(revision, model.name, time.monotonic() + revision.spec.ready_timeout)
 
