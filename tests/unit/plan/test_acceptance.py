@@ -136,14 +136,23 @@ def test_the_card_and_port_that_a_surge_leaves_are_used_in_the_same_plan():
     assert (waves_of(plan), plan.surging) == ([["a-1"], ["b-1"]], {"a-1"})
 
 
-def test_a_sole_replica_has_first_claim_on_the_room_for_a_successor():
+@pytest.mark.parametrize(
+    ("first", "a", "b", "downtime", "surging"),
+    [
+        ({}, {}, {}, "allow", {"b-1", "a-2"}),
+        ({"drift": ["it does not answer"], "hung_ports": [8000]}, {}, {}, "allow", {"b-1", "a-2"}),
+        ({}, {"max_unavailable": 2, "downtime": "refuse"}, {}, "allow", {"a-1"}),
+        ({}, {"max_unavailable": 2, "downtime": "allow"}, {}, "refuse", {"b-1"}),
+    ],
+)
+def test_the_room_for_a_successor_goes_to_an_instance_that_would_be_down(first, a, b, downtime, surging):
     running = [
-        holding(name, port=8000 + at, address="127.0.0.1", spec_hash="old", memory_mib=8192)
+        holding(name, port=8000 + at, address="127.0.0.1", spec_hash="old", memory_mib=8192, **({} if at else first))
         for at, name in enumerate(["a-1", "a-2", "b-1"])
     ]
     facts = node(running=running, gateways=[{"owner": "prod"}], memory_mib=36 * 1024)
-    plan = carried_out(fleet({"memory": "8GiB"}, a={"replicas": 2}, b={}), [facts])
-    assert plan.surging == {"b-1", "a-2"}
+    plan = carried_out({**fleet({"memory": "8GiB"}, a={"replicas": 2, **a}, b=b), "downtime": downtime}, [facts])
+    assert (plan.surging, plan.refused) == (surging, {})
 
 
 def test_a_port_that_another_host_on_the_loopback_frees_is_used_in_a_later_wave():

@@ -29,3 +29,6 @@ class Fleet:
     downtime: str = key(DOWNTIME, "refuse makes no change that leaves an instance unserved for a while.", "allow")
     gateway: GatewaySpec | None = key(Record(GatewaySpec), "One address in front of the fleet, with keys and routes.")
     doubts: tuple[str, ...] = field(default=(), compare=False)  # about how the spec was written
+
+    def refuses_downtime(self, instance: Instance) -> bool:
+        return (instance.downtime or self.downtime) == "refuse"

@@ -20,7 +20,7 @@ def make_plan(
     fleet: Fleet, facts: Sequence[Node], now: float | None = None, held: Mapping[str, str] | None = None
 ) -> Plan:
     """`now` defaults to the time of the latest reading. The instances in `held` stay as they are, for those reasons."""
-    strict = {name for name, it in fleet.instances.items() if (it.downtime or fleet.downtime) == "refuse"}
+    strict = {name for name, it in fleet.instances.items() if fleet.refuses_downtime(it)}
     refused = {replica_name(name, 1): f"{name} is not changed: {why}" for name, why in (held or {}).items()}
     facts, gateways = with_gateways(fleet, facts), unreached(fleet, {it.name: it for it in facts})
     while True:

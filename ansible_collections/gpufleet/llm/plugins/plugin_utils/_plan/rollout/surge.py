@@ -99,6 +99,18 @@ class _Peak:
         self._grow(name, allocation, self.placement.current[name].workload)
 
 
+def _claims(
+    fleet: Fleet, placement: Placement, leaving: Sequence[str], running: Counter[str], sole: set[str]
+) -> dict[str, int]:
+    """One replica of each instance that a wave would leave unserved. The higher its claim, the sooner it gets room."""
+    serving: dict[str, set[str]] = {}
+    for name in leaving:
+        if placement.current[name].workload.is_serving:
+            serving.setdefault(split_replica(name)[0], set()).add(name)
+    last = (min(names) for instance, names in serving.items() if len(names) == running[instance] or names & sole)
+    return {name: 2 if fleet.refuses_downtime(placement.chosen[name].rules) else 1 for name in last}
+
+
 def surges(
     fleet: Fleet,
     nodes: Mapping[str, Node],
@@ -108,7 +120,7 @@ def surges(
     disruptive: set[str],
     now: float | None,
 ) -> dict[str, Allocation]:
-    """The new allocations of those that can. A sole replica has first claim, and alone takes spare cards."""
+    """The new allocations of those that can. Only a sole replica takes spare cards."""
     router = Router(fleet, nodes)
     if not router.gateways or not disruptive:
         return {}
@@ -117,7 +129,8 @@ def surges(
     peak, found = _Peak(fleet, nodes, placement, changes, now), {}
     for wave in waves:
         allocations = {}
-        for node, name in sorted(wave.changes, key=lambda it: it[1] not in sole):
+        claims = _claims(fleet, placement, [name for __, name in wave.changes if name in disruptive], running, sole)
+        for node, name in sorted(wave.changes, key=lambda it: -claims.get(it[1], 0)):
             if name in disruptive and router.is_routed((node, name)):
                 old = placement.current[name]
                 if old.node.name == node and _may_overlap(placement.chosen[name], old.workload):
