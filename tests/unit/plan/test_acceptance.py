@@ -155,6 +155,29 @@ def test_the_room_for_a_successor_goes_to_an_instance_that_would_be_down(first, 
     assert (plan.surging, plan.refused) == (surging, {})
 
 
+@pytest.mark.parametrize(
+    ("gpu1", "gpu2", "a", "surging"),
+    [
+        ((28, "a-1", "b-1"), (20, "a-2"), {"replicas": 2}, {"a-2", "b-1"}),
+        ((28, "a-2", "b-1"), (12, "a-1"), {"replicas": 2}, {"a-2"}),
+        ((44, "a-1", "a-2", "a-3", "b-1"), (4,), {"replicas": 2}, {"b-1"}),
+        ((36, "a-1", "a-2", "b-1"), (4,), {"replicas": 1}, {"b-1"}),
+    ],
+)
+def test_an_instance_claims_room_only_until_one_of_its_replicas_is_sure_to_serve(gpu1, gpu2, a, surging):
+    def holder(host, gib, *names, **more):
+        running = [
+            holding(name, port=8000 + at, address=f"10.0.0.{host[-1]}", spec_hash="old", memory_mib=8192)
+            for at, name in enumerate(names)
+        ]
+        return node(name=host, address=f"10.0.0.{host[-1]}", running=running, memory_mib=gib * 1024, **more)
+
+    facts = [holder("gpu1", *gpu1, gateways=[{"owner": "prod"}]), holder("gpu2", *gpu2)]
+    a = {**a, "max_unavailable": 2, "downtime": "refuse", "bind": "0.0.0.0"}
+    plan = carried_out(fleet({"memory": "8GiB"}, a=a, b={"node": "gpu1", "bind": "0.0.0.0"}), facts)
+    assert (plan.surging, plan.refused) == (surging, {})
+
+
 def test_a_port_that_another_host_on_the_loopback_frees_is_used_in_a_later_wave():
     nodes = [node(name="a", running=[holding("x-2", port=8000)], network_id="one"), node(name="b", network_id="one")]
     plan = carried_out(fleet(x={"replicas": 0}, y={"node": "b", "port": 8000}), nodes)

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from ....module_utils._allocate.choice import CardChoice
 from ....module_utils._allocate.dependency_order import Change
@@ -20,7 +20,7 @@ from ..limits.account import draw_for
 from ..limits.power import running_meter
 from ..placement import Placement
 from .routing import Router
-from .waves import Wave
+from .waves import Wave, Where
 
 
 def may_have_a_successor(request: PlacementRequest, old: Workload) -> bool:
@@ -99,16 +99,28 @@ class _Peak:
         self._grow(name, allocation, self.placement.current[name].workload)
 
 
-def _claims(
-    fleet: Fleet, placement: Placement, leaving: Sequence[str], running: Counter[str], sole: set[str]
-) -> dict[str, int]:
-    """One replica of each instance that a wave would leave unserved. The higher its claim, the sooner it gets room."""
-    serving: dict[str, set[str]] = {}
-    for name in leaving:
-        if placement.current[name].workload.is_serving:
-            serving.setdefault(split_replica(name)[0], set()).add(name)
-    last = (min(names) for instance, names in serving.items() if len(names) == running[instance] or names & sole)
-    return {name: 2 if fleet.refuses_downtime(placement.chosen[name].rules) else 1 for name in last}
+def _served(
+    fleet: Fleet, nodes: Mapping[str, Node], placement: Placement, waves: Sequence[Wave]
+) -> Iterator[Mapping[str, set[Where]]]:
+    """Each instance's replicas that serve as each wave begins."""
+    serving: dict[str, set[Where]] = defaultdict(set)
+    for node, facts in nodes.items():
+        for name in (it.name for it in facts.instances if it.owner == fleet.name and it.is_serving):
+            serving[split_replica(name)[0]].add((node, name))
+    for wave in waves:
+        yield serving
+        for node, name in (*wave.changes, *wave.departures):
+            serving[split_replica(name)[0]].discard((node, name))
+        for node, name in wave.changes:
+            if name in placement.allocations and placement.chosen[name].server.state == "started":
+                serving[split_replica(name)[0]].add((node, name))
+
+
+def _claims(fleet: Fleet, at_risk: Mapping[str, Collection[Where]]) -> list[list[Where]]:
+    """First instances that refuse downtime, then those with the least choice. Each tries its quietest node first."""
+    rivals = Counter(node for replicas in at_risk.values() for node, __ in replicas)
+    order = sorted(at_risk, key=lambda it: (not fleet.refuses_downtime(fleet.instances[it]), len(at_risk[it]), it))
+    return [sorted(at_risk[instance], key=lambda it: (rivals[it[0]], it)) for instance in order]
 
 
 def surges(
@@ -127,14 +139,22 @@ def surges(
     running = Counter(split_replica(name)[0] for name, it in placement.current.items() if it.workload.is_serving)
     sole = {it for it in disruptive if running[split_replica(it)[0]] == 1 or placement.chosen[it].rules.replicas == 1}
     peak, found = _Peak(fleet, nodes, placement, changes, now), {}
-    for wave in waves:
-        allocations = {}
-        claims = _claims(fleet, placement, [name for __, name in wave.changes if name in disruptive], running, sole)
-        for node, name in sorted(wave.changes, key=lambda it: -claims.get(it[1], 0)):
-            if name in disruptive and router.is_routed((node, name)):
-                old = placement.current[name]
-                if old.node.name == node and _may_overlap(placement.chosen[name], old.workload):
-                    allocations[name] = peak.overlap(name, spare_cards=name in sole)
+    for wave, serving in zip(waves, _served(fleet, nodes, placement, waves)):
+        stopping = {it for it in wave.changes if it[1] in disruptive or it[1] not in placement.allocations}
+        able = {
+            (node, name): split_replica(name)[0]
+            for node, name in wave.changes
+            if name in disruptive and placement.current[name].node.name == node and router.is_routed((node, name))
+            if _may_overlap(placement.chosen[name], placement.current[name].workload)
+        }
+        at_risk = {it: able.keys() & serving[it] for it in set(able.values()) if serving[it] <= stopping}
+        allocations: dict[str, Allocation | None] = {}
+        # One successor keeps an instance up. The other replicas share what is left.
+        for replicas in (*_claims(fleet, at_risk), *([it] for it in able)):
+            for name in (name for __, name in replicas if name not in allocations):
+                allocations[name] = peak.overlap(name, spare_cards=name in sole)
+                if allocations[name]:
+                    break
         for name, allocation in allocations.items():
             if allocation:
                 found[name] = allocation
