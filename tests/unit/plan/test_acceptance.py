@@ -136,12 +136,17 @@ def test_the_card_and_port_that_a_surge_leaves_are_used_in_the_same_plan():
     assert (waves_of(plan), plan.surging) == ([["a-1"], ["b-1"]], {"a-1"})
 
 
+HUNG = {"drift": ["it does not answer"], "hung_ports": [8000]}
+
+
 @pytest.mark.parametrize(
     ("first", "a", "b", "downtime", "surging"),
     [
         ({}, {}, {}, "allow", {"b-1", "a-2"}),
-        ({"drift": ["it does not answer"], "hung_ports": [8000]}, {}, {}, "allow", {"b-1", "a-2"}),
+        (HUNG, {}, {}, "allow", {"b-1", "a-2"}),
+        ({}, {"max_unavailable": 2}, {}, "allow", {"b-1"}),
         ({}, {"max_unavailable": 2, "downtime": "refuse"}, {}, "allow", {"a-1"}),
+        (HUNG, {"max_unavailable": 2, "downtime": "refuse"}, {}, "allow", {"a-2"}),
         ({}, {"max_unavailable": 2, "downtime": "allow"}, {}, "refuse", {"b-1"}),
     ],
 )
