@@ -65,8 +65,10 @@ def test_the_role_installs_a_prometheus_that_alerts_on_a_later_fallback_and_remo
         site.hosts.update(watcher=guest.inventory_vars(), gpu2={})
         own = {"prometheus_install": False, "prometheus_host": "watcher", "prometheus_service": "prometheus"}
         assert role("--limit", "!gpu2", hosts="gpu*", **own).changed()
+        # The port has changed back, and Prometheus shows a target that has left for two more intervals.
+        left = [("gpu1", "127.0.0.1:11402")]
+        eventually(lambda: [(it["node"], it["instance"]) for it, _ in query(url, "up == 1")] == left, 300)
         eventually(lambda: query(url, 'ALERTS{alertname="GpufleetOnCpu"}'))
-        assert [it["node"] for it, _ in query(url, "up == 1")] == ["gpu1"]
         assert "127.0.0.1:9090" not in guest.run("ss -ltn").stdout
     finally:
         site.hosts = {"gpu1": site.hosts["gpu1"]}
