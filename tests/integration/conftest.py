@@ -8,10 +8,18 @@ from tests.lab.sshd import running_sshd
 
 
 @pytest.fixture
-def site(tmp_path):
+def site(tmp_path, tmp_path_factory):
     place = Site(tmp_path)
+    # Sending and compiling the core costs more than most runs, so a worker's nodes keep one copy.
+    place.env["XDG_CACHE_HOME"] = str(tmp_path_factory.getbasetemp() / "cache")
     yield place
     place.close()
+
+
+@pytest.fixture
+def _no_cached_code(site):
+    """A node that has never seen the core, and keeps it in the site's folder."""
+    site.env["XDG_CACHE_HOME"] = str(site.folder / "cache")
 
 
 @pytest.fixture

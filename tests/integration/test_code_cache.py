@@ -5,7 +5,7 @@ import re
 import pytest
 import yaml
 
-pytestmark = pytest.mark.usefixtures("ports")
+pytestmark = pytest.mark.usefixtures("ports", "_no_cached_code")
 SECRET = "correct-horse-battery"
 
 

@@ -117,6 +117,7 @@ def test_a_killed_server_is_drift_and_removal_keeps_the_models(site, node, sku):
     assert not list(site.state.glob("models/ollama/blobs/*"))
 
 
+@pytest.mark.usefixtures("_no_cached_code")
 def test_secrets_show_nowhere_and_text_is_never_templated(site, node, sku):
     secret = "correct-horse-battery"
     (site.folder / "password").write_text("vault")
