@@ -198,13 +198,18 @@ def test_a_copy_that_two_equal_sources_share_outlasts_a_change_of_one():
         assert sorted(it.read_text() for it in host.state.rglob("model.safetensors")) == ["GGUF vllm 0", "GGUF vllm 1"]
 
 
+def struck_in_a_new_import(sim, fault, point):
+    """The run that gives a running server the new content of its model's source."""
+    sim.declare("prod", "chat")
+    sim.deploy("prod")
+    sim.rewrite_source("a")
+    return sim.deploy("prod", fault=fault, at=point)
+
+
 def test_wherever_the_disk_fills_in_a_change_a_server_runs_afterwards():
     for point in itertools.count(1):
         with simulation(["4090"]) as sim:
-            sim.declare("prod", "chat")
-            sim.deploy("prod")
-            sim.rewrite_source("a")
-            sim.deploy("prod", fault="fill disk", at=point)
+            struck_in_a_new_import(sim, "fill disk", point)
             host = sim.world.hosts["gpu1"]
             assert len(host.running) == 1, point
             if not host.full:
@@ -481,12 +486,7 @@ def test_no_drain_waits_for_a_hung_predecessor_after_a_lost_ledger():
 def test_no_run_waits_on_a_server_that_has_hung_since_its_change_was_interrupted():
     for point in itertools.count(1):
         with simulation(["4090"]) as sim:
-            sim.declare("prod", "chat")
-            sim.deploy("prod")
-            sim.rewrite_source("a")
-            before = sim.world.effects
-            sim.deploy("prod", fault="kill", at=point)
-            if sim.world.effects - before < point:
+            if not struck_in_a_new_import(sim, "kill", point).orders:
                 break
             for server in sim.world.hosts["gpu1"].running:
                 server.condition = "hung"

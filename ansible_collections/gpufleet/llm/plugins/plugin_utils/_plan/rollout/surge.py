@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
+from ....module_utils._allocate.allocator import replicas_of
 from ....module_utils._allocate.choice import CardChoice
 from ....module_utils._allocate.dependency_order import Change
 from ....module_utils._allocate.node_state import allocation_of, growth
@@ -104,9 +105,8 @@ def _served(
 ) -> Iterator[Mapping[str, set[Where]]]:
     """Each instance's replicas that serve as each wave begins."""
     serving: dict[str, set[Where]] = defaultdict(set)
-    for node, facts in nodes.items():
-        for name in (it.name for it in facts.instances if it.owner == fleet.name and it.is_serving):
-            serving[split_replica(name)[0]].add((node, name))
+    for replica in (it for it in replicas_of(fleet.name, nodes.values()) if it.workload.is_serving):
+        serving[split_replica(replica.workload.name)[0]].add(replica.where)
     for wave in waves:
         yield serving
         for node, name in (*wave.changes, *wave.departures):
