@@ -1,3 +1,5 @@
+import gc
+
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -12,3 +14,8 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if "site" in item.fixturenames and "ports" not in item.fixturenames:
             item.add_marker(pytest.mark.xdist_group("default-ports"))
+
+
+def pytest_collection_finish():
+    gc.freeze()  # else each full collection walks all that the suites have imported
+    gc.set_threshold(50_000)

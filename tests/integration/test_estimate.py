@@ -18,8 +18,12 @@ def estimates(site, expressions, *, ok=True, **variables):
     return run.shown("estimates") if ok else run.out
 
 
-def test_the_estimate_is_never_below_ollamas_figure_and_within_a_tenth_of_it(site):
-    contexts = {name: REAL[name][1] for name in ("smollm2", "minilm", "gpt2")} | {"gemma3": (2048, 32768)}
+ONE_FOR_EACH_RUNNER = {"smollm2": (2048,), "minilm": (256,)}
+ALL = {name: REAL[name][1] for name in ("smollm2", "minilm", "gpt2")} | {"gemma3": (2048, 32768)}
+
+
+@pytest.mark.parametrize("contexts", [ONE_FOR_EACH_RUNNER, pytest.param(ALL, marks=pytest.mark.long)], ids=len)
+def test_the_estimate_is_never_below_ollamas_figure_and_within_a_tenth_of_it(site, contexts):
     reported, shown, configs = {}, {}, {}
     with measuring(site.folder) as scales:
         for name, sizes in contexts.items():
