@@ -133,6 +133,11 @@ _value:
     architecture:
       description: The model's architecture.
       type: str
+    warnings:
+      description: Names the keys of a C(config.json) that may change the size and are not understood.
+      type: list
+      elements: str
+      version_added: 0.4.0
 """
 
 import os
@@ -216,7 +221,7 @@ def estimate_memory(
     parts = asdict(found)
     load = {name: value for name, value in parts.pop("load").items() if name != "cards"}
     sums = {"total_mib": found.total_mib, "reserve_mib": found.reserve_mib}
-    return {**sums, **parts, **load, "architecture": shape.architecture}
+    return {**sums, **parts, **load, "architecture": shape.architecture, "warnings": shape.warnings}
 
 
 class FilterModule:

@@ -8,6 +8,7 @@ from .requests import Model
 from .schema import REQUIRED, Choice, Flag, Integer, ListOf, Record, Text, key
 
 MOST_LAYERS = 1024
+MOST_DOUBTS = 20
 _COUNT = Integer(0, 10**9)
 _POSITIVE = Integer(1, 10**9)
 _BYTES = Integer(0, 10**15)
@@ -41,6 +42,7 @@ class ModelShape:
         ListOf(Record(CacheGroup, lenient=True), MOST_LAYERS), "The attention layers.", ()
     )
     latent: bool = key(Flag(), "The cache holds compressed keys, of which the values are a part.", False)
+    index_bytes: int = key(_COUNT, "What sparse attention keeps of each token besides, to pick tokens by.", 0)
     state_bytes: int = key(_BYTES, "What the recurrent layers keep for one request.", 0)
     feed_forward: int = key(_COUNT, "The width of a dense feed-forward layer.", 0)
     experts_used: int = key(_COUNT, "Experts that a token passes through.", 0)
@@ -51,6 +53,16 @@ class ModelShape:
     embedding: bool = key(Flag(), "It gives embeddings, not text.", False)
     image_patches: int = key(_COUNT, "Patches of an image in its vision encoder.", 0)
     image_width: int = key(_COUNT, "The width of that encoder.", 0)
+    doubts: tuple[str, ...] = key(
+        ListOf(Text(r"[\w:.?-]{1,80}", "a key's name"), MOST_DOUBTS),
+        "Keys of its configuration that may change its size, and are not understood.",
+        (),
+    )
+
+    @property
+    def warnings(self) -> list[str]:
+        names = ", ".join(self.doubts)
+        return [f"The memory estimate does not understand {names}, so it may be wrong."] if names else []
 
     @property
     def kv_heads(self) -> int:

@@ -36,9 +36,20 @@ class Values:
     def __init__(self, data: Any, prefix: str = "") -> None:
         self.data: Mapping[str, Any] = data if isinstance(data, Mapping) else {}
         self.prefix = prefix
+        self.asked: set[str] = set()
 
     def get(self, name: str) -> Any:
+        self.asked.add(name)
         return self.data.get(self.prefix + name)
+
+    def part(self, name: str) -> Values:
+        return Values(self.get(name))
+
+    def with_own(self, own: Mapping[str, Any]) -> Values:
+        """With these values laid over. What is asked of the result counts as asked of this."""
+        both = Values({**self.data, **own} if own else self.data)
+        both.asked = self.asked
+        return both
 
     def items(self, name: str) -> list[Any]:
         value = self.get(name)
@@ -46,12 +57,18 @@ class Values:
 
     def number(self, *names: str) -> int:
         """The first of these that is set, or 0. Of a list with a number for each layer, the largest."""
+        self.asked.update(names)
         for name in names:
             values = self.items(name) or [self.get(name)]
             # Some configurations write -1 for "none".
             if found := max(count(it, self.prefix + name) if it and it != -1 else 0 for it in values):
                 return found
         return 0
+
+    def factor(self, name: str) -> float:
+        """1 for what is no plausible one."""
+        value = self.get(name)
+        return value if isinstance(value, (int, float)) and 0 < value < 10**4 else 1
 
     def required(self, *names: str) -> int:
         if not (found := self.number(*names)):

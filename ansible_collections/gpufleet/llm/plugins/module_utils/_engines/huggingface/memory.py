@@ -76,7 +76,8 @@ def _use(shape: ModelShape, load: ServingLoad, stages: int, *, windows: bool) ->
         tokens = min(load.context, group.window + _BATCH_TOKENS) if windows and group.window else load.context
         length = group.key_length + (0 if shape.latent else group.value_length)
         numbers += group.layers * tokens * -(-group.heads // load.cards) * length
-    cache = (numbers * CACHE_TYPES[load.cache_type] + shape.state_bytes / load.cards) * load.parallel
+    besides = shape.index_bytes * load.context + shape.state_bytes / load.cards
+    cache = (numbers * CACHE_TYPES[load.cache_type] + besides) * load.parallel
     inner = 3 * max(shape.feed_forward, shape.experts_used * shape.expert_width) / load.cards
     working = _HALF * _BATCH_TOKENS * (inner + (4 + shape.experts_used) * shape.width)
     working += _HALF * image_numbers(shape, flash_attention=True)

@@ -19,6 +19,7 @@ from ..._model.shape import ModelShape
 
 MOST_JSON_BYTES = 32 * MIB
 _INDEX = "model.safetensors.index.json"
+_MODELOPT = "hf_quant_config.json"
 Opener = Callable[[str], contextlib.AbstractContextManager[Any]]  # of anything with read(size)
 
 
@@ -79,7 +80,10 @@ def shape_of_folder(open_file: Opener, names: Sequence[str], most_shards: int = 
         return shape_of_gguf(headers(open_file, parts_of(models[0])), headers(open_file, projectors))
     if "config.json" not in names:
         raise GpufleetError("it has no GGUF file and no config.json.")
-    return _with_weights(read_json(open_file, "config.json"), open_file, names, shards, most_shards)
+    config = read_json(open_file, "config.json")
+    if _MODELOPT in names and not config.get("quantization_config"):
+        config = {**config, "quantization_config": read_json(open_file, _MODELOPT).get("quantization")}
+    return _with_weights(config, open_file, names, shards, most_shards)
 
 
 def _with_weights(
