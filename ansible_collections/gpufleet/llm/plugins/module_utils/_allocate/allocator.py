@@ -97,8 +97,12 @@ class Allocator:
     def _keep(self, request: PlacementRequest) -> bool:
         """Allocate a server that has all it needs."""
         replica = self.staying[request.name]
+        planned = {"planned_cards": request.planned_cards, "planned_port": request.planned_port}
+        ways = _nearest_first(request, replica.workload)[0], *(evolve(it, **planned) for it in request.as_running)
+        return any(self._keep_as(it, replica) for it in ways)
+
+    def _keep_as(self, request: PlacementRequest, replica: Replica) -> bool:
         old, state = replica.workload, self.node_states[replica.node.name]
-        request = _nearest_first(request, old)[0]
         server, choice = request.server, CardChoice(state, request, old, {})
         if server.cpus > old.cpus or server.memory > old.memory_mib or choice.takes_over or choice.old is not old:
             return False

@@ -63,15 +63,19 @@ def read_orders(data: Any) -> Orders:
     return orders
 
 
-def _requests(servers: Sequence[Server], node: Node, refused: dict[str, str]) -> list[PlacementRequest]:
+def _requests(
+    servers: Sequence[Server], node: Node, here: Mapping[str, Workload], refused: dict[str, str]
+) -> list[PlacementRequest]:
     """Adds to `refused` those whose size cannot be estimated."""
     requests = []
     for server in servers:
         if server.is_estimated:
-            from .sizing import sized  # large, and most servers have no use for it
+            from .sizing import as_running, or_as_running, sized  # large, and most servers have no use for it
 
+            declared, old = PlacementRequest(server), here.get(server.name)
             try:
-                requests.append(sized(PlacementRequest(server), [node]))
+                request = sized(declared, [node])
+                requests.append(or_as_running(request, as_running(declared, old, [node]), old) if old else request)
             except SpecError as error:
                 refused[server.name] = str(error)
         else:
@@ -105,7 +109,7 @@ def decide(orders: Orders, servers: Sequence[Server], node: Node) -> Decision:
         elif old:
             intents[server.name] = Intent(server, old, None, (Step("remove", server.name, node.name),), False)
 
-    requests = _requests([it for it in servers if it.state != "absent"], node, refused)
+    requests = _requests([it for it in servers if it.state != "absent"], node, here, refused)
     ports = {**orders.planned_ports, **{name: it.port for name, it in orders.allocations.items()}}
     # Another run may have made the change since it was planned.
     beside = {name for name in orders.surge if name in here and here[name].port != ports.get(name)}
@@ -121,7 +125,7 @@ def decide(orders: Orders, servers: Sequence[Server], node: Node) -> Decision:
     refused.update(sorted(problems.items()))
     for name, (request, allocation) in allocated.items():
         old, count = here.get(name), len(allocation.devices)
-        server = next(it.server for it in request.variants if it.card_count == count)
+        server = next(it.server for it in request.outcomes if it.card_count == count)
         is_new = old is None or renews(owner, server, old, allocation)
         intents[name] = Intent(
             server, old, allocation, tuple(steps_for(owner, server, old, allocation)), is_new, name in beside

@@ -44,6 +44,10 @@ class PlacementRequest:
     least_mib: int = 0  # what its models need on each whole card
     shunned: frozenset[str | None] = frozenset()  # vendors
     fallbacks: tuple[PlacementRequest, ...] = ()  # the same server on more or other cards, to try in turn
+    as_running: tuple[
+        PlacementRequest, ...
+    ] = ()  # with the sizes that it runs with, where those are left to the estimate
+    notes: tuple[str, ...] = ()  # warnings about its estimate
 
     @property
     def name(self) -> str:
@@ -52,6 +56,11 @@ class PlacementRequest:
     @property
     def variants(self) -> tuple[PlacementRequest, ...]:
         return self, *self.fallbacks
+
+    @property
+    def outcomes(self) -> tuple[PlacementRequest, ...]:
+        """All that an allocation may be for."""
+        return *self.variants, *self.as_running
 
     @property
     def card_count(self) -> int:

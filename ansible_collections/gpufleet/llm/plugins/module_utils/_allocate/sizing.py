@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from .._engines.memory import sku_need_mib, splits_over
+from .._model.allocation import Allocation
 from .._model.cards import SLICED
 from .._model.errors import SpecError
-from .._model.facts import Node
+from .._model.facts import Node, Workload
+from .._model.quantities import format_size
 from .._model.requests import AUTO, MOST_CARDS, DeviceRequest
 from .._model.schema import evolve
 from .._model.server import Server
 from .._model.shape import ModelShape, shape_key
 from .requests import PlacementRequest
 from .slots import is_named, slots_of
+from .steps import restart_reasons
 
 Shapes = Mapping[str, ModelShape]
 
@@ -75,6 +78,8 @@ def sized(request: PlacementRequest, nodes: Sequence[Node]) -> PlacementRequest:
     """The request with nothing left to estimate. Raises SpecError if a model cannot be read."""
     server = request.server
     shapes = _shapes(server, nodes)
+    notes = (f"{it.name}: {warning}" for it in server.models for warning in shapes[shape_key(it)].warnings)
+    request = evolve(request, notes=tuple(notes))
     if server.device_requests[0].count != AUTO:
         need = _need(server, shapes, sum(device.count for device in server.device_requests))
         return _with(request, [replace(it, memory=need) if it.is_estimated else it for it in server.device_requests])
@@ -86,3 +91,27 @@ def sized(request: PlacementRequest, nodes: Sequence[Node]) -> PlacementRequest:
     largest = max((gpu.memory_mib or 0 for node in nodes for gpu in node.gpus), default=0)
     fixed_slice = device.sharing in SLICED and device.memory is not None
     return _with(request, [replace(device, count=1, memory=memory)], max(need, largest + 1) if fixed_slice else need)
+
+
+def as_running(request: PlacementRequest, old: Workload, nodes: Sequence[Node]) -> Iterator[PlacementRequest]:
+    """The request with what it leaves to the estimate taken from `old`, once for each size that `old` holds."""
+    server, cards = request.server, len(old.devices)
+    for size in sorted({it.memory_mib for it in old.devices if it.memory_mib}):
+        devices = [replace(it, count=cards) if it.count == AUTO else it for it in server.device_requests]
+        is_whole = all(it.sharing not in SLICED for it in devices)
+        need = _need(server, _shapes(server, nodes), cards, size if is_whole else 0)
+        note = (
+            f"It keeps {format_size(size)} a card until it next restarts, though the estimate is {format_size(need)}."
+        )
+        kept = _with(request, [replace(it, memory=size) if it.is_estimated else it for it in devices])
+        yield evolve(kept, notes=(note,) if need > size else ())
+
+
+def or_as_running(request: PlacementRequest, ways: Iterable[PlacementRequest], old: Workload) -> PlacementRequest:
+    """A new estimate alone restarts nothing: it may only come from a new release. `ways` are from `as_running`."""
+    if not (old.owner and old.spec_hash):
+        return request
+    here = Allocation("", port=old.port)
+    unchanged = (it for it in ways if not restart_reasons(old.owner, it.server, old, here))
+    kept = (evolve(it, notes=(*request.notes, *it.notes)) for it in unchanged)
+    return evolve(request, as_running=(*request.as_running, *kept))

@@ -10,6 +10,7 @@ from typing import Any
 
 from ...module_utils._allocate.exposure import exposure
 from ...module_utils._model.facility import NODE
+from ...module_utils._model.instance import split_replica
 from .limits.domains import title
 from .plan import Plan
 from .rollout.gateways import declared_nodes, left_over_notes, meanwhile
@@ -69,6 +70,8 @@ def warnings_of(plan: Plan, power: Iterable[Mapping[str, Any]]) -> Iterator[str]
     yield from _matching_nothing(plan)
     for name, instance in plan.fleet.instances.items():
         yield from instance.purge_warnings(f"instances.{name}")
+    noted = ((split_replica(name)[0], note) for name, it in plan.requests.items() for note in it.notes)
+    yield from (f"instances.{name}: {note}" for name, note in dict.fromkeys(noted))
     for row in power:
         if row["limit_w"] is not None and row["used_w"] > row["limit_w"]:
             yield f"{title(tuple(row['where'].items()))} uses {row['used_w']} W, above its limit of {row['limit_w']} W."

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from ....module_utils._allocate.allocator import replicas_of
 from ....module_utils._allocate.requests import NodeSelector, PlacementRequest, vendors_of_unknown_runtimes, wary
-from ....module_utils._allocate.sizing import sized
+from ....module_utils._allocate.sizing import as_running, or_as_running, sized
 from ....module_utils._model.errors import SpecError
-from ....module_utils._model.facts import Node
+from ....module_utils._model.facts import Node, Workload
 from ....module_utils._model.fleet import Fleet
 from ....module_utils._model.instance import replica_name
 from ....module_utils._model.pools import Pool
@@ -34,20 +37,35 @@ def _admitted(request: PlacementRequest, pool: Pool) -> PlacementRequest:
     return evolve(first, fallbacks=tuple(others))
 
 
+def _or_as_running(
+    request: PlacementRequest,
+    declared: PlacementRequest,
+    copies: Sequence[Workload],
+    nodes: Sequence[Node],
+    pool: Pool | None,
+) -> PlacementRequest:
+    for old in copies:
+        with contextlib.suppress(NotAdmittedError):
+            ways = [admit(it, pool) if pool else it for it in as_running(declared.named(request.name), old, nodes)]
+            request = or_as_running(request, ways, old)
+    return request
+
+
 def ask(fleet: Fleet, nodes: Sequence[Node]) -> Asked:
     """Every replica that should exist. Raises SpecError for sizes that can be neither read nor estimated."""
     asked = Asked([], [])
     faults: Faults = []
     vendors = vendors_of_unknown_runtimes(nodes)
+    running = defaultdict(list)
+    for replica in replicas_of(fleet.name, nodes):
+        running[replica.workload.name].append(replica.workload)
     for name, rules in fleet.instances.items():
         if rules.state == "absent" or not rules.replicas:
             continue
         pool = fleet.pools.get(rules.pool or "")
         labels = {*rules.selector.items(), *pool.selector.items()} if pool else rules.selector.items()
-        first, why = (
-            PlacementRequest(first_server(fleet, name), rules, NodeSelector(rules.node, tuple(sorted(labels)))),
-            None,
-        )
+        declared = PlacementRequest(first_server(fleet, name), rules, NodeSelector(rules.node, tuple(sorted(labels))))
+        first, why = declared, None
         try:
             if first.server.is_estimated:
                 first = sized(first, nodes)
@@ -59,6 +77,8 @@ def ask(fleet: Fleet, nodes: Sequence[Node]) -> Asked:
         replicas = [first, *(first.named(replica_name(name, number)) for number in range(2, rules.replicas + 1))]
         if why:
             asked.refused.extend((request, why) for request in replicas)
+        elif declared.server.is_estimated and not faults:
+            asked.requests.extend(_or_as_running(it, declared, running[it.name], nodes, pool) for it in replicas)
         else:
             asked.requests.extend(replicas)
     if faults:
