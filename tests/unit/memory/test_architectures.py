@@ -166,8 +166,20 @@ def test_the_weights_and_the_cache_are_those_of_the_built_model(model, weights_g
 def test_modelopts_own_file_counts_where_the_configuration_says_nothing():
     beside = {"hf_quant_config.json": {"quantization": {"quant_algo": "NVFP4"}}}
     assert estimated({"config.json": LLAMA_8B, **beside})["weights_gb"] == pytest.approx(6.03, abs=0.02)
+    assert estimated({"config.json": LLAMA_8B, "hf_quant_config.json": {"quant_algo": "NVFP4"}})["weights_gb"] < 6.1
     fp8 = {"config.json": with_scheme(LLAMA_8B, **FP8)}
     assert estimated(fp8 | beside) == estimated(fp8)
+
+
+@pytest.mark.parametrize("block", [{"ffn": {"intermediate_size": 28672}}, {"intermediate_size": 28672}])
+def test_a_pruned_layer_may_state_its_width(block):
+    pruned = {"config.json": LLAMA_8B | {"block_configs": [block] * 32}}
+    assert estimated(pruned) == estimated({"config.json": LLAMA_8B | {"intermediate_size": 28672}})
+
+
+def test_a_model_of_mamba_layers_alone_states_their_width():
+    model = config("falcon_mamba", 64, 4096, None, None, 8192, 65024, None, state_size=16, expand=16)
+    assert estimated({"config.json": model})["weights_gb"] == pytest.approx(2 * 7.27, rel=0.01)  # as published
 
 
 def test_only_recurrent_layers_have_a_state():
@@ -198,6 +210,11 @@ def test_an_indexers_cache_is_whole_on_every_card_and_of_its_own_type():
         (r"re:model\.layers\.(0|1)\.mlp\..*", ["mlp.up_proj"], ["self_attn.q_proj"]),
         (r"re:model\.layers\.\d+\.self_attn\.[qk]_proj$", ["self_attn.k_proj"], ["self_attn.v_proj"]),
         ("model.layers.1.mlp.gate_up_proj", ["mlp.gate_proj", "mlp.up_proj"], ["mlp.down_proj"]),
+        ("model.layers.1.", ["mlp.up_proj"], []),
+        ("llm.model.layers.1.self_attn", ["self_attn.q_proj"], ["mlp.up_proj"]),
+        ("re:.*language_model.*self_attn.*", ["self_attn.q_proj"], ["mlp.up_proj"]),
+        (r"re:.*model[.]layers[.]\d+[.]self_attn[.].*", ["self_attn.q_proj"], ["mlp.up_proj"]),
+        ("re:.*(self_attn|visual).*", ["self_attn.q_proj"], ["mlp.up_proj"]),
         ("vision_tower.layers.1.mlp.up_proj", [], ["mlp.up_proj"]),
     ],
 )
@@ -213,6 +230,16 @@ def test_a_module_that_is_left_out_is_known_by_any_of_its_names(name, left_out, 
         ({"compress_ratios": [4] * 32, "sliding_window": 128}, "compress_ratios"),
         ({"layer_types": ["folded_attention"]}, "layer_types:folded_attention"),
         ({"per_layer_config": {"3": {"side_head_dim": 64}}}, "side_head_dim"),
+        ({"block_configs": [{"ffn": {"side_dim": 64}}] * 32}, "ffn_side_dim"),
+        ({"model_type": "longcat_flash"}, "num_layers"),
+        (
+            {
+                "quantization_config": {
+                    "quantized_layers": {str(it): {"bits": 4, "group_size": it} for it in range(8, 80)}
+                }
+            },
+            "quantization_config",
+        ),
         ({"audio_config": {"hidden_size": 1024}}, "audio_config"),
         ({"quantization_config": {"quant_method": "new"}}, "quantization_config"),
         ({"quantization_config": {"quant_algo": "FP8", "ignore": ["re:(a+)+b"]}}, "quantization_config"),

@@ -91,6 +91,12 @@ def _kinds(text: Values, name: str, layers: int) -> list[str]:
     return [_WINDOW if (at + 1) % every else _FULL for at in range(layers)]
 
 
+def _flat(block: Any) -> dict[str, Any]:
+    """{ffn: {no_op: true}} becomes ffn_no_op."""
+    data = Values(block).data
+    return {**data, **{f"{part}_{name}": it for part in data for name, it in Values(data[part]).data.items()}}
+
+
 def _by_layer(text: Values, layers: int) -> Iterator[Values]:
     """Each layer's own values over the common ones: from lists with one for each layer, and from its own entries."""
     listed = {
@@ -99,23 +105,24 @@ def _by_layer(text: Values, layers: int) -> Iterator[Values]:
         if isinstance(name, str) and isinstance(values, (list, tuple)) and len(values) >= layers
     }
     numbered = {str(at).lstrip("0") or "0": it for at, it in Values(text.get("per_layer_config")).data.items()}
+    searched = text.items("block_configs") if "block_configs" in listed else [{}] * layers  # NVIDIA's pruned models
     for at in range(layers):
-        yield text.with_own({**{name: it[at] for name, it in listed.items()}, **Values(numbered.get(str(at))).data})
+        own = {name: it[at] for name, it in listed.items()}
+        yield text.with_own({**own, **_flat(searched[at]), **Values(numbered.get(str(at))).data})
 
 
 def _attention(keys: Values, width: int, *, windowed: bool) -> Attention | None:
     def number(*names: str) -> int:
         return keys.number(*(f"swa_{it}" for it in names[:1] if windowed), *names)
 
-    searched = keys.part("block_configs").part("attention")  # NVIDIA's pruned Llamas
     heads = number("num_attention_heads", "n_head", "n_heads", "num_heads")
-    if not heads or searched.get("no_op") or searched.get("replace_with_linear"):
+    if not heads or keys.get("attention_no_op") or keys.get("attention_replace_with_linear"):
         return None
     kv_heads = number("num_key_value_heads", "n_kv_heads", "multi_query_group_num", "num_kv_heads")
     kv_heads = kv_heads or (
-        1 if keys.get("multi_query") else max(heads // (searched.number("n_heads_in_group") or 1), 1)
+        1 if keys.get("multi_query") else max(heads // (keys.number("attention_n_heads_in_group") or 1), 1)
     )
-    key = number("head_dim", "kv_channels", "attention_head_dim") or width // heads
+    key = number("head_dim", "attention_head_dim", "kv_channels") or width // heads
     if not windowed:
         key = keys.number("global_head_dim") or key
         fewer = keys.number("num_global_key_value_heads")
@@ -133,10 +140,11 @@ def _two_thirds(inner: float, multiple: int) -> int:
 
 
 def _dense(keys: Values, width: int) -> int:
-    searched = keys.part("block_configs").part("ffn")
-    if searched.data:
-        return 0 if searched.get("no_op") else _two_thirds(searched.factor("ffn_mult") * width, 256)
-    inner = keys.number(*_DENSE_KEYS, "ffn_dim", "ffn_hidden_size", "hidden_dim") or 4 * width
+    if keys.get("ffn_no_op"):
+        return 0
+    if keys.get("ffn_ffn_mult"):
+        return _two_thirds(keys.factor("ffn_ffn_mult") * width, 256)
+    inner = keys.number("ffn_intermediate_size", *_DENSE_KEYS, "ffn_dim", "ffn_hidden_size", "hidden_dim") or 4 * width
     if keys.get("block_auto_adjust_ff_dim"):
         return _two_thirds(inner * keys.factor("block_ffn_dim_multiplier"), keys.number("block_multiple_of") or 1)
     return inner

@@ -51,6 +51,7 @@ def recurrent_part(keys: Values, width: int) -> tuple[dict[str, int], int]:
     if state := keys.number("mamba_d_state", "ssm_state_size", "state_size"):
         heads = keys.number("mamba_num_heads", "mamba_n_heads", "num_heads")
         inner = keys.number("mamba_d_ssm") or heads * keys.number("mamba_head_dim", "mamba_d_head")
+        inner = inner or (keys.number("intermediate_size") if keys.get("state_size") else 0)  # with no other layers
         inner = inner or width * (keys.number("mamba_expand", "expand") or 1)
         groups = keys.number("mamba_n_groups", "n_groups") or 1
         # Mamba 2 takes its steps and gates from the input, and Mamba 1 from the inner values.

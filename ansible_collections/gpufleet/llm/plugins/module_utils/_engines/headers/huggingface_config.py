@@ -24,17 +24,8 @@ _NAMES = {
     "nemotron_h": "nemotron_h",
     "nomic_bert": "nomic-bert",
 }
-_TIED_UNLESS_SAID = ENCODERS | {
-    "gpt2",
-    "gemma",
-    "gemma2",
-    "gemma3",
-    "gemma3n",
-    "gemma4",
-    "command-r",
-    "cohere2",
-    "bloom",
-}
+_TIED_UNLESS_SAID = ENCODERS | {"gpt2", "gemma", "gemma2", "gemma3", "gemma3n", "gemma4", "command-r", "cohere2"}
+_TIED_UNLESS_SAID |= {"bloom", "lfm2", "lfm2moe", "mamba"}
 # What Gemma 3's files leave to the defaults of the transformers library.
 _GEMMA3 = {
     "num_attention_heads": 8,
@@ -58,9 +49,9 @@ def _language_model(config: Mapping[str, Any]) -> tuple[str, Values]:
     return name, Values({**(_GEMMA3 if name == "gemma3" else {}), **merged})
 
 
-def _doubts(text: Values, blocks: Sequence[Block], more: Sequence[str], *, weighed: bool) -> list[str]:
+def _doubts(text: Values, blocks: Sequence[Block], width: int, more: Sequence[str], *, weighed: bool) -> list[str]:
     """Where the files give the weights, only the cache is in doubt."""
-    names = {*unread(text, (it.keys for it in blocks)), *unknown_kinds(text), *more}
+    names = {*unread(text, (it.keys for it in blocks), width), *unknown_kinds(text), *more}
     return sorted(re.sub(r"[^\w:.-]", "?", it[:80]) for it in names if not weighed or is_of_the_cache(it))[:MOST_DOUBTS]
 
 
@@ -74,7 +65,8 @@ def shape_of_config(config: Mapping[str, Any], tensors: Sequence[Tensor] = (), s
     states = [recurrent_part(it.keys, width)[1] for it in blocks if it.recurrent]
     vocabulary = text.number("vocab_size", "padded_vocab_size")
     trained = text.number("max_position_embeddings", "n_positions", "max_seq_len", "seq_length", "model_max_length")
-    tied = name in _TIED_UNLESS_SAID if text.get("tie_word_embeddings") is None else text.get("tie_word_embeddings")
+    said = (text.get(it) for it in ("tie_word_embeddings", "tie_embedding"))
+    tied = next((it for it in said if it is not None), name in _TIED_UNLESS_SAID)
     image_width = vision.number("embed_dim", "hidden_size", "vt_hidden_size")
 
     weighed = sum(it.size for it in tensors) or stored_bytes
@@ -85,6 +77,7 @@ def shape_of_config(config: Mapping[str, Any], tensors: Sequence[Tensor] = (), s
     computed += 32 * image_width**2 * vision.number("num_hidden_layers", "depth", "vt_num_hidden_layers")
     used = text.number(*_USED_KEYS)
     more = [*quantization.doubts, *not_followed(scheme), *(() if all(states) else ["layer_types:recurrent"])]
+    more += ["num_layers"] if name == "longcatflash" else []  # each of which is two
     return checked_shape(
         (it.cached for it in attention),
         architecture=name,
@@ -108,7 +101,7 @@ def shape_of_config(config: Mapping[str, Any], tensors: Sequence[Tensor] = (), s
         embedding=name in ENCODERS,
         image_width=image_width,
         image_patches=image_patches(vision, image_width),
-        doubts=_doubts(text, blocks, more, weighed=bool(weighed)),
+        doubts=_doubts(text, blocks, width, more, weighed=bool(weighed)),
     )
 
 

@@ -5,8 +5,7 @@ from __future__ import annotations
 import fnmatch
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from functools import lru_cache
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 from .values import Values
@@ -16,15 +15,16 @@ _FORMATS = {"nvfp4": 4.5, "mxfp4": 4.25, "fp4": 4.5, "mxfp8": 8.25, "fp8": 8.0, 
 _FORMATS["int4"] = 4.5
 _LEFT_OUT = ("ignore", "exclude_modules", "modules_to_not_convert", "ignored_layers", "llm_int8_skip_modules")
 _NOT_FOLLOWED = ("dynamic", "extra_config", "modules_in_block_to_quantize", "kv_cache_scheme", "kv_cache_quant_algo")
-_MOST_PATTERNS, _MOST_NAMES, _LONGEST = 256, 500_000, 300
+_MOST_RULES, _MOST_PATTERNS, _MOST_GLOBS, _MOST_NAMES, _LONGEST = 16, 256, 20_000, 500_000, 300
 _ELSEWHERE = re.compile(r"vis(ual|ion)|audio|projector|mtp")  # counted whole, or not loaded
 _RENAMED = {
-    r"^((model|language_model|backbone|transformer)\.)+": "",
+    r"^.*\.(?=layers\.)": "",
+    r"^([*.]*(model|language_model|llm|backbone|transformer|thinker)(?=[.*]))+": "",
+    r"^\.|\.$": "",
     r"\b(block_sparse_moe|feed_forward|ffn|moe)\b": "mlp",
     r"\b(attn|attention)\b": "self_attn",
     r"\bmixer\b": "*",
     r"\b(shared?_expert|shared_mlp)\b": "shared_experts",
-    r"\bexperts\.\d+\b": "experts.0",
     r"\bin_proj_qkvz?\b": "in_proj",
     r"\b(gate_up|gate_up_proj)\b": "[gu]*_proj",
     r"\bqkv_proj\b": "[qkv]_proj",
@@ -34,6 +34,7 @@ _RENAMED = {
 }
 _RENAMES = [(re.compile(old), new) for old, new in _RENAMED.items()]
 _CHOICE = re.compile(r"\((?:\?:)?([^()]*)\)")
+_EXPERT = re.compile(r"experts\.\d+")
 _LAYER = re.compile(r"layers\.(\d{1,4})(?=\.|$)")
 
 
@@ -41,48 +42,51 @@ def _globs(name: str) -> list[str] | None:
     """A model's own regular expression is never run: it is turned into globs, or else gives None."""
     if not name.startswith("re:"):
         return [name]
-    found = [name[3:].removeprefix("^")]
-    while len(found) <= _MOST_PATTERNS and (choice := _CHOICE.search(found[0])):
+    found = [name[3:].removeprefix("^").replace("[.]", "\\.")]
+    while (choice := _CHOICE.search(found[0])) and len(found) * (choice[1].count("|") + 1) <= _MOST_PATTERNS:
         found = [it.replace(choice[0], word, 1) for it in found for word in choice[1].split("|")]
     found = [it[:-1] if it.endswith("$") else f"{it}*" for it in found]
     found = [re.sub(r"\.[*+]\??|(\\[dw]|\[[^]]*\])[*+]", "*", it).replace("\\.", ".") for it in found]
     return None if any(re.search(r"[\\()|?+{^$]", it) for it in found) else found
 
 
-@lru_cache(maxsize=64)
-def _compiled(globs: frozenset[str]) -> re.Pattern[str]:
+def _renamed(glob: str) -> str:
+    for old, new in _RENAMES:
+        glob = old.sub(new, glob)
+    return glob
+
+
+def _compiled(globs: Collection[str]) -> re.Pattern[str] | None:
     """For a name between two dots. A glob names whole parts of it, and all that is within them."""
-    return re.compile("|".join(fnmatch.translate(f"*.{it}.*") for it in sorted(globs)) or "$^")
+    if len(globs) > _MOST_PATTERNS:
+        return None
+    try:
+        return re.compile("|".join(fnmatch.translate(f"*.{it}.*") for it in globs))
+    except re.error:  # Python 3.9 passes a range such as [2-1] on
+        return None
 
 
 class _Modules:
     """Those that a list names."""
 
     def __init__(self, names: Sequence[Any]) -> None:
-        self.understood = len(names) <= _MOST_NAMES
+        self.understood, left = len(names) <= _MOST_NAMES, _MOST_GLOBS
         by_layer: dict[int | None, set[str]] = defaultdict(set)
-        for name in {re.sub(r"experts\.\d+", "experts.0", str(it)[:_LONGEST]) for it in names[:_MOST_NAMES]}:
-            globs = [] if _ELSEWHERE.search(name) else _globs(name)
+        for name in sorted({_EXPERT.sub("experts.0", str(it)[:_LONGEST]) for it in names[:_MOST_NAMES]}):
+            globs = _globs(name) if left > 0 else None
             self.understood &= globs is not None
-            for glob in map(self._renamed, globs or ()):
+            left -= len(globs) if globs else _MOST_PATTERNS
+            for glob in (_renamed(it) for it in globs or () if not _ELSEWHERE.search(it)):
                 layer = _LAYER.match(glob)
                 by_layer[int(layer[1]) if layer else None].add(f"layers{glob[layer.end() :]}" if layer else glob)
-        self.understood &= all(len(it) <= _MOST_PATTERNS for it in by_layer.values())
-        self._globs = {at: frozenset(sorted(it)[:_MOST_PATTERNS]) for at, it in by_layer.items()}
-
-    @staticmethod
-    def _renamed(glob: str) -> str:
-        for old, new in _RENAMES:
-            glob = old.sub(new, glob)
-        return glob
+        compiled = {it: _compiled(it) for it in set(map(frozenset, by_layer.values()))}
+        self.understood &= all(compiled.values())
+        self._patterns = {at: compiled[frozenset(it)] for at, it in by_layer.items()}
 
     def has(self, layer: int | None, module: str) -> bool:
-        names = (
-            {None: f".{module}."}
-            if layer is None
-            else {None: f".layers.{layer}.{module}.", layer: f".layers.{module}."}
-        )
-        return any(at in self._globs and _compiled(self._globs[at]).match(name) for at, name in names.items())
+        whole = module if layer is None else f"layers.{layer}.{module}"
+        names = {layer: f".layers.{module}.", None: f".{whole}."}
+        return any((pattern := self._patterns.get(at)) and pattern.match(name) for at, name in names.items())
 
 
 def _listed(value: Any) -> Sequence[Any]:
@@ -121,9 +125,9 @@ class Quantization:
             self._otherwise, fp4_experts = 16, True
         left_out = [name for key in _LEFT_OUT for name in _listed(config.get(key))]
         rules = [*named.items(), (16, left_out), *targeted.items(), (_FORMATS["mxfp4"], ["experts"] * fp4_experts)]
-        self._rules = [(_Modules(names), bits) for bits, names in rules if names]
+        self._rules = [(_Modules(names), bits) for bits, names in rules[:_MOST_RULES] if names]
         understood = (self._otherwise or named or targeted) and all(it.understood for it, __ in self._rules)
-        self.doubts = [] if understood or not config.data else ["quantization_config"]
+        self.doubts = [] if (understood and len(rules) <= _MOST_RULES) or not config.data else ["quantization_config"]
 
     def bits(self, layer: int | None, module: str) -> float:
         """A module outside the layers is quantised only if it is named."""

@@ -37,6 +37,7 @@ class Values:
         self.data: Mapping[str, Any] = data if isinstance(data, Mapping) else {}
         self.prefix = prefix
         self.asked: set[str] = set()
+        self._largest: dict[int, int] = {}
 
     def get(self, name: str) -> Any:
         self.asked.add(name)
@@ -48,7 +49,7 @@ class Values:
     def with_own(self, own: Mapping[str, Any]) -> Values:
         """With these values laid over. What is asked of the result counts as asked of this."""
         both = Values({**self.data, **own} if own else self.data)
-        both.asked = self.asked
+        both.asked, both._largest = self.asked, self._largest
         return both
 
     def items(self, name: str) -> list[Any]:
@@ -58,12 +59,15 @@ class Values:
     def number(self, *names: str) -> int:
         """The first of these that is set, or 0. Of a list with a number for each layer, the largest."""
         self.asked.update(names)
-        for name in names:
-            values = self.items(name) or [self.get(name)]
-            # Some configurations write -1 for "none".
-            if found := max(count(it, self.prefix + name) if it and it != -1 else 0 for it in values):
-                return found
-        return 0
+        return next(filter(None, map(self._number, names)), 0)
+
+    def _number(self, name: str) -> int:
+        value, listed = self.get(name), self.items(name)
+        if listed and id(value) in self._largest:  # every layer may ask for the same list
+            return self._largest[id(value)]
+        # Some configurations write -1 for "none".
+        found = max(count(it, self.prefix + name) if it and it != -1 else 0 for it in listed or [value])
+        return self._largest.setdefault(id(value), found) if listed else found
 
     def factor(self, name: str) -> float:
         """1 for what is no plausible one."""

@@ -82,7 +82,8 @@ def shape_of_folder(open_file: Opener, names: Sequence[str], most_shards: int = 
         raise GpufleetError("it has no GGUF file and no config.json.")
     config = read_json(open_file, "config.json")
     if _MODELOPT in names and not config.get("quantization_config"):
-        config = {**config, "quantization_config": read_json(open_file, _MODELOPT).get("quantization")}
+        beside = read_json(open_file, _MODELOPT)
+        config = {**config, "quantization_config": beside.get("quantization") or beside}
     return _with_weights(config, open_file, names, shards, most_shards)
 
 
