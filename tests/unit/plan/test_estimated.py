@@ -20,8 +20,8 @@ SLICE, AUTO = [{"sharing": "shared"}], [{"count": "auto"}]
 FOUR = node("L4", "L4", "L4", "L4")
 
 
-def deployed(spec, gib):
-    paper = PaperNodes([read(Node, with_model(FOUR, gib))])
+def deployed(spec, gib, on=FOUR):
+    paper = PaperNodes([read(Node, with_model(on, gib))])
     for batch in batches_of(make_plan(read_fleet(spec), paper.facts(), None)):
         paper.carry_out(batch)
     (found,) = paper.facts()
@@ -42,6 +42,7 @@ def estimated_at(found, gib):
         ([{"sharing": "shared", "memory": "2GiB"}, *SLICE], 10, 14),
         (AUTO, 10, 35),
         (AUTO, 35, 10),
+        (AUTO, 10, 500),
         ([{"count": "auto", "sharing": "shared"}], 35, 50),
     ],
 )
@@ -52,14 +53,30 @@ def test_an_unchanged_spec_restarts_nothing_and_too_small_a_size_is_told(devices
     assert (steps(result), result["unplaced"]) == ([], {})
     assert [it.startswith("instances.x: It keeps") for it in result["warnings"]] == [True] * (after > before)
     orders = read_orders({"owner": "prod", "instances": [{"name": "x-1", **BIG, "devices": devices}]})
-    assert decide(orders, orders.instances, read(Node, facts)).intents["x-1"].steps == ()
+    decision = decide(orders, orders.instances, read(Node, facts))
+    assert (decision.intents["x-1"].steps, len(decision.notes)) == ((), after > before)
 
 
 def test_that_holds_where_a_pool_has_raised_the_request():
     pools = {"p": {"resources": {"gpus": {"min": 2, "constraints": {"cpus": {"min": 2}}}}}}
     spec = {**fleet(BIG, x={"devices": SLICE, "pool": "p"}), "pools": pools}
     result = plan(spec, [estimated_at(deployed(spec, 10), 14)])
-    assert (steps(result), len(cards(result)["x-1"])) == ([], 2)
+    assert (steps(result), len(cards(result)["x-1"]), len(result["warnings"])) == ([], 2, 1)
+
+
+DAMAGE = [{"status": "dead"}, {"drift": ("the source of big has changed",)}]
+
+
+def with_server(found, **change):
+    return replace(found, instances=(replace(found.instances[0], **change),))
+
+
+@pytest.mark.parametrize("change", DAMAGE)
+def test_a_server_that_restarts_leaves_a_card_that_its_model_has_outgrown(change):
+    spec = fleet(BIG, x=AUTO)
+    found = deployed(spec, 10, node("L4", "L4", "A100"))
+    assert cards(plan(spec, [estimated_at(found, 35)])) == {"x-1": "A"}
+    assert cards(plan(spec, [estimated_at(with_server(found, **change), 35)])) == {"x-1": "C"}
 
 
 def size(result, name="x-1"):
@@ -74,9 +91,11 @@ def test_whatever_starts_anew_gets_the_estimate():
     assert size(more) < size(more, "x-2") == fresh
     assert size(plan(fleet({**BIG, "env": {"A": "b"}}, x=SLICE), [facts])) == fresh
     assert size(plan(fleet(BIG, x={"devices": SLICE, "port": 9000}), [facts])) == fresh
-    for change in ({"status": "dead"}, {"drift": ("the source of big has changed",)}):
-        repaired = replace(found, instances=(replace(found.instances[0], **change),))
-        assert size(plan(spec, [estimated_at(repaired, 14)])) == fresh
+    for change in DAMAGE:
+        assert size(plan(spec, [estimated_at(with_server(found, **change), 14)])) == fresh
+    later = replace(with_server(found, status="dead", verified_at=2), name="gpu2")
+    twice = plan(spec, [estimated_at(it, 14) for it in (with_server(found, verified_at=1), later)])
+    assert (nodes_of(twice), size(twice)) == ({"x-1": "gpu2"}, fresh)
     drained = {**spec, "facility": {"holds": [{"where": {"node": "gpu1"}, "drain": True}]}}
     moved = plan(drained, [facts, with_model(node("L4", name="gpu2"), 14)])
     assert (nodes_of(moved), size(moved)) == ({"x-1": "gpu2"}, fresh)

@@ -24,7 +24,7 @@ def _mismatch(request: PlacementRequest, allocation: Allocation, state: NodeStat
         slot = state.slot_by_id.get(binding.id)
         if slot is None or slot.card.problem:
             return f"{binding.id} is {f'unusable ({slot.card.problem})' if slot else 'gone'}"
-    if not any(serves(it.server.device_requests, allocation.devices, state.slot_by_id) for it in request.outcomes):
+    if not any(serves(it.server.device_requests, allocation.devices, state.slot_by_id) for it in request.variants):
         return "its cards are not what devices asks for"
     return None
 

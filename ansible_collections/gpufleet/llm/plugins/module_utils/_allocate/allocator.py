@@ -20,7 +20,7 @@ from .node_state import NodeState, allocation_of
 from .ports import PortRequest, PortTable
 from .requests import NodeSelector, PlacementRequest, vendors_of_unknown_runtimes, wary
 from .scarcity import Scarcity
-from .steps import renews
+from .steps import renews, restart_reasons
 
 
 @dataclass(frozen=True)
@@ -97,9 +97,15 @@ class Allocator:
     def _keep(self, request: PlacementRequest) -> bool:
         """Allocate a server that has all it needs."""
         replica = self.staying[request.name]
-        planned = {"planned_cards": request.planned_cards, "planned_port": request.planned_port}
-        ways = _nearest_first(request, replica.workload)[0], *(evolve(it, **planned) for it in request.as_running)
-        return any(self._keep_as(it, replica) for it in ways)
+        old = replica.workload
+        if self._keep_as(_nearest_first(request, old)[0], replica):
+            return True
+        # A new estimate alone restarts nothing: it may only have come with a new release.
+        return any(
+            self._keep_as(evolve(it, planned_cards=request.planned_cards, planned_port=request.planned_port), replica)
+            for it in request.as_running
+            if old.spec_hash and not restart_reasons(self.owner, it.server, old, allocation_of(replica.node, old))
+        )
 
     def _keep_as(self, request: PlacementRequest, replica: Replica) -> bool:
         old, state = replica.workload, self.node_states[replica.node.name]

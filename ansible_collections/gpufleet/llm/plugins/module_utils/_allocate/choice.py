@@ -38,7 +38,8 @@ class CardChoice:
         """Where this very spec was verified, the tables may say what they like."""
         why, old = self.request.unfit(slot), self.old
         if why and old and any(binding.id == slot.id for binding in old.devices):
-            return None if old.spec_hash == spec_hash(self.request.server, str(old.owner)) else why
+            is_verified = old.spec_hash == spec_hash(self.request.server, str(old.owner))
+            return self.request.too_small(slot) if is_verified else why
         return why
 
     @cached_property

@@ -44,6 +44,7 @@ class Decision:
     intents: Mapping[str, Intent]
     refused: Mapping[str, str]
     groups: tuple[ChangeGroup, ...]
+    notes: tuple[str, ...]
 
 
 def read_orders(data: Any) -> Orders:
@@ -70,12 +71,12 @@ def _requests(
     requests = []
     for server in servers:
         if server.is_estimated:
-            from .sizing import as_running, or_as_running, sized  # large, and most servers have no use for it
+            from .sizing import as_running, sized  # large, and most servers have no use for it
 
-            declared, old = PlacementRequest(server), here.get(server.name)
+            declared = PlacementRequest(server)
+            held = [it.memory_mib for it in here[server.name].devices] if server.name in here else []
             try:
-                request = sized(declared, [node])
-                requests.append(or_as_running(request, as_running(declared, old, [node]), old) if old else request)
+                requests.append(evolve(sized(declared, [node]), as_running=as_running(declared, held, [node])))
             except SpecError as error:
                 refused[server.name] = str(error)
         else:
@@ -125,7 +126,7 @@ def decide(orders: Orders, servers: Sequence[Server], node: Node) -> Decision:
     refused.update(sorted(problems.items()))
     for name, (request, allocation) in allocated.items():
         old, count = here.get(name), len(allocation.devices)
-        server = next(it.server for it in request.outcomes if it.card_count == count)
+        server = next(it.server for it in request.variants if it.card_count == count)
         is_new = old is None or renews(owner, server, old, allocation)
         intents[name] = Intent(
             server, old, allocation, tuple(steps_for(owner, server, old, allocation)), is_new, name in beside
@@ -137,4 +138,5 @@ def decide(orders: Orders, servers: Sequence[Server], node: Node) -> Decision:
         if it.steps
     ]
     ordered = dict(sorted(intents.items(), key=lambda item: split_replica(item[0])))
-    return Decision(ordered, refused, tuple(order_changes(node, changes)))
+    notes = (f"{name}: {note}" for name, (request, __) in allocated.items() for note in request.notes)
+    return Decision(ordered, refused, tuple(order_changes(node, changes)), tuple(notes))

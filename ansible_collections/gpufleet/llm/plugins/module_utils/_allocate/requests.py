@@ -58,11 +58,6 @@ class PlacementRequest:
         return self, *self.fallbacks
 
     @property
-    def outcomes(self) -> tuple[PlacementRequest, ...]:
-        """All that an allocation may be for."""
-        return *self.variants, *self.as_running
-
-    @property
     def card_count(self) -> int:
         return sum(device.count for device in self.server.device_requests)
 
@@ -89,12 +84,15 @@ class PlacementRequest:
             platform = platform._replace(runtime="docker")
         return refusal(draft(self.server, platform.runtime, bound), platform)
 
+    def too_small(self, slot: Slot) -> str | None:
+        if self.least_mib <= (slot.memory_mib or 0):
+            return None
+        size = format_size(slot.memory_mib) if slot.memory_mib else "memory of unknown size"
+        return f"the models need {format_size(self.least_mib)} of it, and it has {size}"
+
     def unfit(self, slot: Slot) -> str | None:
         """Why a slot is of no use to it, whatever its requests say."""
-        if self.least_mib > (slot.memory_mib or 0):
-            size = format_size(slot.memory_mib) if slot.memory_mib else "memory of unknown size"
-            return f"the models need {format_size(self.least_mib)} of it, and it has {size}"
-        return engine_for(self.server).cannot_use(self.server, slot.card)
+        return self.too_small(slot) or engine_for(self.server).cannot_use(self.server, slot.card)
 
     def named(self, name: str) -> PlacementRequest:
         fallbacks = tuple(it.named(name) for it in self.fallbacks)

@@ -60,7 +60,7 @@ class Scarcity:
         selectors: Mapping[str, frozenset[NodeSelector]],
     ) -> None:
         self.node_states, self.selectors = node_states, selectors
-        variants = [it for request in requests for it in request.outcomes]
+        variants = [it for request in requests for it in (*request.variants, *request.as_running)]
         self._platforms = {name: platform_of(state.node) for name, state in node_states.items()}
         self.platform_kinds = {name: platform.kind for name, platform in self._platforms.items()}
         examples = {self.platform_kinds[name]: platform for name, platform in self._platforms.items()}

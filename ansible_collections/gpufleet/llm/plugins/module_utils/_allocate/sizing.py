@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from .._engines.memory import sku_need_mib, splits_over
-from .._model.allocation import Allocation
 from .._model.cards import SLICED
 from .._model.errors import SpecError
-from .._model.facts import Node, Workload
+from .._model.facts import Node
 from .._model.quantities import format_size
 from .._model.requests import AUTO, MOST_CARDS, DeviceRequest
 from .._model.schema import evolve
@@ -17,7 +16,6 @@ from .._model.server import Server
 from .._model.shape import ModelShape, shape_key
 from .requests import PlacementRequest
 from .slots import is_named, slots_of
-from .steps import restart_reasons
 
 Shapes = Mapping[str, ModelShape]
 
@@ -36,6 +34,10 @@ def _shapes(server: Server, nodes: Sequence[Node]) -> Shapes:
             raise SpecError([(f"devices[{at}].{word}", problem)])
         shapes[key] = max(found, key=lambda shape: shape.weight_bytes)
     return shapes
+
+
+def _doubts(server: Server, shapes: Shapes) -> tuple[str, ...]:
+    return tuple(f"{it.name}: {warning}" for it in server.models for warning in shapes[shape_key(it)].warnings)
 
 
 def _with(request: PlacementRequest, device_requests: Sequence[DeviceRequest], least_mib: int = 0) -> PlacementRequest:
@@ -78,8 +80,7 @@ def sized(request: PlacementRequest, nodes: Sequence[Node]) -> PlacementRequest:
     """The request with nothing left to estimate. Raises SpecError if a model cannot be read."""
     server = request.server
     shapes = _shapes(server, nodes)
-    notes = (f"{it.name}: {warning}" for it in server.models for warning in shapes[shape_key(it)].warnings)
-    request = evolve(request, notes=tuple(notes))
+    request = evolve(request, notes=_doubts(server, shapes))
     if server.device_requests[0].count != AUTO:
         need = _need(server, shapes, sum(device.count for device in server.device_requests))
         return _with(request, [replace(it, memory=need) if it.is_estimated else it for it in server.device_requests])
@@ -93,25 +94,16 @@ def sized(request: PlacementRequest, nodes: Sequence[Node]) -> PlacementRequest:
     return _with(request, [replace(device, count=1, memory=memory)], max(need, largest + 1) if fixed_slice else need)
 
 
-def as_running(request: PlacementRequest, old: Workload, nodes: Sequence[Node]) -> Iterator[PlacementRequest]:
-    """The request with what it leaves to the estimate taken from `old`, once for each size that `old` holds."""
-    server, cards = request.server, len(old.devices)
-    for size in sorted({it.memory_mib for it in old.devices if it.memory_mib}):
-        devices = [replace(it, count=cards) if it.count == AUTO else it for it in server.device_requests]
-        is_whole = all(it.sharing not in SLICED for it in devices)
-        need = _need(server, _shapes(server, nodes), cards, size if is_whole else 0)
-        note = (
-            f"It keeps {format_size(size)} a card until it next restarts, though the estimate is {format_size(need)}."
-        )
+def as_running(
+    request: PlacementRequest, held: Sequence[int | None], nodes: Sequence[Node]
+) -> tuple[PlacementRequest, ...]:
+    """The request as a server runs that holds so much of each of its cards, once for each size among those."""
+    server, shapes, ways = request.server, _shapes(request.server, nodes), []
+    devices = [replace(it, count=len(held)) if it.count == AUTO else it for it in server.device_requests]
+    cards, is_whole = sum(it.count for it in devices), all(it.sharing not in SLICED for it in devices)
+    for size in sorted(set(filter(None, held))):
+        need = _need(server, shapes, cards, size if is_whole else 0)
+        note = f"It keeps {format_size(size)} a card until it restarts, though the estimate is {format_size(need)}."
         kept = _with(request, [replace(it, memory=size) if it.is_estimated else it for it in devices])
-        yield evolve(kept, notes=(note,) if need > size else ())
-
-
-def or_as_running(request: PlacementRequest, ways: Iterable[PlacementRequest], old: Workload) -> PlacementRequest:
-    """A new estimate alone restarts nothing: it may only come from a new release. `ways` are from `as_running`."""
-    if not (old.owner and old.spec_hash):
-        return request
-    here = Allocation("", port=old.port)
-    unchanged = (it for it in ways if not restart_reasons(old.owner, it.server, old, here))
-    kept = (evolve(it, notes=(*request.notes, *it.notes)) for it in unchanged)
-    return evolve(request, as_running=(*request.as_running, *kept))
+        ways.append(evolve(kept, notes=(*_doubts(server, shapes), *([note] if need > size else []))))
+    return tuple(ways)

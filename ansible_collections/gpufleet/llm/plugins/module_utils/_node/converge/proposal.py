@@ -191,6 +191,7 @@ def propose(machine: Machine, orders: Orders, entries: Mapping[str, Entry], node
         if not errors.keys() & decision.intents.keys():
             unplanned = (it for name, it in revisions.items() if name not in orders.allocations)  # a plan has warned
             machine.notes += filter(None, (exposure(it.spec, it.address, it.port) for it in unplanned))
+            machine.notes += decision.notes
             machine.notes += (warning for it in servers for warning in it.purge_warnings(it.name))
             return Proposal(servers, decision, revisions, {**decision.refused, **errors}, checker.runtime_reasons)
         # A server that stays as it is frees nothing, so decide again without it.

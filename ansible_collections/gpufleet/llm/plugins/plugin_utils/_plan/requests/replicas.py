@@ -2,22 +2,24 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 
 from ....module_utils._allocate.allocator import replicas_of
 from ....module_utils._allocate.requests import NodeSelector, PlacementRequest, vendors_of_unknown_runtimes, wary
-from ....module_utils._allocate.sizing import as_running, or_as_running, sized
+from ....module_utils._allocate.sizing import as_running, sized
 from ....module_utils._model.errors import SpecError
-from ....module_utils._model.facts import Node, Workload
+from ....module_utils._model.facts import Node
 from ....module_utils._model.fleet import Fleet
 from ....module_utils._model.instance import replica_name
 from ....module_utils._model.pools import Pool
 from ....module_utils._model.schema import Faults, evolve
 from .admission import NotAdmittedError, admit
 from .reading import fault_path, first_server
+
+Held = tuple[int, ...]  # MiB of each of a server's cards
 
 
 @dataclass(frozen=True)
@@ -38,17 +40,24 @@ def _admitted(request: PlacementRequest, pool: Pool) -> PlacementRequest:
 
 
 def _or_as_running(
-    request: PlacementRequest,
     declared: PlacementRequest,
-    copies: Sequence[Workload],
+    replicas: Sequence[PlacementRequest],
+    holdings: Mapping[str, Sequence[Held]],
     nodes: Sequence[Node],
     pool: Pool | None,
-) -> PlacementRequest:
-    for old in copies:
-        with contextlib.suppress(NotAdmittedError):
-            ways = [admit(it, pool) if pool else it for it in as_running(declared.named(request.name), old, nodes)]
-            request = or_as_running(request, ways, old)
-    return request
+) -> Iterator[PlacementRequest]:
+    """Each replica, with the sizes that its copies run with."""
+
+    @cache
+    def ways(held: Held) -> list[PlacementRequest]:
+        try:
+            return [admit(it, pool) if pool else it for it in as_running(declared, held, nodes)]
+        except NotAdmittedError:
+            return []
+
+    for request in replicas:
+        running = (it.named(request.name) for held in holdings.get(request.name, ()) for it in ways(held))
+        yield evolve(request, as_running=tuple(running))
 
 
 def ask(fleet: Fleet, nodes: Sequence[Node]) -> Asked:
@@ -56,9 +65,9 @@ def ask(fleet: Fleet, nodes: Sequence[Node]) -> Asked:
     asked = Asked([], [])
     faults: Faults = []
     vendors = vendors_of_unknown_runtimes(nodes)
-    running = defaultdict(list)
+    holdings = defaultdict(list)
     for replica in replicas_of(fleet.name, nodes):
-        running[replica.workload.name].append(replica.workload)
+        holdings[replica.workload.name].append(tuple(it.memory_mib or 0 for it in replica.workload.devices))
     for name, rules in fleet.instances.items():
         if rules.state == "absent" or not rules.replicas:
             continue
@@ -78,7 +87,7 @@ def ask(fleet: Fleet, nodes: Sequence[Node]) -> Asked:
         if why:
             asked.refused.extend((request, why) for request in replicas)
         elif declared.server.is_estimated and not faults:
-            asked.requests.extend(_or_as_running(it, declared, running[it.name], nodes, pool) for it in replicas)
+            asked.requests.extend(_or_as_running(declared, replicas, holdings, nodes, pool))
         else:
             asked.requests.extend(replicas)
     if faults:
