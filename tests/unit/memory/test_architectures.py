@@ -132,6 +132,7 @@ PRUNED = config("nemotron-nas", 80, 8192, 64, None, None, 128256, 131072) | {
         for at, mult in enumerate([5.25] * 49 + [2.625] * 6 + [3.28125] + [1.3125] * 10 + [1] * 8 + [0.5] * 6)
     ]
 }
+MANY_SCHEMES = {str(it): {"bits": 4, "group_size": it} for it in range(8, 80)}
 CASES = {
     "Qwen3.5 27B": (QWEN35, 54.71, 64),
     "Qwen3.6 27B, FP8 and NVFP4": (
@@ -171,7 +172,9 @@ def test_modelopts_own_file_counts_where_the_configuration_says_nothing():
     assert estimated(fp8 | beside) == estimated(fp8)
 
 
-@pytest.mark.parametrize("block", [{"ffn": {"intermediate_size": 28672}}, {"intermediate_size": 28672}])
+@pytest.mark.parametrize(
+    "block", [{"ffn": {"intermediate_size": 28672}}, {"intermediate_size": 28672, "num_key_value_heads": None}]
+)
 def test_a_pruned_layer_may_state_its_width(block):
     pruned = {"config.json": LLAMA_8B | {"block_configs": [block] * 32}}
     assert estimated(pruned) == estimated({"config.json": LLAMA_8B | {"intermediate_size": 28672}})
@@ -215,6 +218,7 @@ def test_an_indexers_cache_is_whole_on_every_card_and_of_its_own_type():
         ("re:.*language_model.*self_attn.*", ["self_attn.q_proj"], ["mlp.up_proj"]),
         (r"re:.*model[.]layers[.]\d+[.]self_attn[.].*", ["self_attn.q_proj"], ["mlp.up_proj"]),
         ("re:.*(self_attn|visual).*", ["self_attn.q_proj"], ["mlp.up_proj"]),
+        ("talker.model.layers.*", [], ["mlp.up_proj"]),
         ("vision_tower.layers.1.mlp.up_proj", [], ["mlp.up_proj"]),
     ],
 )
@@ -232,14 +236,8 @@ def test_a_module_that_is_left_out_is_known_by_any_of_its_names(name, left_out, 
         ({"per_layer_config": {"3": {"side_head_dim": 64}}}, "side_head_dim"),
         ({"block_configs": [{"ffn": {"side_dim": 64}}] * 32}, "ffn_side_dim"),
         ({"model_type": "longcat_flash"}, "num_layers"),
-        (
-            {
-                "quantization_config": {
-                    "quantized_layers": {str(it): {"bits": 4, "group_size": it} for it in range(8, 80)}
-                }
-            },
-            "quantization_config",
-        ),
+        ({"quantization_config": {"quantized_layers": MANY_SCHEMES}}, "quantization_config"),
+        ({"local_window_size": 4096}, "local_window_size"),
         ({"audio_config": {"hidden_size": 1024}}, "audio_config"),
         ({"quantization_config": {"quant_method": "new"}}, "quantization_config"),
         ({"quantization_config": {"quant_algo": "FP8", "ignore": ["re:(a+)+b"]}}, "quantization_config"),

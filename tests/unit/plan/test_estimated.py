@@ -79,6 +79,13 @@ def test_a_server_that_restarts_leaves_a_card_that_its_model_has_outgrown(change
     assert cards(plan(spec, [estimated_at(with_server(found, **change), 35)])) == {"x-1": "C"}
 
 
+def test_a_server_whose_estimate_has_grown_past_its_pools_limit_runs_on():
+    spec = {**fleet(BIG, x={"devices": AUTO, "pool": "p"}), "pools": {"p": {"resources": {"gpus": {"max": 1}}}}}
+    result = plan(spec, [estimated_at(deployed(spec, 10), 35)])
+    assert steps(result) == []
+    assert "at most 1" in result["unplaced"]["x-1"]
+
+
 def size(result, name="x-1"):
     return result["placed"][name]["devices"][0]["memory_mib"]
 

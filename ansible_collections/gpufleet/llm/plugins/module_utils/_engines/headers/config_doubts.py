@@ -17,7 +17,8 @@ _HARMLESS = re.compile(
     r"mtp|nextn|^(output|pruned|mm|projector|video|image|vision|generation|task|relative)_|^(tie|use|is|no)_|ngram_size|"
     r"type_vocab|dt_rank|time_step|_offset|_end_index|overlap|max_window_layers|^qk_head_dim|^index_(n_heads|topk)|"
     r"^(text|llm|language|quantization)_config|^(mamba_)?(head_dim|d_head|expand)|layerdrop|^ep_size|"
-    r"^_|^spatial_merge|^activation_|_fn$|_strategy$|^pad_|^layer_switch|^order_of_interleaved"
+    r"^_|^spatial_merge|^activation_|_fn$|_strategy$|^pad_|^layer_switch|^order_of_interleaved|"
+    r"^(block|conv|word_embed_proj)_dim"
 )
 
 
@@ -25,8 +26,8 @@ def is_of_the_cache(name: str) -> bool:
     return bool(_OF_THE_CACHE.search(name))
 
 
-def unread(text: Values, blocks: Iterable[Values], width: int) -> set[str]:
-    present = {str(name) for keys in (text, *blocks) for name, value in keys.data.items() if value and value != width}
+def unread(text: Values, blocks: Iterable[Values]) -> set[str]:
+    present = {str(name) for keys in (text, *blocks) for name, value in keys.data.items() if value}
     return {
         name
         for name in present

@@ -93,7 +93,7 @@ def _kinds(text: Values, name: str, layers: int) -> list[str]:
 
 def _flat(block: Any) -> dict[str, Any]:
     """{ffn: {no_op: true}} becomes ffn_no_op."""
-    data = Values(block).data
+    data = {name: it for name, it in Values(block).data.items() if it is not None}
     return {**data, **{f"{part}_{name}": it for part in data for name, it in Values(data[part]).data.items()}}
 
 

@@ -15,10 +15,9 @@ _FORMATS = {"nvfp4": 4.5, "mxfp4": 4.25, "fp4": 4.5, "mxfp8": 8.25, "fp8": 8.0, 
 _FORMATS["int4"] = 4.5
 _LEFT_OUT = ("ignore", "exclude_modules", "modules_to_not_convert", "ignored_layers", "llm_int8_skip_modules")
 _NOT_FOLLOWED = ("dynamic", "extra_config", "modules_in_block_to_quantize", "kv_cache_scheme", "kv_cache_quant_algo")
-_MOST_RULES, _MOST_PATTERNS, _MOST_GLOBS, _MOST_NAMES, _LONGEST = 16, 256, 20_000, 500_000, 300
+_MOST_RULES, _MOST_PATTERNS, _MOST_LETTERS, _MOST_NAMES, _LONGEST = 16, 256, 200_000, 500_000, 300
 _ELSEWHERE = re.compile(r"vis(ual|ion)|audio|projector|mtp")  # counted whole, or not loaded
 _RENAMED = {
-    r"^.*\.(?=layers\.)": "",
     r"^([*.]*(model|language_model|llm|backbone|transformer|thinker)(?=[.*]))+": "",
     r"^\.|\.$": "",
     r"\b(block_sparse_moe|feed_forward|ffn|moe)\b": "mlp",
@@ -70,12 +69,12 @@ class _Modules:
     """Those that a list names."""
 
     def __init__(self, names: Sequence[Any]) -> None:
-        self.understood, left = len(names) <= _MOST_NAMES, _MOST_GLOBS
+        self.understood, left = len(names) <= _MOST_NAMES, _MOST_LETTERS
         by_layer: dict[int | None, set[str]] = defaultdict(set)
         for name in sorted({_EXPERT.sub("experts.0", str(it)[:_LONGEST]) for it in names[:_MOST_NAMES]}):
             globs = _globs(name) if left > 0 else None
             self.understood &= globs is not None
-            left -= len(globs) if globs else _MOST_PATTERNS
+            left -= sum(map(len, globs)) if globs else _MOST_PATTERNS * len(name)
             for glob in (_renamed(it) for it in globs or () if not _ELSEWHERE.search(it)):
                 layer = _LAYER.match(glob)
                 by_layer[int(layer[1]) if layer else None].add(f"layers{glob[layer.end() :]}" if layer else glob)
