@@ -133,6 +133,7 @@ PRUNED = config("nemotron-nas", 80, 8192, 64, None, None, 128256, 131072) | {
     ]
 }
 MANY_SCHEMES = {str(it): {"bits": 4, "group_size": it} for it in range(8, 80)}
+MANY_CHOICES = [f"re:{'(|)' * 8}{'()' * it}$" for it in range(60)]
 CASES = {
     "Qwen3.5 27B": (QWEN35, 54.71, 64),
     "Qwen3.6 27B, FP8 and NVFP4": (
@@ -180,6 +181,14 @@ def test_a_pruned_layer_may_state_its_width(block):
     assert estimated(pruned) == estimated({"config.json": LLAMA_8B | {"intermediate_size": 28672}})
 
 
+def test_null_in_a_layers_entry_leaves_the_common_value_but_ends_a_window():
+    unsaid = {"per_layer_config": {str(at): {"num_key_value_heads": None} for at in range(32)}}
+    assert shape_of_config(LLAMA_8B | unsaid) == shape_of_config(LLAMA_8B)
+    windowed = LLAMA_8B | {"sliding_window": 128}
+    by_type = shape_of_config(windowed | {"layer_types": ["sliding_attention", "full_attention"] * 16})
+    assert shape_of_config(windowed | {"block_configs": [{}, {"sliding_window": None}] * 16}) == by_type
+
+
 def test_a_model_of_mamba_layers_alone_states_their_width():
     model = config("falcon_mamba", 64, 4096, None, None, 8192, 65024, None, state_size=16, expand=16)
     assert estimated({"config.json": model})["weights_gb"] == pytest.approx(2 * 7.27, rel=0.01)  # as published
@@ -218,6 +227,12 @@ def test_an_indexers_cache_is_whole_on_every_card_and_of_its_own_type():
         ("re:.*language_model.*self_attn.*", ["self_attn.q_proj"], ["mlp.up_proj"]),
         (r"re:.*model[.]layers[.]\d+[.]self_attn[.].*", ["self_attn.q_proj"], ["mlp.up_proj"]),
         ("re:.*(self_attn|visual).*", ["self_attn.q_proj"], ["mlp.up_proj"]),
+        (r"re:.*\.layers\.\d+\.mlp\..*", ["mlp.up_proj"], ["self_attn.q_proj"]),
+        ("*.layers.*.mlp.*", ["mlp.up_proj"], ["self_attn.q_proj"]),
+        *(
+            (f"{it}.layers.*.mlp", ["mlp.up_proj"], ["self_attn.q_proj"])
+            for it in ("model.text_model", "model.decoder", "gpt_neox", "transformer.encoder")
+        ),
         ("talker.model.layers.*", [], ["mlp.up_proj"]),
         ("vision_tower.layers.1.mlp.up_proj", [], ["mlp.up_proj"]),
     ],
@@ -238,6 +253,9 @@ def test_a_module_that_is_left_out_is_known_by_any_of_its_names(name, left_out, 
         ({"model_type": "longcat_flash"}, "num_layers"),
         ({"quantization_config": {"quantized_layers": MANY_SCHEMES}}, "quantization_config"),
         ({"local_window_size": 4096}, "local_window_size"),
+        ({"word_embed_proj_dim": 512, "embed_dim": 4096, "conv_dim": 4096}, "word_embed_proj_dim"),
+        ({"quantization_config": {"quant_algo": "FP8", "ignore": ["side.layers.*.mlp"]}}, "quantization_config"),
+        ({"quantization_config": {"quant_algo": "FP8", "ignore": MANY_CHOICES}}, "quantization_config"),
         ({"audio_config": {"hidden_size": 1024}}, "audio_config"),
         ({"quantization_config": {"quant_method": "new"}}, "quantization_config"),
         ({"quantization_config": {"quant_algo": "FP8", "ignore": ["re:(a+)+b"]}}, "quantization_config"),

@@ -17,17 +17,18 @@ _HARMLESS = re.compile(
     r"mtp|nextn|^(output|pruned|mm|projector|video|image|vision|generation|task|relative)_|^(tie|use|is|no)_|ngram_size|"
     r"type_vocab|dt_rank|time_step|_offset|_end_index|overlap|max_window_layers|^qk_head_dim|^index_(n_heads|topk)|"
     r"^(text|llm|language|quantization)_config|^(mamba_)?(head_dim|d_head|expand)|layerdrop|^ep_size|"
-    r"^_|^spatial_merge|^activation_|_fn$|_strategy$|^pad_|^layer_switch|^order_of_interleaved|"
-    r"^(block|conv|word_embed_proj)_dim"
+    r"^_|^spatial_merge|^activation_|_fn$|_strategy$|^pad_|^layer_switch|^order_of_interleaved"
 )
+_WIDTHS = ("_dim", "embedding_size", "hidden_size")  # harmless where they repeat the model's own
 
 
 def is_of_the_cache(name: str) -> bool:
     return bool(_OF_THE_CACHE.search(name))
 
 
-def unread(text: Values, blocks: Iterable[Values]) -> set[str]:
-    present = {str(name) for keys in (text, *blocks) for name, value in keys.data.items() if value}
+def unread(text: Values, blocks: Iterable[Values], width: int) -> set[str]:
+    stated = ((str(name), value) for keys in (text, *blocks) for name, value in keys.data.items() if value)
+    present = {name for name, value in stated if not (value == width and name.endswith(_WIDTHS))}
     return {
         name
         for name in present

@@ -20,6 +20,7 @@ _SPELLINGS = {
 _KINDS = {word: kind for kind, words in _SPELLINGS.items() for word in words}
 _ONLY_RECURRENT = ("mamba", "mamba2", "falconmamba")
 _DENSE_KEYS = ("intermediate_size_mlp", "dense_intermediate_size", "intermediate_size", "block_ff_dim", "n_inner")
+_WINDOW_KEYS = ("sliding_window", "attention_chunk_size", "sliding_window_size")
 EXPERT_KEYS = ("num_local_experts", "n_routed_experts", "num_experts", "moe_num_experts")
 
 
@@ -93,7 +94,7 @@ def _kinds(text: Values, name: str, layers: int) -> list[str]:
 
 def _flat(block: Any) -> dict[str, Any]:
     """{ffn: {no_op: true}} becomes ffn_no_op."""
-    data = {name: it for name, it in Values(block).data.items() if it is not None}
+    data = Values(block).data
     return {**data, **{f"{part}_{name}": it for part in data for name, it in Values(data[part]).data.items()}}
 
 
@@ -108,7 +109,9 @@ def _by_layer(text: Values, layers: int) -> Iterator[Values]:
     searched = text.items("block_configs") if "block_configs" in listed else [{}] * layers  # NVIDIA's pruned models
     for at in range(layers):
         own = {name: it[at] for name, it in listed.items()}
-        yield text.with_own({**own, **_flat(searched[at]), **Values(numbered.get(str(at))).data})
+        entries = (*_flat(searched[at]).items(), *Values(numbered.get(str(at))).data.items())
+        # In an entry, null leaves the common value, but a window of null is no window.
+        yield text.with_own(own | {name: it for name, it in entries if it is not None or name in _WINDOW_KEYS})
 
 
 def _attention(keys: Values, width: int, *, windowed: bool) -> Attention | None:
@@ -129,7 +132,7 @@ def _attention(keys: Values, width: int, *, windowed: bool) -> Attention | None:
         kv_heads = fewer if fewer and keys.get("attention_k_eq_v") is not False else kv_heads
     rank, rope = keys.number("kv_lora_rank"), keys.number("qk_rope_head_dim")
     key = keys.number("qk_nope_head_dim") + rope if rank else key
-    window = keys.number("sliding_window", "attention_chunk_size", "sliding_window_size") if windowed else 0
+    window = keys.number(*_WINDOW_KEYS) if windowed else 0
     indexer = keys.number("index_head_dim") if keys.get("indexer_types") != "shared" else 0
     return Attention(heads, kv_heads, key, number("v_head_dim") or key, window, rank, rope, indexer)
 

@@ -49,9 +49,9 @@ def _language_model(config: Mapping[str, Any]) -> tuple[str, Values]:
     return name, Values({**(_GEMMA3 if name == "gemma3" else {}), **merged})
 
 
-def _doubts(text: Values, blocks: Sequence[Block], more: Sequence[str], *, weighed: bool) -> list[str]:
+def _doubts(text: Values, blocks: Sequence[Block], width: int, more: Sequence[str], *, weighed: bool) -> list[str]:
     """Where the files give the weights, only the cache is in doubt."""
-    names = {*unread(text, (it.keys for it in blocks)), *unknown_kinds(text), *more}
+    names = {*unread(text, (it.keys for it in blocks), width), *unknown_kinds(text), *more}
     return sorted(re.sub(r"[^\w:.-]", "?", it[:80]) for it in names if not weighed or is_of_the_cache(it))[:MOST_DOUBTS]
 
 
@@ -101,7 +101,7 @@ def shape_of_config(config: Mapping[str, Any], tensors: Sequence[Tensor] = (), s
         embedding=name in ENCODERS,
         image_width=image_width,
         image_patches=image_patches(vision, image_width),
-        doubts=_doubts(text, blocks, more, weighed=bool(weighed)),
+        doubts=_doubts(text, blocks, width, more, weighed=bool(weighed)),
     )
 
 

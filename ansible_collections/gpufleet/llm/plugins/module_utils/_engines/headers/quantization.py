@@ -16,9 +16,10 @@ _FORMATS["int4"] = 4.5
 _LEFT_OUT = ("ignore", "exclude_modules", "modules_to_not_convert", "ignored_layers", "llm_int8_skip_modules")
 _NOT_FOLLOWED = ("dynamic", "extra_config", "modules_in_block_to_quantize", "kv_cache_scheme", "kv_cache_quant_algo")
 _MOST_RULES, _MOST_PATTERNS, _MOST_LETTERS, _MOST_NAMES, _LONGEST = 16, 256, 200_000, 500_000, 300
-_ELSEWHERE = re.compile(r"vis(ual|ion)|audio|projector|mtp")  # counted whole, or not loaded
+_ELSEWHERE = re.compile(r"vis(ual|ion)|audio|projector|mtp|talker")  # counted whole, or not loaded
 _RENAMED = {
-    r"^([*.]*(model|language_model|llm|backbone|transformer|thinker)(?=[.*]))+": "",
+    r"^([*.]*((language_|text_)?model|llm|backbone|transformer(\.encoder)?|decoder|gpt_neox|thinker)(?=[.*]))+": "",
+    r"^[*.]*\.(?=layers\.)": "",
     r"^\.|\.$": "",
     r"\b(block_sparse_moe|feed_forward|ffn|moe)\b": "mlp",
     r"\b(attn|attention)\b": "self_attn",
@@ -74,8 +75,9 @@ class _Modules:
         for name in sorted({_EXPERT.sub("experts.0", str(it)[:_LONGEST]) for it in names[:_MOST_NAMES]}):
             globs = _globs(name) if left > 0 else None
             self.understood &= globs is not None
-            left -= sum(map(len, globs)) if globs else _MOST_PATTERNS * len(name)
+            left -= (len(globs) if globs else _MOST_PATTERNS) * len(name)
             for glob in (_renamed(it) for it in globs or () if not _ELSEWHERE.search(it)):
+                self.understood &= ".layers." not in glob  # they may be the language model's, or another tower's
                 layer = _LAYER.match(glob)
                 by_layer[int(layer[1]) if layer else None].add(f"layers{glob[layer.end() :]}" if layer else glob)
         compiled = {it: _compiled(it) for it in set(map(frozenset, by_layer.values()))}
