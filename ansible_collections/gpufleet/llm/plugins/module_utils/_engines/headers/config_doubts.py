@@ -19,7 +19,7 @@ _HARMLESS = re.compile(
     r"^(text|llm|language|quantization)_config|^(mamba_)?(head_dim|d_head|expand)|layerdrop|^ep_size|"
     r"^_|^spatial_merge|^activation_|_fn$|_strategy$|^pad_|^layer_switch|^order_of_interleaved"
 )
-_WIDTHS = ("_dim", "embedding_size", "hidden_size")  # harmless where they repeat the model's own
+_WIDTHS = ("_dim", "_dim_out", "embedding_size", "hidden_size")  # harmless where they repeat the model's own
 
 
 def is_of_the_cache(name: str) -> bool:
