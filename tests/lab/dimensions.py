@@ -15,7 +15,7 @@ def estimated(files):
     return {
         "weights_gb": short["weights_mib"] * 2**20 / 1e9,
         "kv_kib_per_token": (long["kv_cache_mib"] - short["kv_cache_mib"]) / 32,
-        "warnings": short.get("warnings", []),
+        "warnings": short["warnings"],
     }
 
 

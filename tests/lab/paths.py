@@ -10,6 +10,7 @@ from pathlib import Path
 
 REPOSITORY = Path(__file__).resolve().parents[2]
 LAB = (REPOSITORY / ".lab").resolve()  # a guest is found by the path that it was started with
+SHARED_CASES = REPOSITORY.parent / "shared" / "cases"
 
 
 class LabError(Exception):

@@ -1,13 +1,13 @@
 """The model configurations beside the checkout, read in place."""
 
 import json
-from pathlib import Path
 
 import pytest
 
 from tests.lab.dimensions import estimated, is_right
+from tests.lab.paths import SHARED_CASES
 
-FOLDER = Path(__file__).resolve().parents[3] / "shared" / "cases" / "memory"
+FOLDER = SHARED_CASES / "memory"
 CASES = sorted(FOLDER.glob("*.json"))
 
 

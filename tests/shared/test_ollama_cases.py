@@ -1,13 +1,13 @@
 """The worked cases beside the checkout, read in place."""
 
 import json
-from pathlib import Path
 
 import pytest
 
 from ansible_collections.gpufleet.llm.plugins.filter.diagnose import diagnose_filter
+from tests.lab.paths import SHARED_CASES
 
-FOLDER = Path(__file__).resolve().parents[3] / "shared" / "cases" / "ollama"
+FOLDER = SHARED_CASES / "ollama"
 CASES = sorted(FOLDER.glob("*.json"))
 
 

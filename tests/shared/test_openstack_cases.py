@@ -1,13 +1,13 @@
 """The flavor records beside the checkout, read in place."""
 
 import json
-from pathlib import Path
 
 import pytest
 
 from ansible_collections.gpufleet.llm.plugins.filter.flavor_gpu import flavor_gpu
+from tests.lab.paths import SHARED_CASES
 
-FOLDER = Path(__file__).resolve().parents[3] / "shared" / "cases" / "openstack"
+FOLDER = SHARED_CASES / "openstack"
 CASES = [case for path in sorted(FOLDER.glob("*.json")) for case in json.loads(path.read_text())]
 
 
