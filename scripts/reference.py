@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from ansible_collections.gpufleet.llm.plugins.module_utils._engines.registry import ENGINES
 from ansible_collections.gpufleet.llm.plugins.module_utils._model import kinds, pools, requests, schema, server
 from ansible_collections.gpufleet.llm.plugins.module_utils._model.facts import Node, NodeSettings
 from ansible_collections.gpufleet.llm.plugins.module_utils._model.fleet import Fleet
@@ -32,6 +33,8 @@ def _values(item: Schema) -> Schema:
 
 # The first that a kind is an instance of describes it, in words and for an editor.
 _LEAVES: tuple[tuple[type[Kind], str, Schema], ...] = (
+    (kinds.EngineName, ", ".join(f"`{it}`" for it in sorted(ENGINES)), _named(*sorted(ENGINES))),
+    (kinds.Duration, "time or `forever`", _QUANTITY),
     (kinds.SizeOrShare, "size or share", _QUANTITY),
     (kinds.Size, "size", _QUANTITY),
     (kinds.Watts, "watts", _QUANTITY),

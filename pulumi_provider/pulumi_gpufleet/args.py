@@ -22,6 +22,7 @@ class ModelArgs(TypedDict, total=False):
     from_: Input[str]
     copy: Input[bool]
     insecure: Input[bool]
+    base: Input[str]
 
 
 class VolumeArgs(TypedDict, total=False):
@@ -105,19 +106,25 @@ class _SharedArgs(TypedDict, total=False):
 
 
 class SkuArgs(_SharedArgs, total=False):
-    engine: Input[Literal["ollama", "vllm", "sglang"]]
+    engine: Input[str]
     version: Input[str]
     image: Input[str] | Input[Mapping[str, str]]
     image_archive: Input[str]
     registries: Input[Mapping[str, Mapping[str, Input[str]]]]
     executable: Input[str]
     args: Input[Sequence[Input[str]]]
+    command: Input[Sequence[Input[str]]]
+    container_port: Input[int]
+    health: Input[str]
     api_key: Input[str]
     models: Input[Sequence[Input[str] | ModelArgs | Mapping[str, Any]]]
     warm: Input[Sequence[Input[str]]]
+    keep_alive: Input[str] | Input[int]
     models_dir: Input[str]
     context: Input[int]
     parallel: Input[int]
+    nodes: Input[int] | Literal["auto"]
+    interconnect: Input[str]
     cpus: Input[float]
     memory: Input[str] | Input[int]
     watts: Input[float]

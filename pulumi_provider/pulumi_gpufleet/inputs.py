@@ -7,11 +7,11 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ansible_collections.gpufleet.llm.plugins.module_utils._allocate.requests import (
+    engine_faults,
     is_instances_own,
     server_faults,
     unechoed,
 )
-from ansible_collections.gpufleet.llm.plugins.module_utils._engines.registry import engine_for
 from ansible_collections.gpufleet.llm.plugins.module_utils._model import server
 from ansible_collections.gpufleet.llm.plugins.module_utils._model.errors import SpecError
 from ansible_collections.gpufleet.llm.plugins.module_utils._model.instance import MOST_REPLICAS, replica_name
@@ -116,8 +116,10 @@ def own(cls: type, props: Props) -> dict[str, Any]:
 def _further_faults(inputs: object) -> Iterator[tuple[str, str]]:
     if isinstance(inputs, SkuInputs):
         alone = server.combine("sku", inputs.name, inputs, server.Settings())
-        yield from engine_for(alone).faults(alone)
+        yield from engine_faults(alone)
     if isinstance(inputs, InstanceInputs):
+        if inputs.sku.nodes != 1:
+            yield "sku.nodes", "an Instance runs on one node. Use a Fleet for a server that spans several."
         for path, problem in server_faults(inputs.replica(1)):
             yield path if is_instances_own(path, inputs) else f"sku.{path}", problem
 

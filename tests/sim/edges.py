@@ -76,14 +76,16 @@ def _clock(world, patch):
 
 
 def _network(world, patch):
-    def nowhere(*_args, **_options):
-        raise http_client.NoAnswerError("a request", "there is no network")
+    def only_health(client, path, *args, **options):
+        if path != "/health":
+            raise http_client.NoAnswerError("a request", "there is no network")
+        return contextlib.nullcontext(engines.answer(world, client, path, *args, **options))
 
     def addresses():
         return dict.fromkeys(("private", "outside"), world.host.address)
 
     ports = itertools.count(40000)
-    patch(http_client.Client, "open", nowhere)
+    patch(http_client.Client, "open", only_health)
     patch(http_client.Client, "call", lambda *args, **options: engines.answer(world, *args, **options))
     patch(http_client.Client, "stream", lambda *args: [engines.answer(world, *args)])
     patch(network, "listeners", lambda: {str(it.pid): it.revision.port for it in world.host.running})

@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 from ansible_collections.gpufleet.llm.plugins.filter.estimate_memory import estimate_memory
 from ansible_collections.gpufleet.llm.plugins.filter.plan import FilterModule
 from ansible_collections.gpufleet.llm.plugins.module_utils._engines.headers.huggingface_config import shape_of_config
-from ansible_collections.gpufleet.llm.plugins.module_utils._engines.memory import ESTIMATORS, sku_need_mib, splits_over
+from ansible_collections.gpufleet.llm.plugins.module_utils._engines.memory import sku_need_mib, splits_over
+from ansible_collections.gpufleet.llm.plugins.module_utils._engines.registry import ENGINES
 from ansible_collections.gpufleet.llm.plugins.module_utils._model.errors import GpufleetError
 from ansible_collections.gpufleet.llm.plugins.module_utils._model.schema import plain, read
 from ansible_collections.gpufleet.llm.plugins.module_utils._model.server import Sku
@@ -26,7 +27,7 @@ def sku(*models, **keys):
 
 
 def estimate(shape, context=None, parallel=None, engine="ollama", cards=1):
-    return ESTIMATORS[engine].estimate(sku(context=context, parallel=parallel), {"model": shape}, cards, 0)
+    return ENGINES[engine].estimator().estimate(sku(context=context, parallel=parallel), {"model": shape}, cards, 0)
 
 
 def need(*models, cards=1, **keys):
@@ -99,7 +100,12 @@ SETTINGS = {
 }
 
 
-@given(st.sampled_from(sorted(SHAPES)), st.sampled_from(sorted(ESTIMATORS)), st.sampled_from([1, 2, 3, 8]), st.data())
+@given(
+    st.sampled_from(sorted(SHAPES)),
+    st.sampled_from(["ollama", "sglang", "vllm"]),
+    st.sampled_from([1, 2, 3, 8]),
+    st.data(),
+)
 @settings(max_examples=300)
 def test_the_filter_gives_the_figure_that_a_plan_gives(name, engine, cards, data):
     where, values = SETTINGS[engine]

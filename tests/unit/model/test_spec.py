@@ -45,7 +45,8 @@ def test_every_fault_is_reported_at_once_with_its_path_and_the_nearest_spelling(
         {
             "name": "prod",
             "skus": {
-                "chat": {"devices": [{"modle": "A100"}, {"sharing": "shared"}], "cpus": "many", "engine": "olama"}
+                "chat": {"devices": [{"modle": "A100"}, {"sharing": "shared"}], "cpus": "many"},
+                "unused": {"engine": "olama"},
             },
             "instances": {
                 "a": {"sku": "caht"},
@@ -58,13 +59,14 @@ def test_every_fault_is_reported_at_once_with_its_path_and_the_nearest_spelling(
         "skus.chat.devices[0].modle",
         "skus.chat.devices[1].memory",
         "skus.chat.cpus",
-        "skus.chat.engine",
+        "skus.unused.engine",
         "instances.a.sku",
         "instances.b.sku",
         "instances.c.replicas",
         "instances.c.env.OLLAMA_HOST",
     }
     assert 'Did you mean "model"?' in found["skus.chat.devices[0].modle"]
+    assert 'Did you mean "ollama"?' in found["skus.unused.engine"]
     assert 'Did you mean "chat"?' in found["instances.a.sku"]
 
 

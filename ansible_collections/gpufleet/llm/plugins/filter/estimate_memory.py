@@ -43,9 +43,8 @@ options:
       - By default on with a quantised cache, which needs it, and otherwise as Ollama chooses for the model.
     type: bool
   engine:
-    description: The server program.
+    description: A SKU's C(engine).
     type: str
-    choices: [ollama, vllm, sglang]
     default: ollama
   cards:
     description: How many cards share the model. The result is for each one.
@@ -147,9 +146,9 @@ from pathlib import Path
 from typing import Any
 
 from ..module_utils._engines.headers.values import json_mapping
-from ..module_utils._engines.memory import ESTIMATORS
 from ..module_utils._engines.memory_use import CACHE_TYPES
 from ..module_utils._engines.ollama.engine import Ollama, manifest_path
+from ..module_utils._engines.registry import ENGINES
 from ..module_utils._model.errors import GpufleetError
 from ..module_utils._model.kinds import Environment, Size, Verbatim
 from ..module_utils._model.schema import Choice, Flag, Integer, ListOf, Text, describe, key, read
@@ -169,7 +168,7 @@ class _Options:
     parallel: int | None = key(Integer(1, 10**5))
     cache_type: str | None = key(Choice(*CACHE_TYPES))
     flash_attention: bool | None = key(Flag())
-    engine: str = key(Choice(*ESTIMATORS), default="ollama")
+    engine: str = key(Choice(*ENGINES), default="ollama")
     cards: int = key(Integer(1, 1024), default=1)
     card_memory: int = key(Size(), default=0)
     env: Mapping[str, str] = key(Environment(), default={})
@@ -197,7 +196,7 @@ def _shape(model: Any, options: _Options) -> ModelShape:
     is_name = manifest_path(text) and not text.lower().endswith((".gguf", ".json", ".safetensors"))
     if not text.startswith("hf://") and (os.path.exists(path) or not is_name):
         return shape_of_path(Path(path))
-    if text.startswith("hf://") or ESTIMATORS[options.engine].engine.store_folder != Ollama.store_folder:
+    if text.startswith("hf://") or ENGINES[options.engine].store_folder != Ollama.store_folder:
         cache = options.store or os.environ.get("HF_HUB_CACHE")
         cache = cache or f"{os.environ.get('HF_HOME', '~/.cache/huggingface')}/hub"
         return shape_in_hub(f"hf://{text.removeprefix('hf://')}", Path(os.path.expanduser(cache)), {})
@@ -210,7 +209,7 @@ def estimate_memory(
     model: Any, context: Any = None, parallel: Any = None, cache_type: Any = None, **more: Any
 ) -> dict[str, Any]:
     options = read(_Options, {"context": context, "parallel": parallel, "cache_type": cache_type, **more})
-    shape, estimator = _shape(model, options), ESTIMATORS[options.engine]
+    shape, estimator = _shape(model, options), ENGINES[options.engine].estimator()
     sku = Sku(
         engine=options.engine, context=options.context, parallel=options.parallel, env=options.env, args=options.args
     )

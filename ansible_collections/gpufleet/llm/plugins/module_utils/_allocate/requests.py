@@ -6,9 +6,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
-from .._engines.registry import engine_for
+from .._engines.registry import ENGINES, engine_for
 from .._model.cards import Binding, Gpu
-from .._model.errors import GpufleetError
+from .._model.errors import GpufleetError, SpecError
 from .._model.facts import Node
 from .._model.instance import Instance
 from .._model.quantities import format_size
@@ -44,9 +44,7 @@ class PlacementRequest:
     least_mib: int = 0  # what its models need on each whole card
     shunned: frozenset[str | None] = frozenset()  # vendors
     fallbacks: tuple[PlacementRequest, ...] = ()  # the same server on more or other cards, to try in turn
-    as_running: tuple[
-        PlacementRequest, ...
-    ] = ()  # with the sizes that it runs with, where those are left to the estimate
+    as_running: tuple[PlacementRequest, ...] = ()  # with the estimated sizes that it runs with
     notes: tuple[str, ...] = ()  # warnings about its estimate
 
     @property
@@ -119,16 +117,23 @@ def wary(request: PlacementRequest, vendors: Mapping[str, Gpu]) -> PlacementRequ
     return evolve(first, fallbacks=(*others, *variants))
 
 
+def engine_faults(server: Server) -> Iterable[tuple[str, str]]:
+    try:
+        return engine_for(server).faults(server)
+    except SpecError as error:
+        return error.faults
+
+
 def server_faults(server: Server) -> Iterator[tuple[str, str]]:
     yield from server.rules()
-    yield from engine_for(server).faults(server)
+    yield from engine_faults(server)
 
 
 def source_conflicts(servers: Iterable[Server]) -> Iterator[tuple[Server, str]]:
     """Servers that share a store cannot hold two models under one name."""
     first: dict[tuple[str, str | None, str], tuple[Server, str | None]] = {}
     for server in servers:
-        for model in server.models if server.state != "absent" else ():
+        for model in server.models if server.state != "absent" and server.engine in ENGINES else ():
             stored_as = engine_for(server).stored_name(model)
             other, source = first.setdefault((server.engine, server.models_dir, stored_as), (server, model.source))
             if source != model.source:

@@ -23,7 +23,7 @@ Shapes = Mapping[str, ModelShape]
 def _shapes(server: Server, nodes: Sequence[Node]) -> Shapes:
     """Where nodes hold different models under one name, the largest counts."""
     shapes = {}
-    for model in server.models:
+    for model in server.base_models:
         key = shape_key(model)
         found = [node.models[key] for node in nodes if key in node.models]
         if not found:
@@ -37,7 +37,7 @@ def _shapes(server: Server, nodes: Sequence[Node]) -> Shapes:
 
 
 def _doubts(server: Server, shapes: Shapes) -> tuple[str, ...]:
-    return tuple(f"{it.name}: {warning}" for it in server.models for warning in shapes[shape_key(it)].warnings)
+    return tuple(f"{it.name}: {warning}" for it in server.base_models for warning in shapes[shape_key(it)].warnings)
 
 
 def _with(request: PlacementRequest, device_requests: Sequence[DeviceRequest], least_mib: int = 0) -> PlacementRequest:

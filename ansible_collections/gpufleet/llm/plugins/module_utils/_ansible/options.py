@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+from .._engines.registry import ENGINES
 from .._model.facts import NodeSettings
 from .._model.gateway import GatewaySettings, Route
+from .._model.kinds import ENGINE
 from .._model.orders import Orders, Read
 from .._model.query import Query
 from .._model.schema import REQUIRED, Choice, ListOf, keys_of
@@ -26,6 +28,8 @@ def options_of(cls: type, *only: str) -> Options:
             option["elements"] = "raw"
         if isinstance(key.kind, Choice):
             option["choices"] = list(key.kind.choices)
+        if key.kind is ENGINE:
+            option["choices"] = sorted(ENGINES)
         if key.default is REQUIRED:
             option["required"] = True
         elif isinstance(key.default, (str, int, float)):

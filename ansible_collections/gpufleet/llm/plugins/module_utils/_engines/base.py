@@ -2,17 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from .._doctor.releases import parse_version
 from .._model.cards import Gpu
 from .._model.errors import GpufleetError
 from .._model.requests import Model
 from .._model.revision import Revision
-from .._model.server import Server
+from .._model.schema import keys_of
+from .._model.server import Server, Sku
 from . import sharing
 from .visibility import VISIBILITY_VARIABLES, visibility
+
+if TYPE_CHECKING:
+    from .memory_use import Estimator
+
+OPTIONAL_KEYS = ("command", "container_port", "health", "keep_alive", "nodes")
 
 
 @dataclass(frozen=True)
@@ -25,14 +33,70 @@ class Site:
     confined: bool  # only the server's own device nodes can be opened
 
 
+@dataclass(frozen=True)
+class Verdict:
+    backend: str  # gpu, partial, cpu or unknown
+    version: str | None = None
+    explanation: str = ""  # why it is not on the GPU, and the fix
+    diagnosis: dict[str, Any] | None = None
+
+
 class Engine:
+    """An engine is a subclass with a name, in a folder of its own, which the registry imports."""
+
+    defined: ClassVar[dict[str, Engine]] = {}
+
     name: str
     program: str  # the executable's name
+    how_to_install = ""
+    default_version: str | None = None  # of its image, and the newest that is known
     version_arguments: tuple[str, ...] = ("--version",)
     port: int  # its usual one, which it keeps inside a container
-    store_folder: str  # under the state folder's models/
-    oldest_capability: tuple[int, ...]  # of an NVIDIA card, in any of its releases
+    store_folder: str  # under the state folder's models/; it also says how the models are kept
+    oldest_capability: tuple[int, ...] = (0,)  # of an NVIDIA card, in any of its releases
     reserved: Mapping[str, str] = {}  # variables that a key of the spec sets, and that key
+    own_keys: frozenset[str] = frozenset()  # those of OPTIONAL_KEYS that it takes
+    info_routes: tuple[str, ...] = ()  # `judge` gets the answer of the first that has one
+    guarded_route: str | None = "/v1/models"  # one that refuses a client with no key
+    without_key = "Choose a later version."  # the way out if that route does not refuse
+    lists_models = True
+    on_torch = True
+
+    def __init_subclass__(cls) -> None:
+        if "name" in vars(cls):
+            Engine.defined[cls.name] = cls()
+
+    def estimator(self) -> Estimator:
+        """Each imports it on use: most runs on a node estimate nothing."""
+        raise GpufleetError(f"gpufleet cannot tell how much memory the {self.name} engine needs.")
+
+    def program_of(self, server: Server) -> str:
+        return self.program
+
+    def program_in_image(self, server: Server) -> str | None:
+        """None leaves it to the image."""
+        return self.program_of(server)
+
+    def versions_in(self, said: str) -> list[str]:
+        """The names of the release, from what its program answers to `version_arguments`."""
+        return [it.partition("+")[0] for it in re.findall(r"\b\d+\.\d+\.\d+[\w.+-]*", said)[-1:]]
+
+    def version_warning(self, version: str | None) -> str | None:
+        """For a release after the series that is known."""
+        release, known = parse_version(version), parse_version(self.default_version)
+        if not (release and known) or release[:2] <= known[:2]:
+            return None
+        return (
+            f"{self.name} {version} is newer than {self.default_version}, the latest that this gpufleet knows, "
+            "so its flags or its memory estimate may be off. Look for a later gpufleet."
+        )
+
+    def served_models(self, sku: Sku) -> tuple[str, ...]:
+        return tuple(model.name for model in sku.models)
+
+    def judge(self, revision: Revision, info: Mapping[str, Any], log: Callable[[], str]) -> Verdict:
+        """Where a running server's models are."""
+        return Verdict("unknown" if revision.devices else "cpu")
 
     def stored_name(self, model: Model) -> str:
         """Equal for two models that would take the same place in a store."""
@@ -81,12 +145,15 @@ class Engine:
     def secret_environment(self, revision: Revision) -> dict[str, str]:
         return dict(revision.spec.secret_env)
 
+    def visibility(self, revision: Revision, *, confined: bool) -> dict[str, str]:
+        return visibility(revision, confined=confined, on_torch=self.on_torch)
+
     def environment(self, revision: Revision, site: Site) -> dict[str, str]:
         """All but the secrets: the engine's defaults, then the spec's, then the cards."""
         defaults = {
             name: value for name, value in self.defaults(revision, site).items() if name not in revision.spec.secret_env
         }
-        cards = {**visibility(revision, confined=site.confined), **sharing.hami_environment(revision)}
+        cards = {**self.visibility(revision, confined=site.confined), **sharing.hami_environment(revision)}
         return {**defaults, **revision.spec.env, **cards}
 
     def check(self, revision: Revision) -> None:
@@ -104,10 +171,19 @@ class Engine:
             for name in env:
                 if name in reserved:
                     yield f"{option}.{name}", f"is set by gpufleet. Use {reserved[name]} instead."
+        for name in OPTIONAL_KEYS:
+            if name not in self.own_keys and getattr(server, name) != keys_of(Server)[name].default:
+                others = " or ".join(it.name for it in Engine.defined.values() if name in it.own_keys)
+                yield name, f"is no key of {self.name}. Drop it, or use the engine {others}."
+        yield from self._name_faults(server)
+
+    def _name_faults(self, server: Server) -> Iterator[tuple[str, str]]:
         names = [self.stored_name(model) for model in server.models]
         for at, model in enumerate(server.models):
-            if names[at] in names[:at]:
+            if names[at] in names[:at] or any(it.name == model.name for it in server.models[:at]):
                 yield f"models[{at}]", f'"{model.name}" is listed twice.'
+            if model.base and all(it.name != model.base or it.base for it in server.models[:at]):
+                yield f"models[{at}].base", f'"{model.base}" is no earlier entry of models with weights of its own.'
         for at, name in enumerate(server.warm or ()):
             if self.stored_name(Model(name)) not in names and all(name != it.name for it in server.models):
                 yield f"warm[{at}]", f'"{name}" is not in models. Add it there.'

@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from .._model.quantities import MIB
 from .._model.server import Sku
 from .._model.shape import ModelShape
-from .base import Engine
 from .sharing import CONTEXT_MIB
 
 FLOAT = 4
@@ -75,8 +74,6 @@ class Estimate:
 
 
 class Estimator:
-    engine: Engine
-
     def estimate(self, sku: Sku, shapes: Mapping[str, ModelShape], cards: int, card_mib: int) -> Estimate:
         """For the warm models together, and for any one alone. `shapes` has each model by its name.
 

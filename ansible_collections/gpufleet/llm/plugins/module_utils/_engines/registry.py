@@ -1,15 +1,21 @@
-"""The engines by name."""
+"""The engines by name. Importing one registers it."""
 
+# ruff: noqa: F401
+# pylint: disable=unused-import
 from __future__ import annotations
 
-from .._model.server import Server
+from .._model.errors import SpecError
+from .._model.schema import describe, suggest
+from .._model.server import Sku
 from .base import Engine
 from .ollama.engine import Ollama
 from .sglang.engine import Sglang
 from .vllm.engine import Vllm
 
-ENGINES: dict[str, Engine] = {engine.name: engine for engine in (Ollama(), Vllm(), Sglang())}
+ENGINES = Engine.defined
 
 
-def engine_for(server: Server) -> Engine:
-    return ENGINES[server.engine]
+def engine_for(sku: Sku) -> Engine:
+    if sku.engine not in ENGINES:
+        raise SpecError([("engine", f"{describe(sku.engine)} is not valid. {suggest(sku.engine, ENGINES, 'values')}")])
+    return ENGINES[sku.engine]

@@ -27,7 +27,7 @@ def _by_position(revision: Revision) -> bool:
     return misread and revision.runtime == "docker"
 
 
-def visibility(revision: Revision, *, confined: bool) -> dict[str, str]:
+def visibility(revision: Revision, *, confined: bool, on_torch: bool) -> dict[str, str]:
     bound = list(zip(revision.devices, revision.cards))
     cuda = [binding.id for binding, card in bound if card.maker in ("nvidia", None)]
     rocm = [card for __, card in bound if card.maker in ROCM_VENDORS]
@@ -46,7 +46,7 @@ def visibility(revision: Revision, *, confined: bool) -> dict[str, str]:
         env["ROCR_VISIBLE_DEVICES"] = ",".join(
             card.id if card.id.startswith("GPU-") or card.index is None else str(card.index) for card in rocm
         )
-    if revision.spec.engine != "ollama":
+    if on_torch and not cuda:
         # PyTorch for ROCm has no CUDA to hide cards from, and vLLM refuses two lists that differ.
         env.update(CUDA_VISIBLE_DEVICES=ordinals, HIP_VISIBLE_DEVICES=ordinals)
     elif cuda or (not confined and "nvidia" in revision.host_vendors):

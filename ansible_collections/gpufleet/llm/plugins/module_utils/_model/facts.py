@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from .cards import Binding, Gpu
-from .gateway import Address, Gateway
-from .kinds import AbsolutePath, Labels, Size, Verbatim
+from .gateway import Gateway
+from .kinds import AbsolutePath, Address, Labels, Size, Verbatim
 from .runtime_facts import RuntimeFacts
 from .schema import MOST_ITEMS, REQUIRED, Choice, Data, Flag, Integer, ListOf, MapOf, Number, Record, Text, key
 from .shape import ModelShape

@@ -2,29 +2,25 @@
 
 from __future__ import annotations
 
-import ipaddress
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 from .gateway_access import GatewayKey, ModelRoute, Origin, Token, plain_name
-from .kinds import NAME, AbsolutePath, Bind, Size, Verbatim
+from .kinds import ENGINE, HEALTH_ROUTE, NAME, AbsolutePath, Address, Bind, Size, Verbatim
 from .requests import MODEL_NAME
 from .schema import (
     MOST_ITEMS,
     REQUIRED,
     Choice,
     Data,
-    Faults,
     Flag,
     Integer,
-    InvalidError,
     ListOf,
     MapOf,
     Number,
     Record,
     Text,
-    describe,
     key,
     keys_of,
 )
@@ -35,25 +31,18 @@ UNNAMED = "tokens"  # the key of whoever sends one of `tokens`
 MOST_NAMES = 10_000  # of keys, and of routes
 
 
-class Address(Text):
-    def read(self, value: Any, path: str, faults: Faults) -> Any:
-        try:
-            return str(ipaddress.ip_address(super().read(value, path, faults).partition("%")[0]))
-        except ValueError:
-            raise InvalidError(f"expected an IP address, got {describe(value)}.") from None
-
-
 @dataclass(frozen=True)
 class Route:
     name: str = key(SERVER_NAME, "The server.", REQUIRED)
     node: str = key(Text(), "Its node.", REQUIRED)
     address: str = key(Address(), "Its address, as the gateway reaches it.", REQUIRED)
     port: int = key(Integer(1, 65535), "Its port.", REQUIRED)
-    engine: str = key(Choice("ollama", "vllm", "sglang"), "Its engine.", "ollama")
+    engine: str = key(ENGINE, "Its engine.", "ollama")
     models: tuple[str, ...] = key(ListOf(MODEL_NAME), "The models that it serves.", ())
     draining: bool = key(Flag(), "It gets no new requests.", False)
     api_key: str | None = key(Verbatim(), "The key that it asks for.", secret=True)
     fingerprint: str | None = key(Text(), "Instead of api_key, the fingerprint of one that the gateway has.")
+    health: str | None = key(HEALTH_ROUTE, "The route that shows it to be well; default the engine's.")
 
 
 ROUTES = ListOf(Record(Route), MOST_ITEMS)

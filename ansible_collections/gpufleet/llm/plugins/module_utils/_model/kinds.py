@@ -16,7 +16,32 @@ NAME = Text(
     "a name of at most 63 letters, digits, dots, dashes and underscores, starting with a letter or digit",
 )
 MODEL_VOLUME = Text(r"/dev/\S+|[0-9a-f]{8}-[0-9a-f-]{27}", "a Cinder volume's id, or a path under /dev")
+HEALTH_ROUTE = Text(r"/[\w./~?=&%-]{0,200}", "a route such as /health")
+FOREVER = -1  # as a duration
 SIZED = ("memory", "disk")  # the resources that are counted in MiB
+
+
+class EngineName(Text):
+    """Which ones there are is for the engines' registry to say."""
+
+    def read(self, value: Any, path: str, faults: Faults) -> Any:
+        return super().read(value, path, faults).lower()
+
+
+ENGINE = EngineName(r"[\w.-]{1,40}", "an engine's name")
+
+
+class Duration(Kind):
+    """In seconds."""
+
+    def read(self, value: Any, path: str, faults: Faults) -> Any:
+        text = str(value).strip().lower()
+        if text in ("forever", "-1", "-1.0"):
+            return FOREVER
+        written = re.fullmatch(r"([0-9]{1,7}(?:\.[0-9]{1,9})?)\s*([smhd]?)", text)
+        if not written:
+            raise InvalidError(f"expected a time such as 90s, 30m or 12h, or forever, got {describe(value)}.")
+        return round(float(written[1]) * {"m": 60, "h": 3600, "d": 86400}.get(written[2], 1))
 
 
 class Size(Kind):
@@ -152,6 +177,14 @@ class Bind(Text):
             return str(ipaddress.ip_address(text.strip("[]")))
         except ValueError:
             raise InvalidError(f"expected an IP address, loopback, docker or private, got {describe(value)}.") from None
+
+
+class Address(Text):
+    def read(self, value: Any, path: str, faults: Faults) -> Any:
+        try:
+            return str(ipaddress.ip_address(super().read(value, path, faults).partition("%")[0]))
+        except ValueError:
+            raise InvalidError(f"expected an IP address, got {describe(value)}.") from None
 
 
 class Network(Text):

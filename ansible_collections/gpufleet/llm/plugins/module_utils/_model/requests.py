@@ -16,7 +16,10 @@ from .schema import REQUIRED, Choice, Faults, Flag, Integer, InvalidError, ListO
 
 MOST_CARDS = 64
 AUTO: Any = "auto"  # a count, until the planner has sized the request
-HUB_SOURCE = r"hf://(?P<repo>\w[\w.-]*/\w[\w.-]*)(?:/(?P<file>[^@\s]+))?(?:@(?P<revision>\w[\w./-]*))?"
+HUB_SOURCE = (
+    r"hf://(?P<repo>\w[\w.-]*/\w[\w.-]*)(?:/(?P<file>[^@\s]+)|:(?P<quant>\w[\w.-]*))?(?:@(?P<revision>\w[\w./-]*))?"
+)
+HUB_FORM = "hf://org/repo[/file.gguf or :Q4_K_M][@revision]"
 MODEL_NAME = Text(r"\w[\w.:/-]{0,349}", "a model's name")
 _ACCOUNT = Text(r"[A-Za-z0-9_][A-Za-z0-9_.-]*", "a name or a numeric id")
 
@@ -97,6 +100,7 @@ class Model:
     source: str | None = key(Verbatim(), "A GGUF file, a folder or hf://org/repo@rev; default a registry.", name="from")
     copy: bool = key(Flag(), "The path is on the controller, and is copied to the node.", False)
     insecure: bool = key(Flag(), "The registry speaks plain HTTP.", False)
+    base: str | None = key(MODEL_NAME, "Another model of the list that this one builds on; `from` is then its adapter.")
 
     @property
     def on_hub(self) -> bool:
@@ -126,7 +130,7 @@ class Model:
         elif self.source is None or self.copy:
             return
         elif self.on_hub and (".." in self.source or not re.fullmatch(HUB_SOURCE, self.source)):
-            yield "from", f"expected hf://org/repo[/file.gguf][@revision], got {describe(self.source)}."
+            yield "from", f"expected {HUB_FORM}, got {describe(self.source)}."
         elif not self.on_hub and not self.source.startswith("/"):
             yield (
                 "from",

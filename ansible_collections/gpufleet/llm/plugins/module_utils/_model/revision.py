@@ -7,6 +7,7 @@ from typing import cast
 
 from .cards import Binding, Gpu
 from .facts import BINDINGS, NodeSettings
+from .member import Member
 from .schema import REQUIRED, Choice, Flag, Integer, ListOf, Number, Record, Text, key, keys_of
 from .server import Server
 
@@ -36,6 +37,7 @@ class Revision:
     verified_at: float | None = key(Number(), "When it became the last good generation, in epoch seconds.")
     backend: str | None = key(Text(), "gpu, partial, cpu or unknown, as verified.")
     version: str | None = key(Text(), "The engine's version, as verified.")
+    member: Member | None = key(Record(Member, lenient=True), "Its part in a server that spans nodes.")
 
     @property
     def name(self) -> str:

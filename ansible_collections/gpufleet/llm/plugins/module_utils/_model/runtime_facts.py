@@ -39,7 +39,7 @@ class RuntimeFacts:
 
 
 def program_key(server: Server) -> str:
-    return server.executable or f"{server.engine} {server.version or 'any'}"
+    return server.executable or "".join(server.command[:1]) or f"{server.engine} {server.version or 'any'}"
 
 
 def needed_paths(server: Server) -> Iterator[tuple[str, str]]:

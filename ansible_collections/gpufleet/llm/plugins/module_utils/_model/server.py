@@ -10,8 +10,23 @@ from functools import cache
 from operator import attrgetter
 from typing import Any
 
-from .kinds import NAME, AbsolutePath, Amounts, Bind, Environment, Network, Size, Vendor, Verbatim, Watts
-from .requests import AUTO, Credential, DeviceRequest, Devices, HostPath, Model, PortRange, Ports, Volume
+from .kinds import (
+    ENGINE,
+    HEALTH_ROUTE,
+    NAME,
+    AbsolutePath,
+    Amounts,
+    Bind,
+    Duration,
+    Environment,
+    Network,
+    Size,
+    Vendor,
+    Verbatim,
+    Watts,
+)
+from .member import MOST_NODES
+from .requests import AUTO, Count, Credential, DeviceRequest, Devices, HostPath, Model, PortRange, Ports, Volume
 from .schema import (
     REQUIRED,
     Choice,
@@ -90,7 +105,7 @@ class Overridable:
 
 @dataclass(frozen=True)
 class Sku(Overridable):
-    engine: str = key(Choice("ollama", "vllm", "sglang"), "The server program.", "ollama")
+    engine: str = key(ENGINE, "The server program.", "ollama")
     version: str | None = key(Version(r"\w[\w.+-]*", "a version"), "The engine's version.")
     image: Mapping[str, str] = key(Images(), "The container image: one, or one for each vendor.", {})
     image_archive: str | None = key(AbsolutePath(), "An archive on the node to load the image from, when missing.")
@@ -98,15 +113,23 @@ class Sku(Overridable):
         MapOf(Record(Credential)), "Credentials by registry: auth, or username with password.", {}, secret=True
     )
     executable: str | None = key(AbsolutePath(), "The engine's program, outside containers; default found on the node.")
-    args: tuple[str, ...] = key(ListOf(Verbatim()), "More arguments for vLLM or SGLang.", ())
-    api_key: str | None = key(Verbatim(), "The key that clients of vLLM or SGLang must send.", secret=True)
+    args: tuple[str, ...] = key(ListOf(Verbatim()), "More arguments for the engine. Ollama takes none.", ())
+    command: tuple[str, ...] = key(ListOf(Verbatim()), "A custom engine's program and arguments.", ())
+    container_port: int | None = key(Integer(1, 65535), "The port that a custom engine's image listens on.")
+    health: str | None = key(HEALTH_ROUTE, "The route that a custom engine answers once it is ready; default /health.")
+    api_key: str | None = key(Verbatim(), "The key that clients must send. Ollama takes none.", secret=True)
     models: tuple[Model, ...] = key(
-        ListOf(Record(Model, shorthand="name")), "Registry names, or {name, from, copy, insecure}.", ()
+        ListOf(Record(Model, shorthand="name")), "Registry names, or {name, from, copy, insecure, base}.", ()
     )
     warm: tuple[str, ...] | None = key(ListOf(Text()), "Models loaded and verified after a change; default the first.")
+    keep_alive: int | None = key(Duration(), "How long an idle model stays loaded, such as 30m, or forever.")
     models_dir: str | None = key(AbsolutePath(), "An existing model store, used in place.")
     context: int | None = key(Integer(1, 10**8), "Context length in tokens.")
     parallel: int | None = key(Integer(1, 10**5), "Requests served at once.")
+    nodes: int = key(
+        Count(1, MOST_NODES), "How many nodes one server spans, with its devices on each; auto is the fewest.", 1
+    )
+    interconnect: str | None = key(Text(), "The interface or network between those nodes; default the fastest.")
     cpus: float = key(Number(0, 65536), "Cores to reserve; Docker and systemd also enforce it.", 0)
     memory: int = key(Size(), "Memory to reserve; Docker and systemd also enforce it.", 0)
     watts: float | None = key(Watts(), "Its power draw; default estimated.")
@@ -125,6 +148,15 @@ class Sku(Overridable):
     log_files: int = key(Integer(1, 1000), "How many log files a container keeps.", 3)
     hami_library: str = key(AbsolutePath(), "HAMi-core's library on the node.", "/usr/local/vgpu/libvgpu.so")
     ready_timeout: float = key(Number(1, 86400), "Seconds that a server may take to start and load its models.", 1800)
+
+    @property
+    def whole_env(self) -> dict[str, str]:
+        return {**self.env, **self.secret_env}
+
+    @property
+    def base_models(self) -> tuple[Model, ...]:
+        """Those that have weights of their own."""
+        return tuple(model for model in self.models if model.base is None)
 
 
 @dataclass(frozen=True)
@@ -170,7 +202,7 @@ class Server(Settings, Sku):
 
     @property
     def is_estimated(self) -> bool:
-        return self.state != "absent" and any(request.is_estimated for request in self.device_requests)
+        return self.state != "absent" and (self.nodes == AUTO or any(it.is_estimated for it in self.device_requests))
 
     @property
     def gpu_need(self) -> bool | str:
@@ -200,6 +232,7 @@ class Server(Settings, Sku):
                     yield f"devices[{at}].memory", f"a {request.sharing} slice needs {size}."
             elif request.count == AUTO and len(self.device_requests) > 1:
                 yield f"devices[{at}].count", "auto needs this to be the only entry of devices."
+        yield from self._group_faults()
         if self.purge and self.state != "absent":
             yield "purge", "deletes data, so it needs state: absent."
         for name in self.secret_env:
@@ -208,6 +241,26 @@ class Server(Settings, Sku):
         mounts = [volume.path for volume in self.volumes] + [bound.mount or bound.path for bound in self.host_paths]
         for mount in sorted({mount for mount in mounts if mounts.count(mount) > 1}):
             yield "host_paths", f"two things are mounted at {mount}."
+
+    def _group_faults(self) -> Iterator[tuple[str, str]]:
+        if self.nodes == 1:
+            if self.interconnect:
+                yield "interconnect", "is for a server that spans nodes. Add nodes, or drop this."
+            return
+        if self.nodes == AUTO and not self.devices:
+            yield "nodes", "auto takes the fewest nodes whose cards hold the model, and there are no devices."
+        for at, request in enumerate(self.device_requests):
+            if request.is_estimated or request.id or request.sharing != "exclusive":
+                yield (
+                    f"devices[{at}]",
+                    "a server that spans nodes takes whole cards, by model and count.",
+                )
+        if len(self.device_requests) > 1:
+            yield "devices", "a server that spans nodes takes like cards. Give one entry."
+        if self.network not in (None, "host"):
+            yield "network", "a server that spans nodes uses their own network. Drop this."
+        if self.replaces:
+            yield "replaces", "a server that spans nodes takes nothing over. Stop that yourself, and drop this."
 
 
 def fetch_key(sku: Sku, model: Model) -> str:
@@ -235,7 +288,7 @@ def combine(name: str, sku_name: str | None, sku: Sku, settings: Settings) -> Se
     return evolve(_BLANK, name=name, sku=sku_name, **values)
 
 
-# Keys that a running server cannot tell from one another. Cards and the port are compared as bound.
+# Keys that a running server cannot tell from one another. Cards, port and interface are compared as bound.
 WITHOUT_RESTART = frozenset(
     (
         "name",
@@ -251,6 +304,7 @@ WITHOUT_RESTART = frozenset(
         "resources",
         "image_archive",
         "ready_timeout",
+        "interconnect",
     )
 )
 

@@ -9,6 +9,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from .._engines.registry import engine_for
 from .._model.cards import SLICED
 from .._model.errors import GpufleetError, SpecError
 from .._model.revision import RUNTIME, Revision
@@ -90,7 +91,10 @@ def _parse(path: Path, text: str) -> Ledger | None:
     entries, unreadable = {}, {}
     for instance, entry in stored:
         try:
-            entries[instance] = read(Entry, entry, lenient=True)
+            found = read(Entry, entry, lenient=True)
+            for revision in found.generations:
+                engine_for(revision.spec)  # it may be a later release's
+            entries[instance] = found
         except SpecError as error:
             revisions = (part(entry, "good"), part(entry, "step", "new"), part(entry, "retiring"))
             by_generation = {str(part(it, "generation")): it for it in revisions if isinstance(it, dict)}

@@ -18,6 +18,7 @@ from .._model.revision import Revision
 from .._model.schema import plain, read
 from .._model.server import Server, Settings, Sku, combine, fetch_key
 from . import progress
+from .card_use import with_drivers_word
 from .descriptions import describe
 from .host import network
 from .host.files import disk_usage, is_locked, read_text
@@ -120,6 +121,7 @@ def _health(machine: Machine, revision: Revision) -> dict[str, Any]:
         verdict = machine.client(revision.spec).report(revision, lambda: machine.evidence(revision))
     except GpufleetError:
         return {"healthy": False, "backend": "unknown"}
+    verdict = with_drivers_word(machine, revision, verdict)
     return {"healthy": True, "backend": verdict.backend, "version": verdict.version, "diagnosis": verdict.diagnosis}
 
 

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property
 
+from .._engines.registry import engine_for
 from .._model.errors import GpufleetError, SpecError
 from .._model.facts import NodeSettings
 from .._model.revision import Revision
@@ -40,7 +41,7 @@ class Machine:
     def clients(self) -> dict[str, EngineClient]:
         from .models.registry import CLIENTS  # reading a node with no servers needs none
 
-        return {engine: cls(self.state, read_only=self.read_only) for engine, cls in CLIENTS.items()}
+        return {kind: cls(self.state, read_only=self.read_only) for kind, cls in CLIENTS.items()}
 
     @cached_property
     def cards(self) -> CardReading:
@@ -63,7 +64,7 @@ class Machine:
         return list(dict.fromkeys(self.notes + [note for client in used for note in client.warnings]))
 
     def client(self, sku: Sku) -> EngineClient:
-        return self.clients[sku.engine]
+        return self.clients[engine_for(sku).store_folder]
 
     def _stored(self, skip: frozenset[str]) -> tuple[list[Revision], list[UnreadableRecord]]:
         """The revisions kept with the servers: in the state folder, or else in the runtime."""
@@ -75,7 +76,9 @@ class Machine:
             with contextlib.suppress(ValueError):  # what is no JSON says nothing
                 data = json.loads(text or "")
                 try:
-                    revisions.setdefault(generation, read(Revision, data, lenient=True))
+                    revision = read(Revision, data, lenient=True)
+                    engine_for(revision.spec)  # it may be a later release's
+                    revisions.setdefault(generation, revision)
                 except SpecError as error:
                     owner, name = part(data, "owner"), part(data, "spec", "name")
                     instance = f"{owner or 'unknown'}/{name or generation}"

@@ -10,6 +10,7 @@ from itertools import compress
 from typing import Any
 
 from .._allocate.slots import slots_of
+from .._engines.registry import engine_for
 from .._model.cards import Binding, GpuProcess
 from .._model.facts import INTERRUPTED, NO_ANSWER, Node, Workload
 from .._model.revision import Revision
@@ -195,7 +196,7 @@ class Survey:
             twice=twice,
             address=revision.address,
             engine=revision.spec.engine,
-            models=tuple(model.name for model in revision.spec.models),
+            models=engine_for(revision.spec).served_models(revision.spec),
             backend=revision.backend,
             pending=beside.devices if beside else (),
             pending_port=beside.port if beside else None,

@@ -144,8 +144,8 @@ def _host_config(revision: Revision, daemon: Daemon, around: Surroundings) -> di
 
 def container_config(revision: Revision, daemon: Daemon, around: Surroundings) -> dict[str, Any]:
     engine, host = engine_for(revision.spec), _host_config(revision, daemon, around)
-    network = host["NetworkMode"]
-    address, port = (revision.address, revision.port) if network == "host" else ("0.0.0.0", engine.port)
+    network, inner = host["NetworkMode"], revision.spec.container_port or engine.port
+    address, port = (revision.address, revision.port) if network == "host" else ("0.0.0.0", inner)
     site = Site(address, port, STORE, confined=True)
     requests = host.get("DeviceRequests", ())
     by_hook = [it for request in requests if request["Driver"] == "nvidia" for it in request["DeviceIDs"]]
@@ -156,11 +156,14 @@ def container_config(revision: Revision, daemon: Daemon, around: Surroundings) -
         "NVIDIA_VISIBLE_DEVICES": ",".join(by_hook) or "void",
         **engine.secret_environment(revision),
     }
-    program, *arguments = engine.command(engine.program, revision, site)
+    if program := engine.program_in_image(revision.spec):
+        first, *arguments = engine.command(program, revision, site)
+        entry = {"Entrypoint": [first], "Cmd": arguments}
+    else:
+        entry = {"Cmd": list(engine.arguments(revision, site))} if revision.spec.args else {}
     config = {
         "Image": revision.program,
-        "Entrypoint": [program],
-        "Cmd": arguments,
+        **entry,
         "Env": [f"{name}={value}" for name, value in env.items()],
         "Labels": labels(revision, around.state_dir),
         "User": around.user or "",

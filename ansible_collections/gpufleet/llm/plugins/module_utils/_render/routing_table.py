@@ -40,6 +40,7 @@ def _servers(routes: Sequence[Route]) -> list[dict[str, Any]]:
     for route in sorted(routes, key=lambda it: it.draining):
         address = host_port(route.address, route.port)
         own = {name: getattr(route, name) for name in ("name", "node", "engine", "draining", "api_key")}
+        own.update({"health": route.health} if route.health else {})
         server = found.setdefault(address, {**own, "address": address, "models": []})
         server["models"] += route.models if route.draining == server["draining"] else ()
     return list(found.values())

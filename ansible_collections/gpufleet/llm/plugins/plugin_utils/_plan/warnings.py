@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from ...module_utils._allocate.exposure import exposure
+from ...module_utils._engines.registry import engine_for
 from ...module_utils._model.facility import NODE
 from ...module_utils._model.instance import split_replica
 from .limits.domains import title
@@ -72,6 +73,9 @@ def warnings_of(plan: Plan, power: Iterable[Mapping[str, Any]]) -> Iterator[str]
         yield from instance.purge_warnings(f"instances.{name}")
     noted = ((split_replica(name)[0], note) for name, it in plan.requests.items() for note in it.notes)
     yield from (f"instances.{name}: {note}" for name, note in dict.fromkeys(noted))
+    for name, sku in plan.fleet.skus.items():
+        if warning := engine_for(sku).version_warning(sku.version):
+            yield f"skus.{name}.version: {warning}"
     for row in power:
         if row["limit_w"] is not None and row["used_w"] > row["limit_w"]:
             yield f"{title(tuple(row['where'].items()))} uses {row['used_w']} W, above its limit of {row['limit_w']} W."

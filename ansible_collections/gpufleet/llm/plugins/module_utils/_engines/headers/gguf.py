@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import re
 import struct
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -17,7 +16,6 @@ from ..._model.shape import MOST_LAYERS
 MOST_HEADER_BYTES = 64 * MIB
 MOST_ENTRIES = 65_536  # keys, and tensors
 MOST_STRINGS = 2_000_000  # a vocabulary with its merges has under 800,000
-MOST_PARTS = 256
 _CHUNK = 256 * 1024
 _STRING, _ARRAY = 8, 9
 _SCALARS = {0: "B", 1: "b", 2: "H", 3: "h", 4: "I", 5: "i", 6: "f", 7: "?", 10: "Q", 11: "q", 12: "d"}
@@ -56,14 +54,6 @@ def tensor(name: str, dimensions: Sequence[int], kind: int | str) -> Tensor:
         raise GpufleetError(f"tensor {describe(name)} is of the unknown type {describe(kind)}.")
     numbers, size = _BLOCKS[kind]
     return Tensor(name, tuple(dimensions), math.prod(dimensions) * size // numbers)
-
-
-def parts_of(name: str) -> list[str]:
-    """All the files of a split model, from the name of any one."""
-    match = re.fullmatch(r"(.*)-\d{5}-of-(\d{5})(\.gguf)", name, re.IGNORECASE)
-    if not match or not 0 < int(match[2]) <= MOST_PARTS:
-        return [name]
-    return [f"{match[1]}-{at + 1:05}-of-{match[2]}{match[3]}" for at in range(int(match[2]))]
 
 
 class _Reader:

@@ -2,22 +2,26 @@
 
 from __future__ import annotations
 
-import hashlib
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
 from ..._model.cards import SLICED
 from ..._model.errors import GpufleetError
+from ..._model.member import Member
 from ..._model.requests import HUB_SOURCE, Model
 from ..._model.revision import Revision
-from ..._model.server import Server
+from ..._model.server import LOOPBACK, Server, Sku
 from ..base import Engine, Site
+from ..copies import served_link, source_id
+from ..flags import IN_PLAIN_SIGHT, NO_TLS, flag_value, taken_faults
 from ..sharing import memory_fraction, slices
 
-SERVED = ".gpufleet/served"  # in a store: for each generation, a link to the copy that it serves
-_NO_TLS = "the server is verified over plain HTTP; put a proxy in front of it"
+EXPLANATIONS = {
+    "cpu": "It is a build for the CPU, or found no card: check image, executable and the card's driver.",
+    "partial": "--cpu-offload-gb keeps some of the weights in the node's memory.",
+}
 
 
 @dataclass(frozen=True)
@@ -38,37 +42,21 @@ def weights_of(server: Server, model: Model) -> Weights:
     return Weights()
 
 
-def source_id(model: Model) -> str:
-    """Of a folder that is copied into a store."""
-    return hashlib.sha256((model.upload_folder if model.copy else str(model.source)).encode()).hexdigest()[:16]
-
-
-def served_link(revision: Revision) -> str:
-    # Engines guess at a model's family from the end of its path.
-    return f"{SERVED}/{revision.generation}/{PurePosixPath(revision.spec.models[0].name).name}"
-
-
-def flag_value(args: Sequence[str], flags: Sequence[str]) -> str | None:
-    """The value of one of these flags, in any spelling that the engines take; empty where it has none."""
-    for at, argument in enumerate(args):
-        flag, equals, value = argument.partition("=")
-        flag = flag.replace("_", "-")
-        if flag in flags or (len(flag) > 3 and flag.startswith("--") and any(it.startswith(flag) for it in flags)):
-            return value if equals else "".join(args[at + 1 : at + 2])
-    return None
-
-
 class HuggingFaceEngine(Engine):
     store_folder = "huggingface"
     reserved: Mapping[str, str] = {"HF_HUB_CACHE": "models_dir"}
     oldest_capability = (7, 0)
+    own_keys = frozenset(["nodes"])
+    address_variable: str  # where its workers listen
     usable_share: float  # of a slice, for weights and KV cache
     # Each flag with its other spellings.
     context_flags: tuple[str, ...]
     parallel_flags: tuple[str, ...]
     fraction_flags: tuple[str, ...]
     tensor_flags: tuple[str, ...]
-    other_split_flags: tuple[str, ...]
+    stage_flags: tuple[str, ...]
+    copy_flags: tuple[str, ...]
+    group_flags: tuple[str, ...]
 
     def stored_name(self, model: Model) -> str:
         return f"{model.name} {model.source}"
@@ -81,32 +69,45 @@ class HuggingFaceEngine(Engine):
 
     def model_argument(self, revision: Revision, site: Site) -> str:
         weights = weights_of(revision.spec, revision.spec.models[0])
-        return weights.repository or str(PurePosixPath(site.store, weights.folder or served_link(revision)))
+        return weights.repository or str(
+            PurePosixPath(site.store, weights.folder or served_link(revision, revision.spec.models[0]))
+        )
 
-    def _splits_itself(self, server: Server) -> bool:
-        return flag_value(server.args, self.other_split_flags) is not None
+    def splits_itself(self, sku: Sku) -> bool:
+        """Whether `args` say how the model is spread over cards and nodes."""
+        flags = (*self.stage_flags, *self.copy_flags, *(self.tensor_flags if sku.nodes != 1 else ()))
+        return flag_value(sku.args, flags) is not None
+
+    def member_flags(self, member: Member, server: Server) -> tuple[str, ...]:
+        """What makes it one of a group."""
+        raise NotImplementedError
 
     def flags(self, revision: Revision, site: Site) -> tuple[str, ...]:
         server, model = revision.spec, revision.spec.models[0]
+        member, is_ours = revision.member, not self.splits_itself(server)
         values = {
             "--host": site.address,
             "--port": site.port,
             "--served-model-name": model.name,
             "--revision": weights_of(server, model).revision,
-            self.tensor_flags[0]: None if self._splits_itself(server) else len(revision.devices),
+            self.tensor_flags[0]: is_ours and len(revision.devices),
+            self.stage_flags[0]: is_ours and member and len(member.nodes),
             self.fraction_flags[0]: memory_fraction(revision, self.usable_share),
             self.context_flags[0]: server.context,
             self.parallel_flags[0]: server.parallel,
         }
-        return (*(word for flag, value in values.items() if value for word in (flag, str(value))), *server.args)
+        own = (word for flag, value in values.items() if value for word in (flag, str(value)))
+        return (*own, *(self.member_flags(member, server) if member else ()), *server.args)
 
     def defaults(self, revision: Revision, site: Site) -> dict[str, str]:
+        member = revision.member
         return {
             "HF_HUB_CACHE": site.store,
             "HF_HUB_OFFLINE": "1",  # the model is fetched before the previous server stops
             # The workers' own sockets have no authentication.
-            "NCCL_SOCKET_IFNAME": "lo",
-            "GLOO_SOCKET_IFNAME": "lo",
+            "NCCL_SOCKET_IFNAME": f"={member.interface}" if member else "lo",  # else it is a prefix
+            "GLOO_SOCKET_IFNAME": member.interface if member else "lo",
+            self.address_variable: member.address if member else LOOPBACK,
         }
 
     def shared_memory_mib(self, revision: Revision) -> int:
@@ -131,10 +132,12 @@ class HuggingFaceEngine(Engine):
             ("--port",): "use port",
             ("--model", "--model-path", "--served-model-name", "--revision"): "use models",
             ("--download-dir",): "use models_dir",
-            ("--api-key",): "every user of the node could read it there; use api_key",
-            ("--ssl-keyfile", "--ssl-certfile"): _NO_TLS,
+            ("--api-key",): f"{IN_PLAIN_SIGHT}; use api_key",
+            ("--ssl-keyfile", "--ssl-certfile"): NO_TLS,
         }
-        if not self._splits_itself(server):
+        if server.nodes != 1:
+            taken[self.group_flags] = "nodes sets it"
+        elif not self.splits_itself(server):
             taken[self.tensor_flags] = "it follows the number of cards"
         if any(request.sharing in SLICED for request in server.device_requests):
             taken[self.fraction_flags] = "it follows the memory of the devices"
@@ -149,17 +152,14 @@ class HuggingFaceEngine(Engine):
             yield "models", f"{self.name} serves exactly one model. Give each model a SKU of its own."
         for at, model in enumerate(server.models):
             hub = re.fullmatch(HUB_SOURCE, model.source or f"hf://{model.name}")
-            if model.source is None and (hub is None or hub["file"]):
+            if model.source is None and (hub is None or hub["file"] or hub["quant"]):
                 yield f"models[{at}]", f'"{model.name}" is no Hugging Face repository, such as org/name. Add `from`.'
-            elif hub and hub["file"]:
+            elif hub and (hub["file"] or hub["quant"]):
                 yield f"models[{at}].from", f"{self.name} loads a whole repository. Leave out the file's name."
 
     def faults(self, server: Server) -> Iterator[tuple[str, str]]:
         yield from super().faults(server)
         yield from self._model_faults(server)
-        for flags, why in self.taken_flags(server).items():
-            for at, argument in enumerate(server.args):
-                if flag_value([argument], flags) is not None:
-                    yield f"args[{at}]", f"{argument.partition('=')[0]} cannot be given here: {why}."
+        yield from taken_faults(server.args, self.taken_flags(server))
         if server.api_key and not re.fullmatch(r"(?!-)[!#-&(-\[\]-~]+", server.api_key):
             yield "api_key", "must be printable ASCII with no spaces, quotes or backslashes, and no dash in front."

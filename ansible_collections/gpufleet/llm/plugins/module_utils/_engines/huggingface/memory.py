@@ -4,22 +4,22 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from ..._model.server import Sku
 from ..._model.shape import ModelShape
+from ..flags import flag_value
 from ..memory_use import CACHE_TYPES, FLOAT, Estimate, Estimator, MemoryUse, ServingLoad, count_in, image_numbers
-from .engine import HuggingFaceEngine, flag_value
+from .engine import HuggingFaceEngine
 
 _BATCH_TOKENS = 8192  # of one step of a chunked prefill
 _SAMPLED = 256  # requests whose logits are held at once
 _HALF = 2
 _UNSTATED_CONTEXT = 4096
-_STAGE_FLAGS = ("--pipeline-parallel-size", "-pp", "--pp-size")
-_COPY_FLAGS = ("--data-parallel-size", "-dp", "--dp-size")
 _CACHE_FLAG = "--kv-cache-dtype"
 
 
+@dataclass(frozen=True)
 class HuggingFaceEstimator(Estimator):
     engine: HuggingFaceEngine
     frees_beyond_window: bool  # layers with a sliding window keep only that
@@ -30,8 +30,8 @@ class HuggingFaceEstimator(Estimator):
 
     def cannot_split(self, sku: Sku, shapes: Sequence[ModelShape], cards: int) -> str | None:
         name, (ways, stages, copies) = self.engine.name, self._split(sku, cards)
-        if ways * stages * copies != cards:
-            return f"args has {name} use {ways * stages * copies} cards, not {cards}."
+        if ways * stages * copies != cards * sku.nodes:
+            return f"args has {name} use {ways * stages * copies} cards, not {cards * sku.nodes}."
         for shape in shapes:
             if not _heads_divide(shape, ways):
                 heads = f"{shape.heads} heads and {shape.kv_heads} key-value heads"
@@ -45,11 +45,14 @@ class HuggingFaceEstimator(Estimator):
 
     def _split(self, sku: Sku, cards: int) -> tuple[int, int, int]:
         """Tensor-parallel ways, pipeline stages and copies."""
-        stages, copies = flag_value(sku.args, _STAGE_FLAGS), flag_value(sku.args, _COPY_FLAGS)
-        if stages is None and copies is None:
-            return cards, 1, 1
-        ways = flag_value(sku.args, self.engine.tensor_flags)
-        return count_in(ways) or 1, count_in(stages) or 1, count_in(copies) or 1
+        engine = self.engine
+        if not engine.splits_itself(sku):
+            return cards, sku.nodes, 1
+        ways, stages, copies = (
+            count_in(flag_value(sku.args, it)) or 1
+            for it in (engine.tensor_flags, engine.stage_flags, engine.copy_flags)
+        )
+        return ways, stages, copies
 
     def _of_model(self, sku: Sku, shape: ModelShape, cards: int) -> Estimate:
         engine, (ways, stages, __) = self.engine, self._split(sku, cards)

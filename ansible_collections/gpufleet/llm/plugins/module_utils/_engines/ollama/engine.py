@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from ..._doctor import gfx
 from ..._doctor.releases import OLDEST_COMPUTE_CAPABILITY, oldest_driver, parse_version
@@ -14,10 +15,12 @@ from ..._model.server import Server
 from ..base import Engine, Site
 from ..sharing import allowance_mib
 from ..visibility import NONE
+from .contexts import CONTEXTS
+
+if TYPE_CHECKING:
+    from ..memory_use import Estimator
 
 DEFAULT_VERSION = "0.32.15"
-# From GiB of GPU memory, the context that Ollama takes by default (server/routes.go).
-_CONTEXTS = ((47, 262144), (23, 32768), (0, 4096))
 _NAME = re.compile(
     r"(?:(?:(?P<host>\w[\w.:-]{0,349})/)?(?P<namespace>\w[\w-]{0,79})/)?(?P<model>\w[\w.-]{0,79})(?::(?P<tag>\w[\w.-]{0,79}))?",
     re.ASCII,
@@ -54,6 +57,14 @@ class Ollama(Engine):
     store_folder = "ollama"
     oldest_capability = (int(OLDEST_COMPUTE_CAPABILITY), 0)
     reserved = {"OLLAMA_HOST": "bind and port", "OLLAMA_MODELS": "models_dir"}  # noqa: RUF012
+    how_to_install = "The role gpufleet.llm.ollama installs it."
+    on_torch = False
+    default_version = DEFAULT_VERSION
+
+    def estimator(self) -> Estimator:
+        from .memory import OllamaEstimator
+
+        return OllamaEstimator()
 
     def stored_name(self, model: Model) -> str:
         return (manifest_path(model.name) or model.name).lower()
@@ -99,7 +110,7 @@ class Ollama(Engine):
         if allowance := allowance_mib(revision):
             # Ollama has no cap, and sizes both of these by the whole card.
             env["OLLAMA_MAX_LOADED_MODELS"] = str(max(len(server.warm_models), 1))
-            env["OLLAMA_CONTEXT_LENGTH"] = next(str(size) for gib, size in _CONTEXTS if allowance >= gib * 1024)
+            env["OLLAMA_CONTEXT_LENGTH"] = next(str(size) for gib, size in CONTEXTS if allowance >= gib * 1024)
         if server.context:
             env["OLLAMA_CONTEXT_LENGTH"] = str(server.context)
         if server.parallel:

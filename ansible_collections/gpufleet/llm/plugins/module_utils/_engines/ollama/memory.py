@@ -13,10 +13,10 @@ from dataclasses import astuple, replace
 from ..._model.quantities import MIB
 from ..._model.server import Sku
 from ..._model.shape import CacheGroup, ModelShape
+from ..llama_server import BATCH, cannot_share_layers, on_each_card
 from ..memory_use import CACHE_TYPES, FLOAT, Estimate, Estimator, MemoryUse, ServingLoad, count_in, image_numbers
-from .engine import _CONTEXTS, Ollama
+from .contexts import CONTEXTS
 
-BATCH = 512
 _PADDING = 256
 _QUANTISED = ("q8_0", "q4_0")
 _ONE_AT_A_TIME = {
@@ -41,12 +41,10 @@ _CHECKPOINTS = 24  # copies of a recurrent state that the engine keeps (kvcache/
 
 
 class OllamaEstimator(Estimator):
-    engine = Ollama()
-
     def estimate(self, sku: Sku, shapes: Mapping[str, ModelShape], cards: int, card_mib: int) -> Estimate:
         if context := count_in(sku.env.get("OLLAMA_CONTEXT_LENGTH")) or sku.context:
             return _at_context(sku, shapes, context, cards)
-        (__, shortest), *longer = reversed(_CONTEXTS)
+        (__, shortest), *longer = reversed(CONTEXTS)
         found = _at_context(sku, shapes, shortest, cards)
         for gib, context in longer:
             # The need may itself be enough memory for the next longer context.
@@ -55,8 +53,7 @@ class OllamaEstimator(Estimator):
         return found
 
     def cannot_split(self, sku: Sku, shapes: Sequence[ModelShape], cards: int) -> str | None:
-        most = min((shape.layers + 1 for shape in shapes), default=cards)
-        return f"Ollama gives each card whole layers, so it can use {most} at most." if cards > most else None
+        return cannot_share_layers("Ollama", shapes, cards)
 
     def with_cache(self, sku: Sku, cache_type: str | None, flash_attention: bool | None) -> Sku:
         env = {"OLLAMA_KV_CACHE_TYPE": cache_type} if cache_type else {}
@@ -98,16 +95,7 @@ def _use(shape: ModelShape, asked: ServingLoad, *, new_engine: bool) -> MemoryUs
         whole = CacheGroup(shape.layers, shape.heads, shape.key_length, shape.value_length)
         shape = replace(shape, caches=(whole,), latent=False)
     load = _adjusted(shape, asked)
-    use = _own_engine(shape, load) if own else _llama_cpp(shape, load)
-    if load.cards == 1:
-        return use
-    # Cards take whole layers, so one may get a layer, or the output table, more than its share.
-    uneven = max(use.weights / shape.layers, shape.input_bytes) + shape.projector_bytes
-    return replace(
-        use,
-        weights=min(use.weights, use.weights / load.cards + uneven),
-        cache=min(use.cache, use.cache / load.cards + use.cache / shape.layers),
-    )
+    return on_each_card(shape, _own_engine(shape, load) if own else _llama_cpp(shape, load))
 
 
 def _adjusted(shape: ModelShape, asked: ServingLoad) -> ServingLoad:

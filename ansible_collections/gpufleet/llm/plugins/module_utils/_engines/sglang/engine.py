@@ -3,14 +3,19 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any
 
 from ..._model.errors import GpufleetError
-from ..._model.revision import Revision
-from ..._model.server import LOOPBACK, Server
-from ..base import Site
-from ..huggingface.engine import HuggingFaceEngine
+from ..._model.member import Member
+from ..._model.revision import Revision, host_port
+from ..._model.server import Server
+from ..base import Site, Verdict
+from ..flags import IN_PLAIN_SIGHT
+from ..huggingface.engine import EXPLANATIONS, HuggingFaceEngine
+
+if TYPE_CHECKING:
+    from ..memory_use import Estimator
 
 DEFAULT_VERSION = "1.0.1"
 # SGLang takes its key only as a flag or from a YAML file. printf is built into the shell, so it has no argv.
@@ -38,7 +43,25 @@ class Sglang(HuggingFaceEngine):
     parallel_flags = ("--max-running-requests",)
     fraction_flags = ("--mem-fraction-static",)
     tensor_flags = ("--tp-size", "--tensor-parallel-size")
-    other_split_flags = ("--pp-size", "--pipeline-parallel-size", "--dp-size", "--data-parallel-size")
+    stage_flags = ("--pp-size", "--pipeline-parallel-size")
+    copy_flags = ("--dp-size", "--data-parallel-size")
+    group_flags = ("--nnodes", "--node-rank", "--dist-init-addr", "--nccl-init-addr")
+    address_variable = "SGLANG_HOST_IP"
+    default_version = DEFAULT_VERSION
+    info_routes = ("/server_info", "/get_server_info")  # the second is its name in earlier releases
+
+    def estimator(self) -> Estimator:
+        from ..huggingface.memory import HuggingFaceEstimator
+
+        return HuggingFaceEstimator(self, frees_beyond_window=False, works_within_share=False)
+
+    def judge(self, revision: Revision, info: Mapping[str, Any], log: Callable[[], str]) -> Verdict:
+        backend = backend_of(info)
+        return Verdict(backend, info.get("version"), EXPLANATIONS.get(backend, ""))
+
+    def member_flags(self, member: Member, server: Server) -> tuple[str, ...]:
+        meeting = host_port(member.addresses[0], member.port)
+        return "--nnodes", str(len(member.nodes)), "--node-rank", str(member.rank), "--dist-init-addr", meeting
 
     def default_image(self, server: Server, vendor: str | None) -> str:
         version = server.version or DEFAULT_VERSION
@@ -60,7 +83,6 @@ class Sglang(HuggingFaceEngine):
     def defaults(self, revision: Revision, site: Site) -> dict[str, str]:
         return {
             **super().defaults(revision, site),
-            "SGLANG_HOST_IP": LOOPBACK,
             # Or /health generates a token and takes a second, as /health_generate does.
             "SGLANG_ENABLE_HEALTH_ENDPOINT_GENERATION": "0",
         }
@@ -74,7 +96,7 @@ class Sglang(HuggingFaceEngine):
         taken = {
             **super().taken_flags(server),
             ("--base-gpu-id", "--gpu-id-step"): "use devices",
-            ("--admin-api-key",): "every user of the node could read it there; put SGLANG_ADMIN_API_KEY in secret_env",
+            ("--admin-api-key",): f"{IN_PLAIN_SIGHT}; put SGLANG_ADMIN_API_KEY in secret_env",
         }
         return {**taken, ("--config",): "SGLang reads one such file, and api_key takes it"} if server.api_key else taken
 

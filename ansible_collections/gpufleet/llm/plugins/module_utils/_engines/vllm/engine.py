@@ -3,12 +3,19 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any
 
 from ..._model.errors import GpufleetError
+from ..._model.member import Member
 from ..._model.revision import Revision
-from ..._model.server import LOOPBACK, Server
-from ..base import Site
-from ..huggingface.engine import HuggingFaceEngine, flag_value
+from ..._model.server import Server
+from ..base import Site, Verdict
+from ..flags import IN_PLAIN_SIGHT, flag_value
+from ..huggingface.engine import EXPLANATIONS, HuggingFaceEngine
+
+if TYPE_CHECKING:
+    from ..memory_use import Estimator
 
 DEFAULT_VERSION = "0.35.0"
 _IMAGES = {"nvidia": "vllm/vllm-openai", "amd": "vllm/vllm-openai-rocm"}
@@ -33,7 +40,36 @@ class Vllm(HuggingFaceEngine):
     parallel_flags = ("--max-num-seqs",)
     fraction_flags = ("--gpu-memory-utilization", "--device-memory-utilization", "--kv-cache-memory-bytes")
     tensor_flags = ("--tensor-parallel-size", "-tp")
-    other_split_flags = ("--pipeline-parallel-size", "-pp", "--data-parallel-size", "-dp")
+    stage_flags = ("--pipeline-parallel-size", "-pp")
+    copy_flags = ("--data-parallel-size", "-dp")
+    group_flags = (
+        "--nnodes",
+        "-n",
+        "--node-rank",
+        "-r",
+        "--master-addr",
+        "--master-port",
+        "--distributed-executor-backend",
+    )
+    address_variable = "VLLM_HOST_IP"
+    default_version = DEFAULT_VERSION
+    info_routes = ("/version",)
+
+    def estimator(self) -> Estimator:
+        from ..huggingface.memory import HuggingFaceEstimator
+
+        return HuggingFaceEstimator(self, frees_beyond_window=True, works_within_share=True)
+
+    def judge(self, revision: Revision, info: Mapping[str, Any], log: Callable[[], str]) -> Verdict:
+        backend = backend_of(revision.spec, info.get("version") or "", log())
+        return Verdict(backend, info.get("version"), EXPLANATIONS.get(backend, ""))
+
+    def member_flags(self, member: Member, server: Server) -> tuple[str, ...]:
+        return (
+            *("--nnodes", str(len(member.nodes)), "--node-rank", str(member.rank)),
+            *("--master-addr", member.addresses[0], "--master-port", str(member.port)),
+            *("--distributed-executor-backend", "mp", *(["--headless"] if member.rank else [])),
+        )
 
     def default_image(self, server: Server, vendor: str | None) -> str:
         repository = _IMAGES.get(vendor or "") if server.devices else "vllm/vllm-openai-cpu"
@@ -45,7 +81,7 @@ class Vllm(HuggingFaceEngine):
         return ("serve", self.model_argument(revision, site), *self.flags(revision, site))
 
     def defaults(self, revision: Revision, site: Site) -> dict[str, str]:
-        return {**super().defaults(revision, site), "VLLM_HOST_IP": LOOPBACK, "VLLM_NO_USAGE_STATS": "1"}
+        return {**super().defaults(revision, site), "VLLM_NO_USAGE_STATS": "1"}
 
     def secret_environment(self, revision: Revision) -> dict[str, str]:
         key = revision.spec.api_key
@@ -55,6 +91,6 @@ class Vllm(HuggingFaceEngine):
         return {
             **super().taken_flags(server),
             ("--device-ids",): "use devices",
-            ("--hf-token",): "every user of the node could read it there; put HF_TOKEN in secret_env",
+            ("--hf-token",): f"{IN_PLAIN_SIGHT}; put HF_TOKEN in secret_env",
             ("--uds", "--headless", "--grpc"): "the server must answer HTTP on its port",
         }

@@ -9,10 +9,12 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
+from ..._engines.registry import engine_for
 from ..._model.errors import GpufleetError
 from ..._model.revision import Revision
 from ..._model.server import LOOPBACK
 from .. import progress
+from ..card_use import with_drivers_word
 from ..host.network import free_port
 from ..host.timers import every
 from ..machine import Machine
@@ -95,7 +97,7 @@ def verified(machine: Machine, revision: Revision) -> Revision:
     finally:
         # Also shows that the answers were this server's, and not those of whatever else took its port.
         _require_alive(machine, revision)
-    need = revision.spec.gpu_need
+    verdict, need = with_drivers_word(machine, revision, verdict), revision.spec.gpu_need
     if need and verdict.backend not in ("gpu", need):
         found = {"cpu": "fell back to the CPU", "partial": "runs partly on the CPU"}.get(
             verdict.backend, "cannot be shown to use the GPU"
@@ -103,6 +105,8 @@ def verified(machine: Machine, revision: Revision) -> Revision:
         accept = "partial" if verdict.backend == "partial" else "false"
         message = f"require_gpu: the server {found}. {verdict.explanation} To accept this, set require_gpu: {accept}."
         raise OffTheGpuError(message, verdict.diagnosis)
+    if not revision.spec.version and (warning := engine_for(revision.spec).version_warning(verdict.version)):
+        machine.notes.append(f"{revision.name}: {warning}")
     return replace(revision, backend=verdict.backend, version=verdict.version)
 
 

@@ -35,15 +35,19 @@ def run(
     env: Mapping[str, str] | None = None,
     stdin: str = "",
     log: Path | None = None,
+    merged: bool = False,
 ) -> str:
-    """Its standard output. One that leaves a daemon behind, which would keep a pipe open, runs beside its `log`."""
+    """Its standard output, `merged` with its standard error if asked.
+
+    One that leaves a daemon behind, which would keep a pipe open, runs beside its `log`.
+    """
     with log.open("wb") if log else contextlib.nullcontext(subprocess.PIPE) as output:
         try:
             done = subprocess.run(
                 [which(argv[0]) or argv[0], *argv[1:]],
                 input=stdin.encode(),
                 stdout=output,
-                stderr=output,
+                stderr=subprocess.STDOUT if merged else output,
                 cwd=log.parent if log else None,
                 timeout=timeout,
                 env={**os.environ, "LC_ALL": "C.UTF-8", **(env or {})},

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+import contextlib
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
-from typing import Any
 
+from ..._engines.base import Verdict
+from ..._model.errors import GpufleetError
 from ..._model.requests import Model
 from ..._model.revision import Revision
-from ..._model.server import Server
+from ..._model.server import Server, Sku
 from ..._model.stored import Stored
 from ..state import State
 
@@ -19,12 +20,12 @@ LogReader = Callable[[], str]
 Deletable = tuple[Stored, Callable[[], None]]
 
 
-@dataclass(frozen=True)
-class Verdict:
-    backend: str  # gpu, partial, cpu or unknown
-    version: str | None = None
-    explanation: str = ""  # why it is not on the GPU, and the fix
-    diagnosis: dict[str, Any] | None = None
+@contextlib.contextmanager
+def about(model: Model) -> Iterator[None]:
+    try:
+        yield
+    except GpufleetError as error:
+        raise GpufleetError(f"model {model.name}: {error}") from None
 
 
 class EngineClient:
@@ -53,7 +54,7 @@ class EngineClient:
         """The models whose names the store has given to one from another source."""
         return []
 
-    def download_size(self, model: Model, env: Mapping[str, str]) -> int:
+    def download_size(self, sku: Sku, model: Model) -> int:
         """In bytes, as the host of a model that is not local lists them."""
         raise NotImplementedError
 

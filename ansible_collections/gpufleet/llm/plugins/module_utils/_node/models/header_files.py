@@ -8,7 +8,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import IO, Any
 
-from ..._engines.headers.gguf import MOST_PARTS, Header, parts_of, read_header
+from ..._engines.gguf_files import MOST_PARTS, GgufFiles, parts_of, pick_gguf
+from ..._engines.headers.gguf import Header, read_header
 from ..._engines.headers.gguf_shape import shape_of_gguf, shape_of_show
 from ..._engines.headers.huggingface_config import shape_of_config
 from ..._engines.headers.safetensors import read_tensors
@@ -66,18 +67,17 @@ def shape_of_data(data: Mapping[str, Any]) -> ModelShape:
     return shape_of_show({"model_info": data}) if "general.architecture" in data else shape_of_config(data)
 
 
+def shape_of_ggufs(open_file: Opener, files: GgufFiles) -> ModelShape:
+    return shape_of_gguf(
+        headers(open_file, files.parts), headers(open_file, [files.projector] if files.projector else [])
+    )
+
+
 def shape_of_folder(open_file: Opener, names: Sequence[str], most_shards: int = MOST_PARTS) -> ModelShape:
     """Of more than `most_shards` weight files only the index is read."""
     shards = fnmatch.filter(names, "model*.safetensors") or fnmatch.filter(names, "*.safetensors")
-    ggufs = sorted(name for name in names if name.lower().endswith(".gguf"))
-    if ggufs and not shards:
-        projectors = [name for name in ggufs if "mmproj" in name.lower()]
-        models = sorted({parts_of(name)[0] for name in ggufs if name not in projectors})
-        if len(models) != 1:
-            raise GpufleetError(
-                f"it has {len(models)} GGUF models, not one. Name one file of: {', '.join(ggufs[:10])}."
-            )
-        return shape_of_gguf(headers(open_file, parts_of(models[0])), headers(open_file, projectors))
+    if not shards and any(name.lower().endswith(".gguf") for name in names):
+        return shape_of_ggufs(open_file, pick_gguf(names, "it"))
     if "config.json" not in names:
         raise GpufleetError("it has no GGUF file and no config.json.")
     config = read_json(open_file, "config.json")

@@ -11,7 +11,7 @@ from pathlib import Path
 from urllib.parse import quote, urljoin
 
 from ..._model.errors import GpufleetError
-from ..._model.requests import HUB_SOURCE
+from ..._model.requests import HUB_FORM, HUB_SOURCE
 from .. import progress
 from ..host.files import file_digest, make_folder
 from ..host.http_client import SILENCE_S, NoAnswerError, RefusedError, RemoteClient
@@ -28,8 +28,9 @@ class Repository:
     def __init__(self, source: str, env: Mapping[str, str], timeout: float = SILENCE_S) -> None:
         match = re.fullmatch(HUB_SOURCE, source)
         if match is None:
-            raise GpufleetError(f"{source}: expected hf://org/repo[/file.gguf][@revision].")
+            raise GpufleetError(f"{source}: expected {HUB_FORM}.")
         self.source, self.name, self.file, self.timeout = source, match["repo"], match["file"], timeout
+        self.quant = match["quant"]
         self.revision = quote(match["revision"] or "main", safe="")
         settings = {**os.environ, **env}
         self.endpoint = (settings.get("HF_ENDPOINT") or "https://huggingface.co").rstrip("/")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import time
 
-from ..._engines.base import Site
+from ..._engines.base import Site, Verdict
 from ..._engines.ollama.engine import Ollama
 from ..._engines.sharing import overdraft
 from ..._model.errors import GpufleetError
@@ -14,8 +14,8 @@ from ..._model.requests import Model
 from ..._model.revision import Revision
 from ..._model.schema import plain
 from ..host.http_client import Client
-from .base import LogReader, Verdict
-from .ollama_models import OllamaModels, about, staged_name
+from .base import LogReader, about
+from .ollama_models import OllamaModels, staged_name
 
 _WORST_FIRST = ("cpu", "unknown", "partial", "gpu")
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 
@@ -11,28 +11,21 @@ from ..._engines.ollama.engine import Ollama
 from ..._model.errors import GpufleetError
 from ..._model.requests import Model
 from ..._model.revision import Revision
-from ..._model.server import Server
+from ..._model.server import Server, Sku
 from ..._model.stored import Stored
 from .. import progress
 from ..host.files import file_digest, make_folder, require_space
 from ..host.http_client import Client
-from .base import Deletable, EngineClient, Fetcher
-from .ollama_sources import LocalSource, add_huggingface_blobs, content_of, pick_files
+from .base import Deletable, EngineClient, Fetcher, about
+from .ollama_sources import LocalSource, add_huggingface_blobs, pick_files
 from .ollama_store import Fetched, ModelRecord, Store, blobs_of
+from .sources import content_of
 
 SILENCE_S = 1800
 
 
 def staged_name(revision: Revision) -> str:
     return f"gpufleet-staged/{revision.generation}"
-
-
-@contextlib.contextmanager
-def about(model: Model) -> Iterator[None]:
-    try:
-        yield
-    except GpufleetError as error:
-        raise GpufleetError(f"model {model.name}: {error}") from None
 
 
 def _clash(store: Store, model: Model) -> GpufleetError:
@@ -123,9 +116,10 @@ class OllamaModels(EngineClient):
                 if theirs and source.path.is_file() and f"sha256-{file_digest(source.path)}" not in theirs:
                     raise _clash(store, model)
 
-    def download_size(self, model: Model, env: Mapping[str, str]) -> int:
+    def download_size(self, sku: Sku, model: Model) -> int:
         from .remote_headers import size_in_registry, size_on_hub  # most runs download nothing
 
+        env = sku.whole_env
         return size_on_hub(model.source, env, pick_files) if model.source else size_in_registry(model, env)
 
     def fetch(self, revision: Revision, fetcher: Fetcher) -> None:

@@ -4,24 +4,18 @@ from __future__ import annotations
 
 import fnmatch
 import hashlib
-import json
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from ..._model.errors import GpufleetError
 from ..._model.quantities import MIB
-from ..._model.requests import Model
 from .. import progress
-from ..host.files import file_digest, make_folder, remove_tree, require_space
-from ..state import State
+from ..host.files import make_folder, remove_tree, require_space
 from .ollama_store import Store
+from .sources import PathSource, hash_of
 
 _COMPANIONS = ("*.json", "tokenizer.model", "chat_template.jinja")
-
-
-def _hash(data: object) -> str:
-    return hashlib.sha256(json.dumps(data, sort_keys=True).encode()).hexdigest()
 
 
 def pick_files(names: Sequence[str], source: str) -> list[str]:
@@ -45,14 +39,7 @@ def _room_for(sizes: Mapping[str, int]) -> int:
     return sum(sizes.values()) * (3 if any(name.endswith(".safetensors") for name in sizes) else 1)
 
 
-def local_path(state: State, model: Model) -> Path:
-    return state.root / model.upload_folder / model.upload_name if model.copy else Path(str(model.source))
-
-
-class LocalSource:
-    def __init__(self, state: State, model: Model) -> None:
-        self.model, self.path = model, local_path(state, model)
-
+class LocalSource(PathSource):
     def files(self) -> dict[str, Path]:
         if self.path.is_dir():
             found = [*self.path.glob("*"), *self.path.glob("*/*")]
@@ -60,11 +47,7 @@ class LocalSource:
             return {name: self.path / name for name in pick_files(names, str(self.path))}
         if self.path.is_file():
             return {"model.gguf": self.path}
-        if self.model.copy:
-            raise GpufleetError(
-                f"{self.model.source} has not been copied here: the deploy playbook and Pulumi do that."
-            )
-        raise GpufleetError(f"{self.path} does not exist on this node. Put it there, or add copy: true to send it.")
+        raise self.absence()
 
     def check(self, store: Store) -> None:
         files = self.files()
@@ -75,12 +58,6 @@ class LocalSource:
         require_space(
             store.folder, _room_for({name: path.stat().st_size for name, path in files.items()}), "importing it"
         )
-
-    def signature(self) -> str:
-        return _hash({name: (path.stat().st_size, path.stat().st_mtime_ns) for name, path in self.files().items()})
-
-    def content(self) -> str:
-        return content_of({name: file_digest(path) for name, path in self.files().items()})
 
     def add_blobs(self, store: Store) -> dict[str, str]:
         """Copy, never link: the user may overwrite the file in place. Returns SHA-256 by file name."""
@@ -102,10 +79,6 @@ class LocalSource:
         return digests
 
 
-def content_of(digests: Mapping[str, str]) -> str:
-    return _hash(dict(digests))
-
-
 def _add_blob(store: Store, file: Path, digest: str) -> str:
     blob = make_folder(store.blobs) / f"sha256-{digest}"
     if not blob.exists() or blob.stat().st_size != file.stat().st_size:
@@ -123,7 +96,7 @@ def add_huggingface_blobs(store: Store, source: str, env: Mapping[str, str]) -> 
         ggufs = ", ".join(fnmatch.filter(listed, "*.gguf")[:20]) or "none"
         raise GpufleetError(f"{source}: the repository has no such file. Its GGUF files: {ggufs}.")
     names = [repository.file] if repository.file else pick_files(list(listed), source)
-    scratch = store.folder / ".gpufleet-downloads" / _hash(source)[:16]
+    scratch = store.folder / ".gpufleet-downloads" / hash_of(source)[:16]
     begun = sum((scratch / name).stat().st_size for name in names if (scratch / name).exists())
     require_space(store.folder, _room_for({name: listed[name].size for name in names}) - begun, "downloading it")
     digests = repository.download({scratch / name: listed[name] for name in names})

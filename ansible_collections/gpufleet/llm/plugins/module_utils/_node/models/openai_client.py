@@ -1,85 +1,93 @@
-"""Proving that a vLLM or SGLang server works, through its OpenAI-compatible routes."""
+"""Proving that a server works, through its OpenAI-compatible routes."""
 
 from __future__ import annotations
 
+import contextlib
 import time
+from collections.abc import Mapping
 from typing import Any
 
-from ..._engines.sglang import engine as sglang
-from ..._engines.vllm import engine as vllm
+from ..._engines.base import Verdict
+from ..._engines.registry import engine_for
 from ..._model.errors import GpufleetError
 from ..._model.revision import Revision
 from ..host.http_client import Client, RefusedError
-from .base import LogReader, Verdict
-from .huggingface_models import HuggingFaceModels
+from .base import EngineClient, LogReader
 
-_EXPLANATIONS = {
-    "cpu": "It is a build for the CPU, or found no card: check image, executable and the card's driver.",
-    "partial": "--cpu-offload-gb keeps some of the weights in the node's memory.",
+_TRIALS: Mapping[str, Mapping[str, Any]] = {
+    "/v1/completions": {"prompt": "Hello", "max_tokens": 1},
+    "/v1/chat/completions": {"messages": [{"role": "user", "content": "Hello"}], "max_tokens": 1},
+    "/v1/embeddings": {"input": "Hello"},
 }
 
 
-def _refuses(client: Client, path: str) -> bool:
-    try:
-        client.call(path)
-    except RefusedError:
+def _refusal(client: Client, name: str, deadline: float) -> RefusedError | None:
+    """None if the model gives one token, or else one embedding."""
+    refusals = []
+    for route, request in _TRIALS.items():
+        try:
+            client.call(route, {"model": name, **request}, deadline - time.monotonic())
+        except RefusedError as error:
+            refusals.append(error)
+            if error.status and error.status >= 500 and error.status != 501:  # it has tried, and may be gone by now
+                break
+        else:
+            return None
+    return next((it for it in refusals if it.status != 404), refusals[0])
+
+
+def _is_open(revision: Revision, name: str, deadline: float) -> bool:
+    """Whether it serves a client that has no key."""
+    client, route = Client(revision.url), engine_for(revision.spec).guarded_route
+    if route is None:
+        return _refusal(client, name, deadline) is None
+    with contextlib.suppress(RefusedError):
+        client.call(route)
         return True
     return False
 
 
-def _compute(client: Client, name: str, deadline: float) -> None:
-    """One token, or else one embedding."""
-    try:
-        client.call("/v1/completions", {"model": name, "prompt": "Hello", "max_tokens": 1}, deadline - time.monotonic())
-    except RefusedError as error:
-        try:
-            client.call("/v1/embeddings", {"model": name, "input": "Hello"}, deadline - time.monotonic())
-        except RefusedError:
-            raise GpufleetError(
-                f"model {name} gives neither a token nor an embedding: {error}. "
-                "For a model that does something else, set warm: []."
-            ) from None
-
-
-class OpenAiClient(HuggingFaceModels):
+class OpenAiClient(EngineClient):
     def client(self, revision: Revision) -> Client:
         key = revision.spec.api_key or (self.state.with_secrets(revision) or revision).spec.api_key
         return Client(revision.url, {"Authorization": f"Bearer {key}"} if key else {})
 
     def answers(self, revision: Revision, timeout: float) -> bool:
         try:
-            Client(revision.url).call("/health", timeout=timeout)
+            with self.client(revision).open(revision.spec.health or "/health", timeout=timeout):
+                return True
         except GpufleetError:
             return False
-        return True
+
+    def compute(self, revision: Revision, deadline: float) -> None:
+        """With each warm model, or with the adapter that is served in its place."""
+        served, warm = engine_for(revision.spec).served_models(revision.spec), revision.spec.warm_models
+        adapters = [it.name for it in revision.spec.models if it.base in warm]
+        for name in (it for it in dict.fromkeys((*warm, *adapters)) if it in served):
+            if error := _refusal(self.client(revision), name, deadline):
+                raise GpufleetError(
+                    f"model {name} gives neither a token nor an embedding: {error}. "
+                    "For a model that does something else, set warm: []."
+                )
 
     def verify(self, revision: Revision, log: LogReader, deadline: float) -> Verdict:
-        client, name = self.client(revision), revision.spec.models[0].name
-        served = [model.get("id") for model in (client.call("/v1/models") or {}).get("data") or ()]
-        if name not in served:
-            raise GpufleetError(f"the server lists {', '.join(map(str, served)) or 'no model'}, and not {name}.")
-        if revision.spec.api_key and not _refuses(Client(revision.url), "/v1/models"):
-            raise GpufleetError("api_key: the server answers without the key. Choose a later version.")
-        if revision.spec.warm_models:
-            _compute(client, name, deadline)
+        engine = engine_for(revision.spec)
+        names = engine.served_models(revision.spec)
+        if engine.lists_models:
+            listed = [model.get("id") for model in (self.client(revision).call("/v1/models") or {}).get("data") or ()]
+            for name in (it for it in names if it not in listed):
+                raise GpufleetError(f"the server lists {', '.join(map(str, listed)) or 'no model'}, and not {name}.")
+        if revision.spec.api_key and _is_open(revision, names[0], deadline):
+            raise GpufleetError(f"api_key: the server answers without the key. {engine.without_key}")
+        self.compute(revision, deadline)
         return self.report(revision, log)
 
-
-class VllmClient(OpenAiClient):
-    def report(self, revision: Revision, log: LogReader) -> Verdict:
-        version = (self.client(revision).call("/version") or {}).get("version")
-        backend = vllm.backend_of(revision.spec, version or "", log())
-        return Verdict(backend, version, _EXPLANATIONS.get(backend, ""))
-
-
-class SglangClient(OpenAiClient):
-    def _info(self, revision: Revision) -> Any:
-        try:
-            return self.client(revision).call("/server_info")
-        except RefusedError:
-            return self.client(revision).call("/get_server_info")  # its name in earlier releases
+    def _info(self, revision: Revision) -> Mapping[str, Any]:
+        routes = engine_for(revision.spec).info_routes
+        for route in routes[:-1]:
+            with contextlib.suppress(RefusedError):
+                return self.client(revision).call(route) or {}
+        return (self.client(revision).call(routes[-1]) or {}) if routes else {}
 
     def report(self, revision: Revision, log: LogReader) -> Verdict:
-        info = self._info(revision) or {}
-        backend = sglang.backend_of(info)
-        return Verdict(backend, info.get("version"), _EXPLANATIONS.get(backend, ""))
+        return engine_for(revision.spec).judge(revision, self._info(revision), log)

@@ -6,7 +6,8 @@ import contextlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-from ..._engines.headers.gguf import MOST_HEADER_BYTES, parts_of
+from ..._engines.gguf_files import parts_of, pick_gguf
+from ..._engines.headers.gguf import MOST_HEADER_BYTES
 from ..._engines.headers.gguf_shape import shape_of_gguf
 from ..._engines.headers.values import Values
 from ..._engines.ollama.engine import manifest_path
@@ -14,7 +15,7 @@ from ..._model.errors import GpufleetError
 from ..._model.requests import Model
 from ..._model.shape import ModelShape
 from ..host.http_client import NoAnswerError, RefusedError, RemoteClient, Response
-from .header_files import Opener, headers, read_json, shape_of_folder
+from .header_files import Opener, headers, read_json, shape_of_folder, shape_of_ggufs
 from .huggingface import Repository
 
 TIMEOUT_S = 10
@@ -36,7 +37,12 @@ def shape_on_hub(source: str, env: Mapping[str, str]) -> ModelShape:
 
     if repository.file:
         return shape_of_gguf(headers(start_of, parts_of(repository.file)))
-    return shape_of_folder(start_of, [file.path for file in repository.files() if "/" not in file.path], _MOST_SHARDS)
+    names = [file.path for file in repository.files()]
+    if repository.quant:
+        return shape_of_ggufs(start_of, pick_gguf(names, "it", quant=repository.quant))
+    return shape_of_folder(
+        start_of, [it for it in names if "/" not in it or it.lower().endswith(".gguf")], _MOST_SHARDS
+    )
 
 
 def size_on_hub(source: str, env: Mapping[str, str], pick: Callable[[Sequence[str], str], list[str]]) -> int:

@@ -5,25 +5,28 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ..._engines.headers.gguf import MOST_PARTS
+from ..._engines.copies import FileEngine
+from ..._engines.gguf_files import MOST_PARTS
 from ..._engines.headers.gguf_shape import shape_of_gguf
 from ..._engines.headers.values import Values, json_mapping
 from ..._engines.huggingface.engine import HuggingFaceEngine
 from ..._engines.ollama.engine import Ollama
 from ..._engines.registry import engine_for
 from ..._model.errors import GpufleetError
-from ..._model.requests import HUB_SOURCE, Model
+from ..._model.requests import HUB_FORM, HUB_SOURCE, Model
 from ..._model.server import Server, Settings, Sku, combine
 from ..._model.shape import ModelShape, shape_key
 from ..state import State
+from .file_models import FileModels
 from .header_files import Opener, about, headers, opener_in, read_json, shape_of_path
 from .huggingface_cache import CachedRepository
-from .huggingface_copies import FolderCopies
-from .ollama_sources import local_path
+from .huggingface_models import HuggingFaceModels
 from .ollama_store import Store
+from .sources import local_path
 
 Shapes = tuple[dict[str, ModelShape], dict[str, str]]  # by shape_key: the shapes, and why the others are missing
 _AT_ONCE = 8
@@ -34,7 +37,7 @@ def read_shapes(skus: Iterable[Sku], state: State) -> Shapes:
     wanted = {}
     for sku in skus:
         server = sku if isinstance(sku, Server) else combine("shapes", None, sku, Settings())
-        wanted.update({shape_key(model): (server, model) for model in sku.models})
+        wanted.update({shape_key(model): (server, model) for model in sku.base_models})
     return _each(wanted, lambda it: _on_node(state, *it))
 
 
@@ -60,19 +63,20 @@ def _each(wanted: Mapping[str, Any], read: Callable[[Any], ModelShape]) -> Shape
 
 
 def _on_node(state: State, server: Server, model: Model) -> ModelShape:
-    store, env = state.store(server), {**server.env, **server.secret_env}
+    store, env = state.store(server), server.whole_env
     local = model.source is not None and not model.on_hub
     if local and local_path(state, model).exists():
         return shape_of_path(local_path(state, model))
     # What was imported goes on serving when its source is gone or out of reach.
-    if shape := _IN_STORE[engine_for(server).store_folder](state, store, model, env):
+    if shape := _IN_STORE[engine_for(server).store_folder](state, server, model):
         return shape
     if local:
         raise GpufleetError(f"{model.source} {'has not been copied to' if model.copy else 'is not on'} this node.")
     return shape_in_hub(model.source or f"hf://{model.name}", store, env)
 
 
-def _in_ollama_store(state: State, folder: Path, model: Model, env: Mapping[str, str]) -> ModelShape | None:
+def _in_ollama_store(state: State, server: Server, model: Model) -> ModelShape | None:
+    folder, env = state.store(server), server.whole_env
     if model.source is not None:
         store = Store(state, Server(models_dir=str(folder)))
         current = store.record(model.name).current
@@ -81,19 +85,25 @@ def _in_ollama_store(state: State, folder: Path, model: Model, env: Mapping[str,
     return shape_in_ollama(model.name, [folder], env, insecure=model.insecure)
 
 
-def _among_copies(state: State, folder: Path, model: Model, _env: Mapping[str, str]) -> ModelShape | None:
-    copy = FolderCopies(state, folder, read_only=True).last(model) if model.source and not model.on_hub else None
-    return shape_of_path(copy) if copy and copy.is_dir() else None
+def _among_copies(
+    client: type[HuggingFaceModels | FileModels], state: State, server: Server, model: Model
+) -> ModelShape | None:
+    copy = client(state, read_only=True).copy_of(server, model)
+    return shape_of_path(copy) if copy else None
 
 
-_IN_STORE = {Ollama.store_folder: _in_ollama_store, HuggingFaceEngine.store_folder: _among_copies}
+_IN_STORE: Mapping[str, Callable[[State, Server, Model], ModelShape | None]] = {
+    Ollama.store_folder: _in_ollama_store,
+    HuggingFaceEngine.store_folder: partial(_among_copies, HuggingFaceModels),
+    FileEngine.store_folder: partial(_among_copies, FileModels),
+}
 
 
 def shape_in_hub(source: str, cache: Path, env: Mapping[str, str]) -> ModelShape:
     """An hf:// address: from a cache in Hugging Face's layout, else from the hub or its mirror."""
     match = re.fullmatch(HUB_SOURCE, source)
     if not match or ".." in source:
-        raise GpufleetError(f"{source}: expected hf://org/repo[/file.gguf][@revision].")
+        raise GpufleetError(f"{source}: expected {HUB_FORM}.")
     cached = CachedRepository(cache, match["repo"])
     snapshot = cached.folder / "snapshots" / str(cached.commit(match["revision"]))
     if (snapshot / match["file"]).is_file() if match["file"] else cached.has(match["revision"]):

@@ -22,7 +22,7 @@ def download_sizes(machine: Machine, args: Mapping[str, Any]) -> dict[str, Any]:
 
     def size_if_known(sku: Sku, model: Model) -> int:
         with contextlib.suppress(GpufleetError, OSError):  # the download itself says what is wrong
-            return machine.client(sku).download_size(model, {**sku.env, **sku.secret_env})
+            return machine.client(sku).download_size(sku, model)
         return 0
 
     with ThreadPoolExecutor(_AT_ONCE) as pool:

@@ -15,7 +15,6 @@ from pathlib import Path
 
 from ..._engines.base import Site
 from ..._engines.registry import engine_for
-from ..._engines.visibility import visibility
 from ..._model.errors import GpufleetError
 from ..._model.quantities import MIB
 from ..._model.revision import Revision
@@ -33,7 +32,7 @@ def visibility_drift(revision: Revision, pid: int, *, confined: bool) -> tuple[s
     # Python servers overwrite this memory with their process title.
     if procs.MARKER not in actual:
         return ()
-    wanted = visibility(revision, confined=confined)
+    wanted = engine_for(revision.spec).visibility(revision, confined=confined)
     return tuple(
         f"{name} is {actual.get(name)}, not {value}" for name, value in wanted.items() if actual.get(name) != value
     )

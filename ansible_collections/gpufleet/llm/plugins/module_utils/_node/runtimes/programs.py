@@ -10,6 +10,7 @@ import sys
 from collections.abc import Sequence
 from functools import cache
 
+from ..._engines.base import Engine
 from ..._engines.registry import engine_for
 from ..._model.errors import GpufleetError
 from ..._model.server import Server
@@ -19,13 +20,10 @@ INSTALLED = "/opt/gpufleet"  # setup puts each version in <program>/<version> th
 
 
 @cache
-def version_of(program: str, *arguments: str) -> str | None:
+def versions_of(engine: Engine, program: str) -> list[str]:
     # Ollama also prints the version of any server that answers, so point it where none can.
-    said = run(
-        program, *arguments, check=False, env={"OLLAMA_HOST": "127.0.0.1:0", "HOME": os.environ.get("HOME", "/")}
-    )
-    versions = re.findall(r"\b\d+\.\d+\.\d+[\w.+-]*", said)
-    return versions[-1].partition("+")[0] if versions else None
+    env = {"OLLAMA_HOST": "127.0.0.1:0", "HOME": os.environ.get("HOME", "/")}
+    return engine.versions_in(run(program, *engine.version_arguments, check=False, env=env, merged=True))
 
 
 def _side_by_side(program: str) -> list[str]:
@@ -37,6 +35,7 @@ def _side_by_side(program: str) -> list[str]:
 def programs_for(server: Server, engine_path: Sequence[str]) -> list[str]:
     """The executables that could be the one, of whatever version. There is at least one."""
     engine = engine_for(server)
+    program = engine.program_of(server)
     if server.executable:
         if not shutil.which(server.executable):
             raise GpufleetError(f"executable: {server.executable} is not a program on this node.")
@@ -45,17 +44,17 @@ def programs_for(server: Server, engine_path: Sequence[str]) -> list[str]:
         folders = [
             *engine_path,
             # Before the PATH, whose link moves on with the next version.
-            *([f"{INSTALLED}/{engine.program}/{server.version}/bin"] if server.version else []),
+            *([f"{INSTALLED}/{program}/{server.version}/bin"] if server.version else []),
             *f"{os.environ.get('PATH', '')}:{SYSTEM_PATH}".split(":"),
             os.path.dirname(sys.executable),
-            *_side_by_side(engine.program),
+            *_side_by_side(program),
         ]
-        paths = (shutil.which(engine.program, path=folder) for folder in folders if os.path.isabs(folder))
+        paths = (shutil.which(program, path=folder) for folder in folders if os.path.isabs(folder))
         found = list(dict.fromkeys(filter(None, paths)))
     if not found:
         raise GpufleetError(
-            f"{engine.program} is not installed on this node. Install it, or give its path as executable."
-            + (" The role gpufleet.llm.ollama installs it." if engine.name == "ollama" else "")
+            f"{program} is not installed on this node. Install it, or give its path as executable. "
+            f"{engine.how_to_install}".rstrip()
         )
     return found
 
@@ -65,10 +64,10 @@ def find_program(server: Server, engine_path: Sequence[str]) -> str:
     if server.version is None:
         return found[0]
     for program in found:
-        if version_of(program, *engine.version_arguments) == server.version.partition("+")[0]:
+        if server.version.partition("+")[0] in versions_of(engine, program):
             return program
     have = ", ".join(
-        f"{program} is {version_of(program, *engine.version_arguments) or 'of unknown version'}" for program in found
+        f"{program} is {' '.join(versions_of(engine, program)) or 'of unknown version'}" for program in found
     )
     raise GpufleetError(
         f"version: {engine.name} {server.version} is wanted, but {have}. "

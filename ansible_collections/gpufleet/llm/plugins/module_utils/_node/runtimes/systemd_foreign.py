@@ -25,7 +25,7 @@ def _as_foreign(unit: str, pids: Sequence[int], gpus: Sequence[Gpu]) -> Foreign:
         main = {pid: env for pid, env in main.items() if procs.MARKER not in env}
     cards = [binding for env in main.values() for binding in cards_in_environment(env, gpus)]
     commands = [procs.read(pid, "cmdline") for pid in main]
-    serves = any(engine.program in command for command in commands for engine in ENGINES.values())
+    serves = any(engine.program in command for command in commands for engine in ENGINES.values() if engine.program)
     usual = [engine.port for engine in ENGINES.values()]
     ports = (ports_of(main) or ports_of(pids)) if serves or cards else []
     port = min(ports, key=lambda port: (port not in usual, port), default=None)

@@ -7,6 +7,7 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
+from ..._engines.ollama.engine import Ollama
 from ..._model.errors import GpufleetError
 from ..._setup.ollama import SUMS, Archive, archives, checksum_in, give_checksum
 from ..._setup.options import Options
@@ -14,7 +15,7 @@ from ..._setup.packages import Packages
 from ..._setup.system import Host
 from ..host.commands import run, which
 from ..host.files import make_folder, read_text, remove_tree, write_atomic
-from ..runtimes.programs import INSTALLED, version_of
+from ..runtimes.programs import INSTALLED, versions_of
 from .download import fetch, save
 from .install import Installer
 from .job import Job
@@ -35,7 +36,7 @@ def _checksum(archive: Archive) -> str:
 
 def _require_version(folder: Path, version: str, origin: str) -> None:
     program = folder / "bin/ollama"
-    found = version_of(str(program), "--version") if os.access(program, os.X_OK) else None
+    found = next(iter(versions_of(Ollama(), str(program))), None) if os.access(program, os.X_OK) else None
     if found != version:
         has = f"Ollama {found}" if found else "no bin/ollama that runs on this node"
         raise GpufleetError(f"{origin} holds {has}, and ollama_version is {version}.")

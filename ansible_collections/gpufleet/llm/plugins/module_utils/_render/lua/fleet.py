@@ -25,7 +25,7 @@ local function server_for(given)
   local is_new = server.name ~= given.name or server.api_key ~= given.api_key
   if is_new or server.draining and not given.draining then health.reset(server) end
   server.name, server.node, server.engine, server.api_key = given.name, given.node, given.engine, given.api_key
-  server.names, server.draining = set_of(given.models, plain), given.draining
+  server.names, server.draining, server.health = set_of(given.models, plain), given.draining, given.health
   return server
 end
 

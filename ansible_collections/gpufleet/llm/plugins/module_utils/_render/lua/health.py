@@ -59,7 +59,7 @@ end
 local function check(server)
   local began, benched, is_ollama = links.now(), server.benched, server.engine == "ollama"
   local patience = server.misses == 0 and FIRST_PATIENCE_S or PATIENCE_S
-  local answer = links.fetch(server, is_ollama and "/api/tags" or "/health", patience)
+  local answer = links.fetch(server, is_ollama and "/api/tags" or server.health or "/health", patience)
   if benched ~= server.benched then return end  -- another server has its address by now
   local is_sending = server.heard > began  -- so it is only busy
   server.checked = links.now()

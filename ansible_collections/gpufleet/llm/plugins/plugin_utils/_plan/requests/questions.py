@@ -42,6 +42,7 @@ def questions(fleet: Fleet) -> Read:
                 engine=it.engine,
                 version=it.version,
                 executable=it.executable,
+                command=it.command[:1],
                 models=it.models,
                 models_dir=it.models_dir,
                 host_paths=it.host_paths,

@@ -6,7 +6,14 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from ....module_utils._allocate.requests import is_instances_own, server_faults, source_conflicts, unechoed
+from ....module_utils._allocate.requests import (
+    engine_faults,
+    is_instances_own,
+    server_faults,
+    source_conflicts,
+    unechoed,
+)
+from ....module_utils._engines.registry import ENGINES
 from ....module_utils._model.errors import SpecError
 from ....module_utils._model.facts import Node
 from ....module_utils._model.fleet import Fleet
@@ -105,6 +112,9 @@ def _fleet_faults(fleet: Fleet, spec: Mapping[str, Any]) -> Iterator[tuple[str, 
         part: dict.fromkeys(map(str, spec[part])) if isinstance(spec.get(part), Mapping) else {}
         for part in ("skus", "pools")
     }
+    for name, sku in fleet.skus.items():  # also one that no instance runs
+        if sku.engine not in ENGINES:
+            yield from ((f"skus.{name}.{at}", why) for at, why in engine_faults(combine(name, name, sku, Instance())))
     servers = {name: first_server(fleet, name) for name in fleet.instances}
     for name, server in servers.items():
         yield from _instance_faults(fleet, name, server, written)

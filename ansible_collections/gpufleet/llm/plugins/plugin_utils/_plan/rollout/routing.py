@@ -6,6 +6,7 @@ import ipaddress
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import cached_property
 
+from ....module_utils._engines.registry import engine_for
 from ....module_utils._model.allocation import Allocation
 from ....module_utils._model.facts import Node, Workload
 from ....module_utils._model.fleet import Fleet
@@ -51,15 +52,15 @@ class Router:
     def _route(self, node: Node, workload: Workload, address: str, port: int) -> Route:
         known = self._declared_key(workload.name) if workload.fingerprint is None else workload.fingerprint
         route = Route(workload.name, node.name, address, port, workload.engine or "ollama", workload.models)
-        return evolve(route, fingerprint=known or None)
+        return evolve(route, fingerprint=known or None, health=(workload.spec or {}).get("health"))
 
     def arrive(self, server: Server, allocation: Allocation) -> None:
         node, where = self.nodes[allocation.node], (allocation.node, server.name)
         self.serving.pop(where, None)
         address = address_on(node, server)
         if server.state == "started" and address and allocation.port:
-            models = tuple(model.name for model in server.models)
-            route = Route(server.name, node.name, address, allocation.port, server.engine, models)
+            models = engine_for(server).served_models(server)
+            route = Route(server.name, node.name, address, allocation.port, server.engine, models, health=server.health)
             self.serving[where] = evolve(route, fingerprint=fingerprint(server.api_key, self.fleet.name) or None)
 
     def depart(self, where: Where) -> None:
@@ -104,12 +105,13 @@ class Router:
     @cached_property
     def _declared_models(self) -> list[str]:
         skus = (self.fleet.skus.get(it.sku or "") for it in self.fleet.instances.values() if it.state != "absent")
-        return sorted({model.name for sku in skus if sku for model in sku.models})
+        return sorted({name for sku in skus if sku for name in engine_for(sku).served_models(sku)})
 
     @cached_property
     def started_models(self) -> set[str]:
         running = (it for it in self.fleet.instances.values() if it.replicas and it.state not in ("stopped", "absent"))
-        return {plain_name(model.name) for it in running for model in self.fleet.skus[it.sku or ""].models}
+        skus = (self.fleet.skus[it.sku or ""] for it in running)
+        return {plain_name(name) for sku in skus for name in engine_for(sku).served_models(sku)}
 
     def stopped(self, routes: Sequence[Route]) -> tuple[str, ...]:
         """The declared models that these routes have no server for."""
