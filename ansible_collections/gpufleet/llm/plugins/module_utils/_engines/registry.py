@@ -8,6 +8,7 @@ from .._model.errors import SpecError
 from .._model.schema import describe, suggest
 from .._model.server import Sku
 from .base import Engine
+from .custom.engine import Custom
 from .ollama.engine import Ollama
 from .sglang.engine import Sglang
 from .vllm.engine import Vllm

@@ -11,7 +11,7 @@ from ..._engines.base import Verdict
 from ..._engines.registry import engine_for
 from ..._model.errors import GpufleetError
 from ..._model.revision import Revision
-from ..host.http_client import Client, RefusedError
+from ..host.http_client import Client, NoAnswerError, RefusedError
 from .base import EngineClient, LogReader
 
 _TRIALS: Mapping[str, Mapping[str, Any]] = {
@@ -29,8 +29,10 @@ def _refusal(client: Client, name: str, deadline: float) -> RefusedError | None:
             client.call(route, {"model": name, **request}, deadline - time.monotonic())
         except RefusedError as error:
             refusals.append(error)
-            if error.status and error.status >= 500 and error.status != 501:  # it has tried, and may be gone by now
-                break
+        except NoAnswerError:
+            if not refusals:
+                raise
+            break  # the first try has ended the server
         else:
             return None
     return next((it for it in refusals if it.status != 404), refusals[0])

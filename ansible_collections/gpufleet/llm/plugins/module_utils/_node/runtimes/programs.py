@@ -35,11 +35,11 @@ def _side_by_side(program: str) -> list[str]:
 def programs_for(server: Server, engine_path: Sequence[str]) -> list[str]:
     """The executables that could be the one, of whatever version. There is at least one."""
     engine = engine_for(server)
-    program = engine.program_of(server)
-    if server.executable:
-        if not shutil.which(server.executable):
-            raise GpufleetError(f"executable: {server.executable} is not a program on this node.")
-        found = [server.executable]
+    program, option = engine.program_of(server), "command" if server.command else "executable"
+    if path := server.executable or (program if "/" in program else None):
+        if not (os.path.isabs(path) and shutil.which(path)):
+            raise GpufleetError(f"{option}: {path} is not a program on this node.")
+        found = [path]
     else:
         folders = [
             *engine_path,
@@ -53,7 +53,7 @@ def programs_for(server: Server, engine_path: Sequence[str]) -> list[str]:
         found = list(dict.fromkeys(filter(None, paths)))
     if not found:
         raise GpufleetError(
-            f"{program} is not installed on this node. Install it, or give its path as executable. "
+            f"{program} is not installed on this node. Install it, or give its path as {option}. "
             f"{engine.how_to_install}".rstrip()
         )
     return found

@@ -90,7 +90,7 @@ end
 local function targets(host)
   local found, quote = {}, json.quote
   for _, it in ipairs(fleet.listed) do
-    if it.engine ~= "ollama" then  -- which has none
+    if it.engine ~= "ollama" and it.engine ~= "custom" then  -- which have none, or may not
       found[#found + 1] = (
         '{"targets":[%s],"labels":{"__metrics_path__":%s,"fleet":%s,"server":%s,"node":%s,"engine":%s,"instance":%s}}'
       ):format(
