@@ -1,4 +1,29 @@
-"""What every runtime must do, with real Ollama. The node has the cards GPU-a, GPU-b and GPU-c."""
+"""What every runtime must do, with every engine. The node has the cards GPU-a, GPU-b and GPU-c."""
+
+from typing import NamedTuple
+
+
+class Signs(NamedTuple):
+    """What shows of one engine."""
+
+    version: str
+    started: str  # in its log
+    on_the_cpu: str  # in its log
+    model: str  # a file in its store
+    env: tuple = ()
+
+
+SIGNS = {
+    "ollama": Signs(
+        "0.24.0",
+        "Listening on",
+        "inference compute",
+        "manifests/registry.ollama.ai/library/tiny/latest",
+        (("GGML_VK_VISIBLE_DEVICES", "-1"), ("OLLAMA_VULKAN", "0")),
+    ),
+    "llamacpp": Signs("b1", "listening on", "device_info", ".gpufleet/copies", (("LLAMA_OFFLINE", "1"),)),
+    "vllm": Signs("0.32.0", "startup complete", "device_config=cpu", ".gpufleet/copies", (("HF_HUB_OFFLINE", "1"),)),
+}
 
 ODD_TEXT = {
     "QUOTES": 'it\'s "quoted" `too`',
@@ -33,7 +58,7 @@ def check_create(node, server):
     assert node.answer(made)
     env = node.environment(made)
     assert env["CUDA_VISIBLE_DEVICES"] == "GPU-a,GPU-b"
-    assert (env["ROCR_VISIBLE_DEVICES"], env["GGML_VK_VISIBLE_DEVICES"], env["OLLAMA_VULKAN"]) == ("-1", "-1", "0")
+    assert {("ROCR_VISIBLE_DEVICES", "-1"), *SIGNS[made["engine"]].env} <= env.items()
     assert {name: env.get(name) for name in ODD_TEXT} == ODD_TEXT
     assert env["TOKEN"] == SECRET
     assert "s3cret" not in str(result)
@@ -63,7 +88,8 @@ def check_rollback(node, server):
     assert (env["CUDA_VISIBLE_DEVICES"], env["TOKEN"]) == ("GPU-a,GPU-c", SECRET)
     assert node.answer(back)
     assert not node.converge(server)["changed"]
-    assert any("inference compute" in line for line in node.servers(failed_log=True, log_lines=1000)["chat-1"]["log"])
+    log = node.servers(failed_log=True, log_lines=1000)["chat-1"]["log"]
+    assert any(SIGNS[back["engine"]].on_the_cpu in line for line in log)
     return back
 
 
@@ -78,8 +104,8 @@ def check_drift(node, server, running):
 
 def check_list(node):
     (listed,) = node.servers(health=True, card="GPU-c", status="running", owner="prod", log_lines=500).values()
-    assert (listed["healthy"], listed["backend"], listed["version"]) == (True, "cpu", "0.24.0")
-    assert any("Listening on" in line for line in listed["log"])
+    assert (listed["healthy"], listed["backend"], listed["version"]) == (True, "cpu", SIGNS[listed["engine"]].version)
+    assert any(SIGNS[listed["engine"]].started in line for line in listed["log"])
     assert node.servers(card="GPU-b") == {}
 
 
@@ -98,11 +124,11 @@ def check_remove(node, last):
     assert actions(node.converge(gone)) == [("remove", None)]
     assert not node.converge(gone)["changed"]
     assert node.leftovers() == []
-    assert node.exists(f"{last['models_dir']}/manifests/registry.ollama.ai/library/tiny/latest")
+    assert node.exists(f"{last['models_dir']}/{SIGNS[last['engine']].model}")
 
 
 def check_contract(node, sku):
-    sku = {**sku, "env": ODD_TEXT, "secret_env": {"TOKEN": SECRET}, "restart": "no"}
+    sku = {**sku, "env": {**sku.get("env", {}), **ODD_TEXT}, "secret_env": {"TOKEN": SECRET}, "restart": "no"}
     first, second = on_cards(sku, "a", "b"), on_cards(sku, "a", "c")
     made = check_create(node, first)
     check_no_change(node, first, made)

@@ -8,6 +8,7 @@ from tests.lab.models import smollm_folder
 from tests.lab.node import LocalNode
 from tests.lab.peers import installed_vllm
 from tests.lab.ports import free_port
+from tests.lab.real_vllm import ONE_THREAD
 from tests.lab.rollouts import deploy
 from tests.lab.site import Site, call
 
@@ -36,7 +37,7 @@ def vllm_sku(name, *args):
         "context": 2048,
         "require_gpu": False,
         "args": ["--enforce-eager", *args],
-        "env": {"VLLM_CPU_KVCACHE_SPACE": 1, "VLLM_CPU_OMP_THREADS_BIND": "nobind", "OMP_NUM_THREADS": 1},
+        "env": ONE_THREAD,
     }
 
 

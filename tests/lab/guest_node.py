@@ -30,10 +30,9 @@ class GuestNode(Node):
         return self.guest.run(f"python3 {CORE}", input=request).stdout
 
     def answer(self, server, model="tiny"):
-        body = json.dumps({"model": model, "prompt": "Hello", "stream": False})
-        return json.loads(self.guest.run(["curl", "-sSf", f"{server['url']}/api/generate", "-d", body]).stdout)[
-            "response"
-        ]
+        body = json.dumps({"model": model, "prompt": "Hello"})
+        said = self.guest.run(["curl", "-sSf", f"{server['url']}/v1/completions", "-d", body]).stdout
+        return json.loads(said)["choices"][0]["text"]
 
     def environment(self, server):
         read = f"import json; print(json.dumps(open('/proc/{server['pid']}/environ', newline='').read()))"

@@ -81,7 +81,7 @@ class LocalNode(Node):
         return self.start(request).communicate(timeout=600)[0]
 
     def answer(self, server, model="tiny"):
-        return site.answer(server["url"], model)
+        return (site.answer if server["engine"] == "ollama" else site.completion)(server["url"], model)
 
     def environment(self, server):
         return site.environment_of(server["pid"])

@@ -1,4 +1,4 @@
-"""Other releases of Ollama and Python, from conda-forge."""
+"""llama.cpp, and other releases of Ollama and Python, from conda-forge."""
 
 import subprocess
 import sys
@@ -20,3 +20,7 @@ def installed_ollama(version):
 
 def installed_python(version):
     return _installed("python", version, f"python={version}")
+
+
+def installed_llama_server(build="9222"):
+    return _installed("llama-server", build, f"llama.cpp =={build} cpu*")

@@ -70,6 +70,12 @@ def answer(url, model="tiny", prompt="Hello"):
     return call(url, "/api/generate", request)["response"]
 
 
+def completion(url, model="tiny", prompt="Hello"):
+    """As `answer`, from any engine."""
+    request = {"model": model, "prompt": prompt, "max_tokens": 8, "temperature": 0}
+    return call(url, "/v1/completions", request)["choices"][0]["text"]
+
+
 def environment_of(pid):
     return dict(item.split("=", 1) for item in Path(f"/proc/{pid}/environ").read_bytes().decode().split("\0") if item)
 

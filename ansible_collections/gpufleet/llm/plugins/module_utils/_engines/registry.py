@@ -9,6 +9,7 @@ from .._model.schema import describe, suggest
 from .._model.server import Sku
 from .base import Engine
 from .custom.engine import Custom
+from .llamacpp.engine import LlamaCpp
 from .ollama.engine import Ollama
 from .sglang.engine import Sglang
 from .vllm.engine import Vllm
