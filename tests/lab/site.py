@@ -61,7 +61,10 @@ class Run:
 
 def call(url, path, body=None):
     opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    with opener.open(url + path, body and json.dumps(body).encode(), timeout=120) as response:
+    request = urllib.request.Request(
+        url + path, body and json.dumps(body).encode(), {"Content-Type": "application/json"}
+    )
+    with opener.open(request, timeout=120) as response:
         return json.load(response)
 
 

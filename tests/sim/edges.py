@@ -13,6 +13,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from ansible_collections.gpufleet.llm.plugins.module_utils._model.member import Interface
 from ansible_collections.gpufleet.llm.plugins.module_utils._node import entry, listing, machine, runtime_facts, survey
 from ansible_collections.gpufleet.llm.plugins.module_utils._node.converge import proposal, reserve, verification
 from ansible_collections.gpufleet.llm.plugins.module_utils._node.gateway import applying, operations
@@ -94,7 +95,11 @@ def _network(world, patch):
         patch(module, "addresses", addresses)
     for module in (network, proposal, verification):
         patch(module, "free_port", lambda _address: next(ports))
+    patch(network, "interfaces", lambda: (Interface("eth0", world.host.address, 24),))
     patch(firewall, "unavailable", lambda: None)
+    patch(firewall, "guard", lambda revision, _group: world.host.guarded.add(revision.generation))
+    patch(firewall, "unguard", lambda revision: world.host.guarded.discard(revision.generation))
+    patch(firewall, "drift", lambda revision: [] if revision.generation in world.host.guarded else ["no rules"])
 
 
 def _programs(world, patch):

@@ -33,7 +33,22 @@ def would_serve(process, authorization):
     spec = process.revision.spec
     if spec.engine == "ollama":
         return process.condition == "well" and weights_in(process.store, spec.models[0].name) is not None
-    return process.condition == "well" and (not spec.api_key or authorization == f"Bearer {spec.api_key}")
+    is_well = process.condition == "well" and process.peers_are_well and not process.follows
+    return is_well and (not spec.api_key or authorization == f"Bearer {spec.api_key}")
+
+
+def gather(world, member):
+    """A group forms once all its members run, and wait at one port."""
+    waiting = [
+        next((it for it in world.hosts[node].running if not it.peers and _meets(it.revision.member, member)), None)
+        for node in member.nodes
+    ]
+    for it in waiting if all(waiting) else ():
+        it.peers = tuple(waiting)
+
+
+def _meets(one, other):
+    return one is not None and (one.addresses[0], one.port) == (other.addresses[0], other.port)
 
 
 def _wait(world, process, seconds):
@@ -72,12 +87,17 @@ def answer(world, client, path, body=None, timeout=30):
         world.effect("load")
     url = urlsplit(client.url)
     process = world.at(url.hostname).listener(url.port)
-    if process is None:
+    if process is None or process.follows or (process.revision.member and not process.peers):
         raise NoAnswerError("a request", "connection refused")
     if process.condition == "hung":
         _wait(world, process, timeout)
     if process.condition == "erroring":
         raise RefusedError("internal error", 500)
+    if body and not process.peers_are_well:  # as the real one, it learns of that only from a request
+        if any(it.condition == "hung" for it in process.peers):
+            _wait(world, process, timeout)
+        process.condition = "dead"
+        raise RefusedError("a worker has gone", 500)
     if process.revision.spec.engine == "ollama":
         return _ollama(world, process, path, body, timeout)
     return _vllm(process, path, client.headers)

@@ -72,7 +72,20 @@ class _Draw:
         if self.theme == "service":
             self.owners, self.faults[0] = OWNERS[:1], pick.choice(["kill", "interrupt", "fill disk"])
             self.edited[1:3] = ["context"]
+        self.has_groups = random.Random(f"groups {seed}").random() < 0.3
+        if self.has_groups:
+            self._add_groups()
         self.declared = {owner: [] for owner in self.owners}
+
+    def _add_groups(self):
+        pick = self.random
+        self.cards += [
+            pick.choices(["4090"] * 4 + ["L4"], k=pick.choice([1, 2])) for _ in range(pick.choice([1, 1, 2]))
+        ]
+        self.hosts = [f"gpu{number + 1}" for number in range(len(self.cards))]
+        self.models[:] = ["vllm", "vllm", "vllm", self.models[0]]
+        self.choices.update(nodes=[1, 2, 2, 3], node=[None, *self.hosts], cards=["any", "any", "4090", "two"])
+        self.edited += pick.sample(["nodes", "doomed", "key", "context"], 2)
 
     def new_instance(self, owner):
         pick = self.random
@@ -80,6 +93,7 @@ class _Draw:
         self.declared[owner].append(name)
         chosen = ["model", *(it for it in AT_FIRST if it in self.edited and pick.random() < 0.6)]
         words = {it: pick.choice(self.choices[it]) for it in chosen}
+        words.update({"nodes": pick.choice([1, 2, 2, 2, 3])} if self.has_groups else {})
         return _step("declare", owner, name, replicas=pick.choice([1, 1, 2]), **words)
 
     def edit(self, owner):

@@ -6,7 +6,7 @@ import re
 from collections import Counter, defaultdict
 
 from tests.sim.engines import weights_in, would_serve
-from tests.sim.specs import DEVICES, MODELS
+from tests.sim.specs import DEVICES, MODELS, nodes_of
 from tests.sim.world import CARD_MIB, BrokenPromiseError
 
 COPY = "default", "the copy"
@@ -89,6 +89,10 @@ def check_bookings(host, claims):
     require(len({port for _, port in claims}) == len(claims), "a port is booked twice", host.name)
 
 
+def running(world, owner):
+    return [it for host in world.hosts.values() for it in host.running if it.revision.owner == owner]
+
+
 def gateway_of(world, owner):
     """The newest, while one takes over from another."""
     found = (host.gateways[owner] for host in world.hosts.values() if owner in host.gateways)
@@ -101,24 +105,26 @@ def service(world, owner, *, announced=False):
     if proxy := gateway_of(world, owner):
         reached = [(it, header, model) for model, it, header in proxy.open_routes() if it]
     else:
-        own = (it for host in world.hosts.values() for it in host.running if it.revision.owner == owner)
+        own = (it for it in running(world, owner) if not it.follows)
         specs = ((it, it.revision.spec) for it in own if not it.revision.fetching and it.announced >= announced)
         reached = [(it, f"Bearer {spec.api_key}", spec.models[0].name) for it, spec in specs]
     for process, header, model in reached:
         if model == process.revision.spec.models[0].name and would_serve(process, header):
             good[process.instance[1]].add(process.revision.name)
-        elif process.condition == "well":  # else its health check takes it out
+        elif (
+            process.condition == "well" and process.peers_are_well and not process.follows
+        ):  # else its health check takes it out
             bad.add(process)
     return good, bad
 
 
-def _is_sound(process):
+def is_sound(process):
     return not process.revision.fetching and would_serve(process, f"Bearer {process.revision.spec.api_key}")
 
 
 def drained(proxy):
     """The servers that would serve if it opened them again."""
-    return {it.revision.name for it in map(proxy.server, proxy.draining) if it and _is_sound(it)}
+    return {it.revision.name for it in map(proxy.server, proxy.draining) if it and is_sound(it)}
 
 
 def draining_on(world, owner, instance):
@@ -138,7 +144,7 @@ def _committed_on(host):
 def verified_on(host, instance):
     """Its servers that would serve a request, and whose start was answered with success or at least committed."""
     committed = _committed_on(host)
-    sound = (it for it in host.running if it.instance == instance and _is_sound(it))
+    sound = (it for it in host.running if it.instance == instance and is_sound(it))
     return [it.revision.name for it in sound if it.announced or it.revision.generation in committed]
 
 
@@ -155,17 +161,20 @@ def floors(before, instances, impact, left_out):
     return least
 
 
-def idle_room(world, plan, words, drained):
-    """A card that the plan leaves alone, and on which a successor could have started."""
+def idle_room(world, plan, instance, words, drained):
+    """Cards that the plan leaves alone, and on which a successor could have started: one, or one a node of a group."""
     (request,) = DEVICES[words["cards"]]
     if any(map(words.get, ("node", "volume", "store", "protect"))) or request.get("count"):
         return None
+    own = [it for it in running(world, plan.fleet.name) if it.instance[1] == instance]
+    is_group, found = nodes_of(words) > 1 or any(it.revision.member for it in own), {}
     for name, node in plan.nodes.items():
         host = world.hosts[name]
         taken = {it.id for held in node.instances for it in (*held.devices, *held.pending)}
-        taken.update(it.id for given in plan.allocations.values() if given.node == name for it in given.devices)
-        if node.reachable and name != drained and not node.runtimes.unfetchable and not host.full:
+        taken.update(it.id for _, given in plan.placed if given.node == name for it in given.devices)
+        has_it = any(it.owner == plan.fleet.name and it.name.startswith(f"{instance}-") for it in node.instances)
+        if node.reachable and name != drained and not (node.runtimes.unfetchable or host.full or (is_group and has_it)):
             for card in host.cards:
                 if card["id"] not in taken and request.get("model", "") in card["model"]:
-                    return name, card["id"]
-    return None
+                    found.setdefault(card["model"], {})[name] = card["id"]
+    return next((it for it in found.values() if len(it) >= nodes_of(words)), None)

@@ -27,7 +27,7 @@ class Run:
         self.harmed = set()  # instances of which a fault has hit a server
         self.stopped = self.yields = self.has_hung = self.has_deleted = self.had_gateway = False
         self.floors, self.failing, self.data, self.listed = {}, set(), {}, {}
-        self.rollout, self.protected = None, []
+        self.rollout, self.protected, self.served = None, [], {}
 
     def _before_effect(self, _name):
         self.left -= 1
@@ -54,8 +54,9 @@ class Run:
         elif change == "stopping":
             require(process.revision.owner == self.owner, "another owner's server was stopped", process.revision.name)
             proxy, verified = promises.gateway_of(world, self.owner), not process.revision.fetching
-            if proxy and proxy.host.up and verified and process.condition == "well" and self._sees(proxy.host):
-                is_cut = proxy.has_requests_with(process) and process.instance not in self.harmed
+            is_well = process.condition == "well" and process.peers_are_well
+            if proxy and proxy.host.up and verified and is_well and self._sees(proxy.host):
+                is_cut = proxy.has_requests_with((*process.peers, process)[0]) and process.instance not in self.harmed
                 require(not is_cut, "a server was stopped in the middle of a request", process.revision.name)
         else:
             self._check_service()
@@ -87,7 +88,7 @@ class Run:
             for number, file in enumerate(files_of(order)):
                 shutil.copyfile(file, f"{args['staged']}/{number}")
         self.world.before_effect, self.world.after_change = self._before_effect, self._after_change
-        earlier = host.running
+        earlier, stage = host.running, getattr(order, "stage", None)
         try:
             answer = read(Answer, ask(self.world, host, operation, args), lenient=True)
         except Killed:
@@ -96,7 +97,9 @@ class Run:
         if isinstance(order, Upload) and not answer.errors:
             self.simulation.kept[self.owner, host.name].add(promises.COPY)
         for process in (it for it in host.running if it not in earlier):
-            process.announced = not answer.errors or process.revision.verified_at is not None
+            process.announced = not (answer.errors or stage) or process.revision.verified_at is not None
+        for process in host.running if stage and stage.phase == "commit" and not answer.errors else ():
+            process.announced |= process.revision.made_by == stage.staging
         return answer
 
     def _read(self):
@@ -121,6 +124,7 @@ class Run:
             promises.drained(proxy) if proxy else ()
         )
         self.floors = promises.floors(good, self.instances, data["impact"], left_out)
+        self.served = good
         self.had_gateway = bool(proxy and self._sees(proxy.host))
         unverified = [name for name, it in data["impact"].items() if "no verified replica" in it["why"]]
         for name, host in itertools.product(unverified, filter(self._sees, world.hosts.values())):
@@ -137,7 +141,7 @@ class Run:
             words = self.instances.get(name)
             is_planned = impact["effect"] == "outage" and name not in (*unverified, *draining)
             if is_planned and words and (words["state"], words["replicas"]) == ("started", 1):
-                room = promises.idle_room(world, plan, words, self.simulation.settings[self.owner].get("drain"))
+                room = promises.idle_room(world, plan, name, words, self.simulation.settings[self.owner].get("drain"))
                 may_move = good[name] and not any(it.startswith(f"{name}-") for _, it in self.protected)
                 require(not (room and may_move), "an outage is planned beside room for a successor", name, room)
 
@@ -159,6 +163,20 @@ class Run:
             }
             require((self.owner, name) in left, "a protected server was removed or moved", name, host)
 
+    def _check_groups(self):
+        """After a run that nothing has disturbed, though it may have failed."""
+        plan, good = self.rollout.plan, promises.service(self.world, self.owner)[0]
+        for name in {it for _, it in plan.followers if plan.requests[it].server.state == "started"}:
+            instance = name.rpartition("-")[0]
+            is_lost = name in self.served.get(instance, ()) and name not in good[instance]
+            require(not is_lost, "a group that served does so no more", name, self.rollout.errors)
+        for it in promises.running(self.world, self.owner):
+            is_new = it.revision.member and it not in self.earlier and not it.revision.verified_at
+            require(not is_new or (it.announced and it.peers), "a part of a group is left running", it.revision.name)
+        proxy = promises.gateway_of(self.world, self.owner)
+        routed = (it for _, it, _ in (proxy.open_routes() if proxy else ()) if it)
+        require(not any(it.follows for it in routed), "a follower is routed to")
+
     def _trip(self):
         answers = {}
         for name, order in self.rollout.orders.items():
@@ -179,7 +197,7 @@ class Run:
         return self.rollout
 
     def run(self):
-        self.began = self.world.now
+        self.began, self.earlier = self.world.now, promises.running(self.world, self.owner)
         self._note_data()
         self.plan()
         self._approve()
@@ -188,6 +206,8 @@ class Run:
             self.rollout = self.rollout if self.stopped else control.advance(self.rollout, answers)
         self._check_data()
         self._check_protected()
+        if not self.fault and all(it.up and not it.full for it in self.world.hosts.values()):
+            self._check_groups()
         took = self.world.now - self.began
         require(took < PATIENCE_S or self.has_hung, "the run waited for what was known never to come", round(took))
         return self.rollout

@@ -6,6 +6,8 @@ from ansible_collections.gpufleet.llm.plugins.module_utils._engines.base import 
 from ansible_collections.gpufleet.llm.plugins.module_utils._engines.registry import engine_for
 from ansible_collections.gpufleet.llm.plugins.module_utils._node.runtimes.base import Runtime, Seen
 from ansible_collections.gpufleet.llm.plugins.module_utils._node.runtimes.storage import create_storage
+from tests.sim.engines import gather
+from tests.sim.promises import require
 from tests.sim.world import Process
 from tests.unit.doctor import logs
 
@@ -52,6 +54,11 @@ class MemoryRuntime(Runtime):
             process.weights = Path(engine.model_argument(revision, site)).resolve()
             process.condition = "well" if (process.weights / "model.safetensors").exists() else "dead"
         self.processes[revision.generation] = process
+        if member := revision.member:
+            require(revision.generation in world.host.guarded, "a member's ports are open to all", revision.name)
+            if environment.get("DOOMED") and member.rank == len(member.nodes) - 1:
+                process.condition = "dead"
+            gather(world, member)
         world.after_change("start", process)
 
     def stop(self, revision):

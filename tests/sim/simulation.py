@@ -121,7 +121,7 @@ class Simulation:
 
     def _check_status(self, host):
         for server in ask(self.world, host, "list", {"health": True})["instances"]:
-            if server["healthy"]:
+            if server["healthy"] and not server.get("rank"):
                 process = host.listener(server["port"])
                 serves = process and would_serve(process, f"Bearer {process.revision.spec.api_key}")
                 require(serves, "status calls a server healthy that cannot serve", server["name"])
@@ -175,6 +175,8 @@ class Simulation:
         for name in plan.allocations:
             server = plan.requests[name].server
             serves = name in good[name.rpartition("-")[0]]
+            sizes = {len(it.peers) or 1 for it in promises.running(self.world, owner) if it.revision.name == name}
+            require(not serves or server.nodes in sizes, "a group has another size than declared", name)
             require(serves == (server.state == "started"), "a server is not as declared", name, again.text)
         for host in self.world.hosts.values():
             known = {(it.name, it.port) for it in again.plan.nodes[host.name].instances if it.owner == owner}

@@ -24,12 +24,18 @@ STORES = {"link": f"{HERE}/link", "mine": f"{HERE}/mine"}
 DEFAULTS = {"model": "a", "cards": "any", "replicas": 1, "state": "started"}
 
 
+def nodes_of(words):
+    return words.get("nodes", 1) if words["model"] == "vllm" else 1
+
+
 def _sku(words):
     is_vllm = words["model"] == "vllm"
     return {
         "engine": "vllm" if is_vllm else "ollama",
         "models": [MODELS[words["model"]]],
         "devices": DEVICES[words["cards"]],
+        "nodes": nodes_of(words),
+        "env": {"DOOMED": 1} if words.get("doomed") and nodes_of(words) > 1 else {},  # its last member cannot start
         "context": words.get("context"),
         "api_key": words.get("key") if is_vllm else None,
         "models_dir": None if is_vllm else STORES.get(words.get("store")),

@@ -28,6 +28,15 @@ class Process:
     condition: str = "well"  # or hung, erroring or dead
     announced: bool = False  # the orders that started it have been answered
     weights: Path | None = None  # what vLLM has loaded
+    peers: tuple = ()  # the members that it has met, the leader first. It meets no others.
+
+    @property
+    def follows(self):
+        return self.revision.member is not None and self.revision.member.rank > 0
+
+    @property
+    def peers_are_well(self):
+        return self.revision.member is None or {it.condition for it in self.peers} == {"well"}
 
     @property
     def instance(self):
@@ -44,6 +53,7 @@ class Host:
     full: bool = False
     had_reserve: bool = False
     processes: dict = field(default_factory=dict)  # by generation, also those that have died
+    guarded: set = field(default_factory=set)  # the generations that have firewall rules
     gateways: dict = field(default_factory=dict)  # by owner
 
     @property

@@ -16,6 +16,8 @@ def _mismatch(request: PlacementRequest, allocation: Allocation, state: NodeStat
     server, foreign = request.server, replaced_by(request.server, state.node)
     if (allocation.cpus, allocation.memory_mib) != (server.cpus, server.memory):
         return "its cores and memory are not those of the spec"
+    if len(allocation.member.nodes if allocation.member else [state.node]) != server.nodes:
+        return "its members are not as many as nodes says"
     if not request.accepts(allocation.port):
         return f"it has no port in {request.ports}"
     if allocation.takes_over and foreign and allocation.takes_over != foreign.name:

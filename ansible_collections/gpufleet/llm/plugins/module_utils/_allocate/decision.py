@@ -26,6 +26,8 @@ from .node_state import allocation_of, replaced_by
 from .requests import PlacementRequest, server_faults, source_conflicts, unechoed
 from .steps import protected, renews, steps_for
 
+_NO_PLAN = "nodes: a server that spans nodes takes a plan. Use the deploy playbook, or Pulumi's Fleet."
+
 
 @dataclass(frozen=True)
 class Intent:
@@ -110,7 +112,9 @@ def decide(orders: Orders, servers: Sequence[Server], node: Node) -> Decision:
         elif old:
             intents[server.name] = Intent(server, old, None, (Step("remove", server.name, node.name),), False)
 
-    requests = _requests([it for it in servers if it.state != "absent"], node, here, refused)
+    present = [it for it in servers if it.state != "absent"]
+    refused.update({it.name: _NO_PLAN for it in present if it.nodes != 1 and it.name not in orders.allocations})
+    requests = _requests([it for it in present if it.name not in refused], node, here, refused)
     ports = {**orders.planned_ports, **{name: it.port for name, it in orders.allocations.items()}}
     # Another run may have made the change since it was planned.
     beside = {name for name in orders.surge if name in here and here[name].port != ports.get(name)}
@@ -128,6 +132,9 @@ def decide(orders: Orders, servers: Sequence[Server], node: Node) -> Decision:
         old, count = here.get(name), len(allocation.devices)
         server = next(it.server for it in request.variants if it.card_count == count)
         is_new = old is None or renews(owner, server, old, allocation)
+        if is_new and allocation.member and not orders.stage:
+            refused[name] = "it would have to restart, which only its whole group can. Run again, for a new plan."
+            continue
         intents[name] = Intent(
             server, old, allocation, tuple(steps_for(owner, server, old, allocation)), is_new, name in beside
         )

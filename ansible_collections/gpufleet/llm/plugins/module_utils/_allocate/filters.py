@@ -61,6 +61,8 @@ def _bind(revision: Revision, platform: Platform) -> None:
 def _firewall(revision: Revision, platform: Platform) -> None:
     if revision.spec.allow_from and platform.facts.no_firewall:
         raise GpufleetError(f"allow_from: {platform.facts.no_firewall}")
+    if revision.spec.nodes != 1 and platform.facts.no_firewall:
+        raise GpufleetError(f"nodes: only the members may reach one another's ports, and {platform.facts.no_firewall}")
 
 
 def _engine(revision: Revision, __: Platform) -> None:

@@ -1,4 +1,4 @@
-"""Filling in what requests leave to the memory estimate: a slice's size, and `count: auto`."""
+"""Filling in what requests leave to the memory estimate: a slice's size, `count: auto` and `nodes: auto`."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from .._engines.memory import sku_need_mib, splits_over
 from .._model.cards import SLICED
 from .._model.errors import SpecError
 from .._model.facts import Node
+from .._model.member import MOST_NODES
 from .._model.quantities import format_size
 from .._model.requests import AUTO, MOST_CARDS, DeviceRequest
 from .._model.schema import evolve
@@ -20,6 +21,16 @@ from .slots import is_named, slots_of
 Shapes = Mapping[str, ModelShape]
 
 
+def _what_is_estimated(server: Server) -> tuple[str, str]:
+    """A key, and what to give it instead."""
+    for at, device in enumerate(server.device_requests):
+        if device.count == AUTO:
+            return f"devices[{at}].count", "a number"
+        if device.is_estimated:
+            return f"devices[{at}].memory", "a size, such as 12GiB"
+    return "nodes", "a number"
+
+
 def _shapes(server: Server, nodes: Sequence[Node]) -> Shapes:
     """Where nodes hold different models under one name, the largest counts."""
     shapes = {}
@@ -28,10 +39,9 @@ def _shapes(server: Server, nodes: Sequence[Node]) -> Shapes:
         found = [node.models[key] for node in nodes if key in node.models]
         if not found:
             why = next((node.unread_models[key] for node in nodes if key in node.unread_models), "no node has read it")
-            at, device = next((at, it) for at, it in enumerate(server.device_requests) if it.is_estimated)
-            word, way_out = ("count", "a number") if device.count == AUTO else ("memory", "a size, such as 12GiB")
+            path, way_out = _what_is_estimated(server)
             problem = f'cannot be estimated from "{model.name}": {why.rstrip(".")}. Give {way_out}.'
-            raise SpecError([(f"devices[{at}].{word}", problem)])
+            raise SpecError([(path, problem)])
         shapes[key] = max(found, key=lambda shape: shape.weight_bytes)
     return shapes
 
@@ -62,10 +72,14 @@ def _on_cards(request: PlacementRequest, shapes: Shapes, count: int, sizes: Sequ
     return _with(request, [device], min(enough)) if enough else None
 
 
+def _named_sizes(device: DeviceRequest, nodes: Sequence[Node]) -> list[list[int | None]]:
+    return [[slot.memory_mib for slot in slots_of(node.gpus) if is_named(device, slot)] for node in nodes]
+
+
 def _by_count(request: PlacementRequest, shapes: Shapes, nodes: Sequence[Node]) -> Iterator[PlacementRequest]:
     """On one card, then two, and so on: each count that brings in smaller cards than those before it."""
     device = request.server.device_requests[0]
-    named = [[slot.memory_mib for slot in slots_of(node.gpus) if is_named(device, slot)] for node in nodes]
+    named = _named_sizes(device, nodes)
     sizes = sorted({size for here in named for size in here if size})
     for count in range(1, min(MOST_CARDS, max(map(len, named), default=0)) + 1):
         if sizes and splits_over(request.server, shapes, count):
@@ -76,11 +90,30 @@ def _by_count(request: PlacementRequest, shapes: Shapes, nodes: Sequence[Node]) 
                 sizes = [size for size in sizes if size < found.least_mib]
 
 
+def _by_nodes(request: PlacementRequest, shapes: Shapes, nodes: Sequence[Node]) -> Iterator[PlacementRequest]:
+    """On one node, then two, and so on, as `_by_count`. If no number will do, on all, for the refusal to say why."""
+    device = request.server.device_requests[0]
+    sizes = every = sorted({size for here in _named_sizes(device, nodes) for size in here if size})
+    for count in range(1, min(MOST_NODES, len(nodes)) + 1):
+        server = evolve(request.server, nodes=count, interconnect=request.server.interconnect if count > 1 else None)
+        fitting = sizes if splits_over(server, shapes, device.count) else []
+        if found := _on_cards(evolve(request, server=server), shapes, device.count, fitting):
+            yield found
+            sizes = [size for size in sizes if size < found.least_mib]
+    if sizes == every:
+        most = evolve(request.server, nodes=max(2, min(MOST_NODES, len(nodes))))
+        need = max(_need(most, shapes, device.count), max(every, default=0) + 1)
+        yield evolve(request, server=most, least_mib=need)
+
+
 def sized(request: PlacementRequest, nodes: Sequence[Node]) -> PlacementRequest:
     """The request with nothing left to estimate. Raises SpecError if a model cannot be read."""
     server = request.server
     shapes = _shapes(server, nodes)
     request = evolve(request, notes=_doubts(server, shapes))
+    if server.nodes == AUTO:
+        first, *others = _by_nodes(request, shapes, nodes)
+        return evolve(first, fallbacks=tuple(others))
     if server.device_requests[0].count != AUTO:
         need = _need(server, shapes, sum(device.count for device in server.device_requests))
         return _with(request, [replace(it, memory=need) if it.is_estimated else it for it in server.device_requests])
@@ -99,6 +132,8 @@ def as_running(
 ) -> tuple[PlacementRequest, ...]:
     """The request as a server runs that holds so much of each of its cards, once for each size among those."""
     server, shapes, ways = request.server, _shapes(request.server, nodes), []
+    if server.nodes == AUTO:  # its sizes are those of whole cards
+        return ()
     devices = [replace(it, count=len(held)) if it.count == AUTO else it for it in server.device_requests]
     cards, is_whole = sum(it.count for it in devices), all(it.sharing not in SLICED for it in devices)
     for size in sorted(set(filter(None, held))):

@@ -31,6 +31,8 @@ def restart_reasons(owner: str, server: Server, old: Workload, allocation: Alloc
     reasons += differences(owner, server, old)
     if old.port not in (None, allocation.port):
         reasons.append(f"its port becomes {allocation.port}")
+    if old.member != allocation.member and not reasons:
+        reasons.append("it restarts with its group")
     return reasons
 
 

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from .cards import Binding
 from .facts import BINDINGS
 from .kinds import Size
-from .schema import REQUIRED, Integer, Number, Text, key
+from .member import Member
+from .schema import REQUIRED, Integer, Number, Record, Text, key
 
 
 @dataclass(frozen=True)
@@ -18,3 +19,4 @@ class Allocation:
     devices: tuple[Binding, ...] = key(BINDINGS, "Its cards, each with how it is held.", ())
     port: int | None = key(Integer(1, 65535), "Its port.")
     takes_over: str | None = key(Text(), "The foreign unit or container whose cards and port it may have.")
+    member: Member | None = key(Record(Member), "Its part in a server that spans nodes.")

@@ -9,9 +9,11 @@ from typing import Any
 from .cards import Binding, Gpu
 from .gateway import Gateway
 from .kinds import AbsolutePath, Address, Labels, Size, Verbatim
+from .member import Interface, Member, follows
 from .runtime_facts import RuntimeFacts
 from .schema import MOST_ITEMS, REQUIRED, Choice, Data, Flag, Integer, ListOf, MapOf, Number, Record, Text, key
 from .shape import ModelShape
+from .staging import Staging
 from .stored import Stored
 
 BINDINGS = ListOf(Record(Binding, lenient=True))
@@ -55,10 +57,17 @@ class Workload:
     predecessor: bool = key(Flag(), "This is the one that was to be retired, and not its successor.", False)
     fingerprint: str | None = key(Text(), "A slow hash of its api_key; empty for none, and null if not known.")
     verified_at: float | None = key(Number(), "When its last change was verified, in epoch seconds.")
+    member: Member | None = key(Record(Member, lenient=True), "Its part in a server that spans nodes.")
+    made_by: Staging | None = key(Record(Staging, lenient=True), "The change across nodes that started it.")
+    staged: Staging | None = key(Record(Staging, lenient=True), "The change across nodes that it is in the middle of.")
 
     @property
     def is_serving(self) -> bool:
         return self.status not in ("dead", "stopped") and NO_ANSWER not in self.drift and not self.failing
+
+    @property
+    def takes_requests(self) -> bool:
+        return self.is_serving and not follows(self.member)
 
 
 @dataclass(frozen=True)
@@ -76,6 +85,11 @@ class Node:
     predecessors: tuple[Workload, ...] = key(
         ListOf(Record(Workload, lenient=True), MOST_ITEMS), "Those that still serve beside their successors.", ()
     )
+    successors: tuple[Workload, ...] = key(
+        ListOf(Record(Workload, lenient=True), MOST_ITEMS), "What the changes across nodes make, once committed.", ()
+    )
+    interfaces: tuple[Interface, ...] | None = key(ListOf(Record(Interface, lenient=True)), "Its ways to other nodes.")
+    rdma: tuple[str, ...] = key(ListOf(Text()), "Its InfiniBand device nodes.", ())
     listening: tuple[int, ...] = key(ListOf(Integer(), 65536), "TCP ports that something listens on.", ())
     addresses: Mapping[str, str] = key(MapOf(Address()), "What bind: private and docker mean here, and `outside`.", {})
     network_id: str | None = key(Text(), "Equal for hosts of an inventory that share a loopback interface.")

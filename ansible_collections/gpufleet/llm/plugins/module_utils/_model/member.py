@@ -5,9 +5,18 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from .kinds import Address
-from .schema import REQUIRED, Integer, ListOf, Text, key
+from .schema import REQUIRED, Flag, Integer, ListOf, Text, key
 
 MOST_NODES = 64
+
+
+@dataclass(frozen=True)
+class Interface:
+    name: str = key(Text(), "Its name, such as eth0.", REQUIRED)
+    address: str = key(Address(), "Its IPv4 address.", REQUIRED)
+    prefix: int = key(Integer(0, 32), "The length of its network's prefix.", 32)
+    speed_mbps: int = key(Integer(), "Its speed; 0 if it does not say.", 0)
+    rdma: bool = key(Flag(), "Its adapter speaks InfiniBand or RoCE.", False)
 
 
 @dataclass(frozen=True)
@@ -17,17 +26,11 @@ class Member:
     addresses: tuple[str, ...] = key(ListOf(Address(), MOST_NODES), "Where the members reach one another.", REQUIRED)
     interface: str = key(Text(), "The interface that has its own address.", REQUIRED)
     port: int = key(Integer(1, 65535), "The leader's port at which the members meet.", REQUIRED)
-    term: int = key(Integer(1), "Grows with every change of the group, so members of one start have the same.", 1)
     rdma: tuple[str, ...] = key(ListOf(Text()), "The InfiniBand device nodes that it is given.", ())
 
     @property
     def address(self) -> str:
         return self.addresses[self.rank]
-
-    @property
-    def formation(self) -> tuple[int, tuple[str, ...]]:
-        """Equal for members that were started together."""
-        return self.term, self.nodes
 
 
 def follows(member: Member | None) -> bool:

@@ -15,6 +15,7 @@ from .progress import BYTES
 from .requests import Model
 from .schema import MOST_ITEMS, REQUIRED, Data, Flag, Integer, ListOf, MapOf, Record, Text, key, plain
 from .server import Server, Sku
+from .staging import Stage
 
 PLANNED = "planned"  # the status of a server that only a dry run has created
 SKUS = ListOf(Record(Sku), MOST_ITEMS)
@@ -95,6 +96,7 @@ class Orders:
     hung: tuple[str, ...] = key(
         ListOf(Text(), MOST_ITEMS), "With routes: the ADDRESS:PORT of servers not to wait for.", ()
     )
+    stage: Stage | None = key(Record(Stage), "The servers change together with those of other nodes.")
     token: str | None = key(Text(), "Written on what is made or adopted; a removal touches only what bears it.")
 
 
@@ -129,6 +131,7 @@ class ServerReport:
     runtime_reason: str | None = key(Text(), "Why, if gpufleet has just chosen it.")
     steps: tuple[Step, ...] = key(ListOf(Record(Step, lenient=True)), "What was done to it.", ())
     error: str | None = key(Verbatim(), "Why it did not converge.")
+    rank: int = key(Integer(), "Above zero for a follower in a group.", 0)
 
 
 _LINES = ListOf(Verbatim(), MOST_ITEMS)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import zlib
 from dataclasses import dataclass
 from typing import cast
 
@@ -10,6 +11,7 @@ from .facts import BINDINGS, NodeSettings
 from .member import Member
 from .schema import REQUIRED, Choice, Flag, Integer, ListOf, Number, Record, Text, key, keys_of
 from .server import Server
+from .staging import Staging
 
 RUNTIME = Choice(*(it for it in cast(Choice, keys_of(NodeSettings)["runtime"].kind).choices if it != "auto"))
 
@@ -38,6 +40,7 @@ class Revision:
     backend: str | None = key(Text(), "gpu, partial, cpu or unknown, as verified.")
     version: str | None = key(Text(), "The engine's version, as verified.")
     member: Member | None = key(Record(Member, lenient=True), "Its part in a server that spans nodes.")
+    made_by: Staging | None = key(Record(Staging, lenient=True), "The change across nodes that started it.")
 
     @property
     def name(self) -> str:
@@ -46,6 +49,11 @@ class Revision:
     @property
     def instance(self) -> str:
         return f"{self.owner}/{self.name}"
+
+    @property
+    def own_group(self) -> int:
+        """A group id that no account has, by which a firewall knows a member's sockets."""
+        return 0x70000000 + zlib.crc32(self.generation.encode()) % 0x8000000
 
     @property
     def reach(self) -> str:

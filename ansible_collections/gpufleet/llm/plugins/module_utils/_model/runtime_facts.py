@@ -20,7 +20,7 @@ class RuntimeFacts:
     unusable: Mapping[str, str] = key(MapOf(Text()), "Why, for each runtime that cannot run a server.", {})
     podman: bool = key(Flag(), "The container engine is Podman.", False)
     cdi_names: tuple[str, ...] = key(ListOf(Text()), "The cards that Podman can give by CDI.", ())
-    no_firewall: str | None = key(Text(), "Why allow_from cannot be enforced.")
+    no_firewall: str | None = key(Text(), "Why no firewall rules can be set.")
     missing_programs: Mapping[str, str] = key(MapOf(Text()), "Why, for each engine asked for that is not found.", {})
     missing_paths: tuple[str, ...] = key(ListOf(Verbatim(), MOST_ITEMS), "Paths asked for that are not there.", ())
     unfetchable: Mapping[str, str] = key(MapOf(Text()), "Why, for each model asked for that cannot be had.", {})

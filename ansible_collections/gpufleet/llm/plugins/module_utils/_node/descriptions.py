@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from .._model.facts import Workload
+from .._model.member import follows
 from .._model.revision import Revision
 from .._model.schema import plain
 from .._model.server import WITHOUT_RESTART
@@ -32,7 +33,8 @@ def describe(survey: Survey, owner: str, name: str, entry: Entry, *, foreseen: b
         "status": _declared_status(revision) if foreseen else workload.status,
         "drift": [] if foreseen else list(workload.drift),
         "pid": seen.pid if seen else None,
-        "url": revision.url,
+        "url": None if follows(revision.member) else revision.url,
+        **({"rank": revision.member.rank, "nodes": list(revision.member.nodes)} if revision.member else {}),
         "address": revision.address,
         "port": revision.port,
         "network": revision.spec.network,

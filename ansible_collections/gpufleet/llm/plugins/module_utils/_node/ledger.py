@@ -14,6 +14,7 @@ from .._model.cards import SLICED
 from .._model.errors import GpufleetError, SpecError
 from .._model.revision import RUNTIME, Revision
 from .._model.schema import REQUIRED, Choice, Flag, Record, Text, key, keys_of, plain, read
+from .._model.staging import Staging
 from .host.files import read_text, write_atomic
 from .state import State
 from .unreadable import UnreadableRecord, part
@@ -42,6 +43,7 @@ class InFlight:
     new: Revision | None = key(Record(Revision, lenient=True), "What it makes; null for a removal.")
     was_running: bool = key(Flag(), "Whether undoing it must start the good generation again.", False)
     takeover: Takeover | None = key(Record(Takeover, lenient=True), "The foreign server that it stops.")
+    staging: Staging | None = key(Record(Staging, lenient=True), "The change across nodes that it is part of.")
 
 
 @dataclass(frozen=True)
@@ -55,6 +57,17 @@ class Entry:
     @property
     def revision(self) -> Revision | None:
         return self.good or (self.step.new if self.step else None)
+
+    @property
+    def staging(self) -> Staging | None:
+        """The change across nodes that it waits for. The new generation knows it too, should the ledger be lost."""
+        step = self.step or InFlight()
+        return step.staging or (step.new.made_by if step.new else None)
+
+    @property
+    def successor(self) -> Revision | None:
+        """What that change makes."""
+        return self.step.new if self.step and self.staging else None
 
     @property
     def beside(self) -> Revision | None:

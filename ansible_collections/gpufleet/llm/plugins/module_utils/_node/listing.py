@@ -11,6 +11,7 @@ from .._allocate.requests import source_conflicts
 from .._model.errors import GpufleetError
 from .._model.facts import NO_ANSWER
 from .._model.gateway import Gateway
+from .._model.member import follows
 from .._model.orders import Read
 from .._model.query import Query
 from .._model.requests import Model
@@ -96,6 +97,8 @@ def facts(machine: Machine, args: Mapping[str, Any]) -> dict[str, Any]:
         disk_mib=disk_usage(machine.state.root).total >> 20,
         addresses=network.addresses(),
         network_id=network.identity(),
+        interfaces=network.interfaces(),
+        rdma=network.rdma_devices(),
         state_dir=str(machine.state.root),
         stored=tuple(inventory(machine, entries, [*servers, *absent])),
         lacking=tuple(lacking),
@@ -117,6 +120,8 @@ def overview(machine: Machine, __: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _health(machine: Machine, revision: Revision) -> dict[str, Any]:
+    if follows(revision.member):  # its leader speaks for the group
+        return {"healthy": True, "backend": None}
     try:
         verdict = machine.client(revision.spec).report(revision, lambda: machine.evidence(revision))
     except GpufleetError:

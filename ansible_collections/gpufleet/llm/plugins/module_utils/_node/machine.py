@@ -135,7 +135,7 @@ class Machine:
         self.runtimes[revision.runtime].create(revision)
 
     def start(self, revision: Revision) -> None:
-        firewall.guard(revision)
+        firewall.guard(revision, self.runtimes[revision.runtime].group_of(revision))
         self.runtimes[revision.runtime].start(revision)
 
     def stop(self, revision: Revision) -> None:

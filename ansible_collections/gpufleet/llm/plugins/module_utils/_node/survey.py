@@ -13,6 +13,7 @@ from .._allocate.slots import slots_of
 from .._engines.registry import engine_for
 from .._model.cards import Binding, GpuProcess
 from .._model.facts import INTERRUPTED, NO_ANSWER, Node, Workload
+from .._model.member import follows
 from .._model.revision import Revision
 from .._model.schema import plain
 from .._model.server import fingerprint
@@ -45,6 +46,8 @@ class Survey:
         self.machine = machine
         good = [entry.good for entry in entries.values() if entry.good]
         running = good + [entry.retiring for entry in entries.values() if entry.retiring]
+        self.staged = {it.successor.generation: it.successor for it in entries.values() if it.successor}
+        running += self.staged.values()
         self.seen: dict[str, Seen] = {}
         for runtime in machine.readable:
             self.seen.update(runtime.observe([revision for revision in running if revision.runtime == runtime.name]))
@@ -53,12 +56,15 @@ class Survey:
         self.listening = tuple(sorted({*network.listeners().values(), *published}))
         self.foreign = self._foreign_workloads(entries, foreign)
         examined = list(filter(examine, running))
-        self.silent = self._silent([revision for revision in examined if self._should_serve(revision)])
+        self.silent = self._silent([it for it in examined if self._should_serve(it) and self._listens(it)])
         self.missing: dict[str, tuple[str, ...]] = {}
         self.drift = {revision.generation: tuple(self._drift(revision)) for revision in examined}
 
     def _should_serve(self, revision: Revision) -> bool:
         return self.seen.get(revision.generation, Seen()).running and revision.spec.state == "started"
+
+    def _listens(self, revision: Revision) -> bool:
+        return not follows(revision.member) and revision.generation not in self.staged
 
     def _serves(self, revision: Revision | None) -> bool:
         return revision is not None and self._should_serve(revision) and revision.generation not in self.silent
@@ -85,7 +91,8 @@ class Survey:
                 if time.monotonic() > deadline:
                     return True
                 time.sleep(0.2)
-            return False
+            # A leader goes on answering when a follower has gone.
+            return revision.member is not None and not client.works(revision, PATIENCE_S)
 
         with ThreadPoolExecutor(_AT_ONCE) as pool:
             return {it.generation for it in compress(revisions, pool.map(is_silent, clients, revisions))}
@@ -102,7 +109,7 @@ class Survey:
         yield from outdated
         if machine.settings.runtime not in ("auto", revision.runtime):
             yield f"its runtime becomes {machine.settings.runtime}"
-        if revision.verified_at is None:
+        if revision.verified_at is None and revision.generation not in self.staged:
             yield "its last change was never verified"
         if self._should_serve(revision):
             yield from firewall.drift(revision)
@@ -213,6 +220,9 @@ class Survey:
             predecessor=entry is not given,
             fingerprint=self._fingerprint(revision),
             verified_at=revision.verified_at,
+            member=revision.member,
+            made_by=revision.made_by,
+            staged=entry.staging,
         )
 
     def node(self, entries: Mapping[str, Entry]) -> Node:
@@ -230,5 +240,6 @@ class Survey:
             gpus=self.machine.cards.gpus,
             instances=(*workloads, *unreadable, *self.foreign),
             predecessors=tuple(filter(None, (self.workload(it, falls_back=True) for it in doubled))),
+            successors=tuple(filter(None, (self.workload(Entry(it)) for it in self.staged.values()))),
             listening=self.listening,
         )

@@ -13,7 +13,7 @@ from .._model.errors import GpufleetError
 from .._model.quantities import MIB
 from .._model.revision import Revision
 from .._model.schema import plain
-from .container_cards import device_mappings, device_requests, merged
+from .container_cards import cards_and_fabric, device_mappings, device_requests
 
 STORE = "/gpufleet/models"
 GENERATION, STATE_DIR, REVISION = "gpufleet.generation", "gpufleet.state-dir", "gpufleet.stamp"
@@ -85,7 +85,7 @@ def network_of(revision: Revision, daemon: Daemon) -> str:
     if revision.fetching:
         # A proxy or a model registry may be on the node's loopback.
         return "host" if daemon.has_host_network else "bridge"
-    return revision.spec.network or "bridge"
+    return "host" if revision.member else revision.spec.network or "bridge"
 
 
 def restart_policy(revision: Revision, *, podman: bool) -> str:
@@ -115,7 +115,7 @@ def _aliases(revision: Revision) -> list[str]:
 
 
 def _host_config(revision: Revision, daemon: Daemon, around: Surroundings) -> dict[str, Any]:
-    server, cards = revision.spec, merged(revision.cards)
+    server, cards = revision.spec, cards_and_fabric(revision)
     # Relabelling would alter a store that is used in place, and would still not open the cards' nodes.
     security = ["no-new-privileges", *(["label=disable"] if daemon.selinux else []), *cards.security_opt]
     shm_mib = max(cards.shm_size or 0, engine_for(server).shared_memory_mib(revision))
@@ -128,6 +128,7 @@ def _host_config(revision: Revision, daemon: Daemon, around: Surroundings) -> di
         "Binds": list(cards.binds),
         "CapAdd": list(cards.cap_add),
         "CapDrop": list(cards.cap_drop),
+        "Ulimits": [{"Name": "memlock", "Soft": -1, "Hard": -1}] if revision.member else None,  # RDMA pins memory
         "IpcMode": cards.ipc_mode,
         "ShmSize": 0 if cards.ipc_mode == "host" else shm_mib * MIB,
         "Mounts": list({mount["Target"]: mount for mount in around.mounts}.values()),

@@ -63,6 +63,11 @@ def merged(cards: Sequence[Gpu]) -> ContainerSettings:
     )
 
 
+def cards_and_fabric(revision: Revision) -> ContainerSettings:
+    cards, rdma = merged(revision.cards), revision.member.rdma if revision.member else ()
+    return replace(cards, devices=(*cards.devices, *rdma), cap_add=(*cards.cap_add, "IPC_LOCK")) if rdma else cards
+
+
 def device_mappings(devices: Iterable[str]) -> list[dict[str, str]]:
     """From HOST[:CONTAINER[:PERMISSIONS]], one for each path in the container; a later one wins."""
     mappings = {}

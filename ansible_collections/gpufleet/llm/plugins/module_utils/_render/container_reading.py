@@ -10,7 +10,7 @@ from .._model.cards import Binding, Gpu
 from .._model.quantities import MIB, format_size
 from .._model.revision import Revision
 from .container import Daemon, network_of, restart_policy
-from .container_cards import CDI_PREFIX, device_mappings, device_requests, merged
+from .container_cards import CDI_PREFIX, cards_and_fabric, device_mappings, device_requests
 
 Inspected = Mapping[str, Any]
 
@@ -54,7 +54,10 @@ def _comparisons(revision: Revision, container: Inspected, *, podman: bool) -> I
         return  # it reports neither the requests nor the names that it was given
     if server.state == "stopped":
         yield "restart policy", policy_of(container), "no"
-    planned = {"DeviceRequests": device_requests(revision), "Devices": device_mappings(merged(revision.cards).devices)}
+    planned = {
+        "DeviceRequests": device_requests(revision),
+        "Devices": device_mappings(cards_and_fabric(revision).devices),
+    }
     yield "list of devices", _cards(host), _cards(planned)
     if not revision.fetching:
         networks = ", ".join(sorted(container["NetworkSettings"].get("Networks") or ())) or "none"

@@ -80,7 +80,7 @@ def boot_unit_name(state_dir: str, runtime: str) -> str:
 
 
 def device_nodes(revision: Revision) -> list[str]:
-    nodes: list[str] = []
+    nodes = list(revision.member.rdma if revision.member else ())
     for binding, card in zip(revision.devices, revision.cards):
         if card.maker == "nvidia":
             nodes += [*_NVIDIA_NODES, *card.device_nodes]

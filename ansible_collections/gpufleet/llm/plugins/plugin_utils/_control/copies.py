@@ -64,9 +64,7 @@ class Copies:
         if not self.sources:
             return []
         there = {(name, it.id): it.signature for name, node in plan.nodes.items() for it in node.stored}
-        models = (
-            (it.node, model) for name, it in plan.allocations.items() for model in plan.requests[name].server.models
-        )
+        models = ((it.node, model) for name, it in plan.placed for model in plan.requests[name].server.models)
         return [
             (node, self.sources[folder].upload(self.digests.get(node, {}).get(folder, {}), self.fleet.name))
             for node, folder in sorted({(node, model.upload_folder) for node, model in models if model.copy})

@@ -4,8 +4,8 @@
     while rollout.orders:
         rollout = advance(rollout, {node: send(node, order) for node, order in rollout.orders.items()})
 
-It goes through waiting for an earlier run, comparing copies, measuring downloads, changing, and after a failure
-rereading and rerouting. A phase with nothing to ask is passed over.
+It goes through waiting for an earlier run, comparing copies, measuring downloads, changing (a group in stages),
+and after a failure rereading and rerouting. A phase with nothing to ask is passed over.
 """
 
 from __future__ import annotations
@@ -20,6 +20,7 @@ from ...module_utils._model.facts import Node
 from ...module_utils._model.fleet import Fleet
 from ...module_utils._model.orders import Answer, Measure, Order, Orders, Read, ServerReport
 from ...module_utils._model.server import Sku
+from ...module_utils._model.staging import PREPARE, START
 from .._plan.plan import Plan
 from .._plan.planner import make_plan
 from .._plan.requests.questions import for_model_hosts, questions
@@ -30,6 +31,7 @@ from .._plan.rollout.waves import Where
 from .._report.plan import Uploads, pending, plan_text
 from .copies import Copies
 from .local_shapes import with_local_shapes
+from .staged import StagedRun, phase_of, runs_of
 
 Answers = Mapping[str, Answer]  # by node
 Round = Mapping[str, Order]  # what each node gets in one round trip
@@ -48,6 +50,7 @@ class Rollout:
     orders: Round = field(default_factory=dict)  # to be sent now; none when it is over
     then: Callable[[Rollout, Answers], Rollout] | None = None  # the phase that takes their answers
     queue: Sequence[Round] = ()
+    staged: Sequence[StagedRun] = ()  # the changes across nodes that are under way
     drafted: Plan | None = None
     text: Sequence[str] = ()  # the plan for people, once it is complete
     pending: Sequence[str] = ()  # the lines of that which are changes
@@ -156,13 +159,51 @@ def _measured(rollout: Rollout, answers: Answers) -> Rollout:
 
 def _changed(rollout: Rollout, answers: Answers) -> Rollout:
     """The first error halts all that follows."""
-    rollout, plan = _noted(rollout, answers), rollout.plan
-    if not rollout.errors:
-        return (
-            _ask(replace(rollout, queue=rollout.queue[1:]), rollout.queue[0], _changed)
-            if rollout.queue
-            else _end(rollout)
+    rollout = _noted(rollout, answers)
+    if rollout.errors and rollout.staged:
+        return _stage(rollout, [it.abandoned() for it in rollout.staged])
+    if rollout.errors:
+        return _halt(rollout, has_sent=bool(answers))
+    if not rollout.queue:
+        return _end(rollout)
+    batch, rollout = rollout.queue[0], replace(rollout, queue=rollout.queue[1:])
+    if phase_of(batch) == START:
+        return _stage(rollout, [it.started() for it in rollout.staged])
+    return _ask(replace(rollout, staged=runs_of(batch)) if phase_of(batch) == PREPARE else rollout, batch, _changed)
+
+
+def _outcome(plan: Plan, run: StagedRun) -> dict[str, Answer]:
+    """As if each node had made its part in one round trip."""
+    answers = {}
+    for node, orders in run.prepared.items():
+        errors, names = (
+            tuple(error for where, error in run.errors if where == node),
+            [it.name for it in orders.instances],
         )
+        steps = [it for it in plan.steps if it.node == node and it.instance in names and run.is_made and not errors]
+        failure = None if run.is_made and not errors else next(iter(errors), "its group was not changed.")
+        reports = tuple(
+            replace(it, steps=tuple(step for step in steps if step.instance == name), error=failure)
+            for name in names
+            if (it := run.reports.get((node, name)))
+        )
+        answers[node] = Answer(errors, tuple(map(str, steps)), reports)
+    return answers
+
+
+def _stage(rollout: Rollout, runs: Sequence[StagedRun]) -> Rollout:
+    if orders := {node: it for run in runs for node, it in run.orders.items()}:
+        return _ask(replace(rollout, staged=runs), orders, _staged)
+    outcomes = {node: it for run in runs for node, it in _outcome(rollout.plan, run).items()}
+    return _changed(replace(rollout, staged=()), outcomes)
+
+
+def _staged(rollout: Rollout, answers: Answers) -> Rollout:
+    return _stage(rollout, [it.after(answers) for it in rollout.staged])
+
+
+def _halt(rollout: Rollout, *, has_sent: bool) -> Rollout:
+    plan = rollout.plan
     planned = {step.instance for step in plan.steps}
     left = [(node, it) for later in rollout.queue for node, it in later.items() if isinstance(it, Orders)]
     halted = {server.name: node for node, it in left for server in it.instances if server.name in planned}
@@ -170,7 +211,7 @@ def _changed(rollout: Rollout, answers: Answers) -> Rollout:
     errors += [(node, f"No data was deleted on {node}: an earlier step failed.") for node, it in left if it.deletes]
     rollout = replace(rollout, errors=[*rollout.errors, *errors], queue=())
     # What was closed for a change is to take requests again, whatever became of it.
-    has_routed = answers and gateways_of(plan.fleet, plan.nodes) and not rollout.dry_run
+    has_routed = has_sent and gateways_of(plan.fleet, plan.nodes) and not rollout.dry_run
     return reroute(rollout) if has_routed else _end(rollout)
 
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from ...module_utils._allocate.watts import Draw, watts_of
+from ...module_utils._model.allocation import Allocation
 from ...module_utils._model.cards import Gpu
 from ...module_utils._model.facts import Node, Workload
 from ...module_utils._model.schema import plain
@@ -15,6 +16,7 @@ from .limits.power import running_meter, tidy
 from .plan import Plan
 from .rollout.data import deletions
 from .rollout.impact import impacts
+from .rollout.waves import Where
 from .warnings import warnings_of
 
 
@@ -23,8 +25,7 @@ def untouched(plan: Plan) -> Iterator[tuple[Node, Workload]]:
     gone = {where for wave in plan.waves for where in (*wave.changes, *wave.departures)}
     for node in plan.nodes.values():
         for workload in node.instances:
-            allocation = plan.allocations.get(workload.name)
-            planned = (node.name, workload.name) in gone or (allocation and allocation.node == node.name)
+            planned = (node.name, workload.name) in gone or plan.is_allocated((node.name, workload.name))
             if workload.owner != plan.fleet.name or not planned:
                 yield node, workload
 
@@ -33,19 +34,31 @@ def _cards_by_slot(node: Node) -> dict[str, Gpu]:
     return {slot: gpu for gpu in node.gpus for slot in (gpu.id, *(device.id for device in gpu.mig or ()))}
 
 
-def _loads(plan: Plan) -> dict[str, Draw]:
+def _loads(plan: Plan) -> dict[Where, Draw]:
     cards = {name: _cards_by_slot(node) for name, node in plan.nodes.items()}
     return {
-        name: draw_for(plan.requests[name], tuple(cards[allocation.node][binding.id] for binding in allocation.devices))
-        for name, allocation in plan.allocations.items()
+        (it.node, name): draw_for(plan.requests[name], tuple(cards[it.node][binding.id] for binding in it.devices))
+        for name, it in plan.placed
     }
 
 
-def _power(plan: Plan, loads: dict[str, Draw]) -> list[dict[str, Any]]:
+def _power(plan: Plan, loads: dict[Where, Draw]) -> list[dict[str, Any]]:
     meter = running_meter(plan.fleet.facility, list(plan.nodes.values()), plan.now, untouched(plan))
-    for name, load in loads.items() if meter.domains else ():
-        meter.take(plan.allocations[name].node, load)
+    for (node, __), load in loads.items() if meter.domains else ():
+        meter.take(node, load)
     return meter.report()
+
+
+def _placed(plan: Plan, name: str, loads: dict[Where, Draw]) -> dict[str, Any]:
+    def share(it: Allocation) -> dict[str, Any]:
+        watts = tidy(watts_of(loads[it.node, name], plan.fleet.facility))
+        devices = plain(it.devices, full=True)
+        return {"node": it.node, "cpus": it.cpus, "memory_mib": it.memory_mib, "watts": watts, "devices": devices}
+
+    first = plan.allocations[name]
+    if first.member is None:
+        return share(first)
+    return {**share(first), "members": [share(plan.followers.get((it, name), first)) for it in first.member.nodes]}
 
 
 def plan_data(plan: Plan, minutes: float | None = None) -> dict[str, Any]:
@@ -53,16 +66,7 @@ def plan_data(plan: Plan, minutes: float | None = None) -> dict[str, Any]:
     loads = _loads(plan)
     power = _power(plan, loads)
     return {
-        "placed": {
-            name: {
-                "node": allocation.node,
-                "cpus": allocation.cpus,
-                "memory_mib": allocation.memory_mib,
-                "watts": tidy(watts_of(loads[name], plan.fleet.facility)),
-                "devices": plain(allocation.devices, full=True),
-            }
-            for name, allocation in plan.allocations.items()
-        },
+        "placed": {name: _placed(plan, name, loads) for name in plan.allocations},
         "unplaced": dict(plan.unplaced),
         "unknown": {name: list(nodes) for name, nodes in plan.unknown.items()},
         "refused": dict(plan.refused),

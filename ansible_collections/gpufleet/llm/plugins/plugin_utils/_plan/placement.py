@@ -16,6 +16,7 @@ from ...module_utils._model.facility import Hold
 from ...module_utils._model.facts import Node
 from ...module_utils._model.fleet import Fleet
 from ...module_utils._model.instance import split_replica
+from ...module_utils._model.member import follows
 from ...module_utils._model.schema import evolve
 from .allocator import FleetAllocator
 from .filters.nodes import NodeFilters, barred, shut_out
@@ -292,7 +293,8 @@ def place(
     bars = {id(it): shut_out(wanted[it.workload.name], it.node, holds) for it in replicas if it.workload.name in wanted}
     # Of two copies the one that the rules allow stays, and then the one verified last.
     ranked = sorted(
-        (it for it in replicas if id(it) in bars), key=lambda it: (not bars[id(it)], it.workload.verified_at or 0)
+        (it for it in replicas if id(it) in bars),
+        key=lambda it: (not follows(it.workload.member), not bars[id(it)], it.workload.verified_at or 0),
     )
     current = {replica.workload.name: replica for replica in ranked}
     displaced = {name: error for name, replica in current.items() if (error := bars[id(replica)])}

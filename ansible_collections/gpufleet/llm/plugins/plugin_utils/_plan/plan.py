@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
 from ...module_utils._allocate.allocator import Replica, replicas_of
@@ -26,7 +26,7 @@ from .placement import Placement, place
 from .requests.replicas import ask
 from .rollout.routing import with_fallbacks, with_lockouts
 from .rollout.surge import surges
-from .rollout.waves import Wave, Where, Work, after_surges, make_waves
+from .rollout.waves import StagedChange, Wave, Where, Work, after_surges, make_waves
 from .surplus import place_beside_surplus
 
 T = TypeVar("T")
@@ -49,16 +49,27 @@ class Plan:
     disruptive: frozenset[str]  # servers that restart or move
     surging: frozenset[str]  # those of them that are warm before their predecessors stop
     unfinished: tuple[Where, ...]  # the servers of which a killed run has left a step, or a predecessor
+    followers: Mapping[Where, Allocation] = field(default_factory=dict)  # `allocations` has a group's leader
+    resumed: tuple[tuple[str, StagedChange], ...] = ()  # the stages that end what a killed run has left of a group
+
+    @property
+    def placed(self) -> Iterator[tuple[str, Allocation]]:
+        yield from self.allocations.items()
+        yield from ((name, it) for (__, name), it in self.followers.items())
+
+    def allocation_at(self, where: Where) -> Allocation | None:
+        allocation = self.allocations.get(where[1])
+        return allocation if allocation and allocation.node == where[0] else self.followers.get(where)
 
     def is_allocated(self, where: Where) -> bool:
-        return where[1] in self.allocations and self.allocations[where[1]].node == where[0]
+        return self.allocation_at(where) is not None
 
     def stops_in_place(self, where: Where) -> bool:
         """For one of a wave's changes: whether what runs there stops before a successor serves."""
         return where[1] not in self.surging and (where[1] in self.disruptive or not self.is_allocated(where))
 
 
-def _is_removed(fleet: Fleet, name: str) -> bool:
+def is_removed(fleet: Fleet, name: str) -> bool:
     """For a server that no request names."""
     instance, number = split_replica(name)
     return fleet.prune or (number > 0 and instance in fleet.instances)
@@ -120,7 +131,7 @@ def _hold_back(
     return held
 
 
-def _in_order(by_name: Mapping[str, T]) -> dict[str, T]:
+def by_replica(by_name: Mapping[str, T]) -> dict[str, T]:
     return {name: by_name[name] for name in sorted(by_name, key=split_replica)}
 
 
@@ -131,20 +142,31 @@ def labelled(fleet: Fleet, facts: Sequence[Node]) -> dict[str, Node]:
     return {node.name: node for node in sorted(nodes, key=lambda node: node.name)}
 
 
-def _unknown(fleet: Fleet, nodes: Sequence[Node], missing: Iterable[PlacementRequest]) -> dict[str, list[str]]:
+def unknown_of(fleet: Fleet, nodes: Sequence[Node], missing: Iterable[PlacementRequest]) -> dict[str, list[str]]:
     unread = [node for node in nodes if not node.reachable]
     holds = holds_by_node(fleet.facility, unread)
     found = {it.name: [node.name for node in unread if not shut_out(it, node, holds)] for it in missing}
-    return _in_order({name: where for name, where in found.items() if where})
+    return by_replica({name: where for name, where in found.items() if where})
+
+
+def unfinished_of(fleet: Fleet, facts: Sequence[Node]) -> tuple[Where, ...]:
+    return tuple(it.where for it in replicas_of(fleet.name, facts) if is_unfinished(it.workload))
+
+
+def recovered(fleet: Fleet, facts: Sequence[Node]) -> dict[str, Node]:
+    """The nodes that a plan starts from."""
+    return with_lockouts(fleet, labelled(fleet, [as_recovered(fleet.name, it) for it in with_fallbacks(fleet, facts)]))
+
+
+def latest_reading(nodes: Iterable[Node]) -> float | None:
+    return max((node.read_at for node in nodes if node.read_at), default=None)
 
 
 def draft_plan(fleet: Fleet, facts: Sequence[Node], now: float | None, frozen: Collection[str]) -> Plan:
     """The instances in `frozen` stay as they are."""
-    unfinished = tuple(it.where for it in replicas_of(fleet.name, facts) if is_unfinished(it.workload))
-    recovered = [as_recovered(fleet.name, node) for node in with_fallbacks(fleet, facts)]
-    by_name = with_lockouts(fleet, labelled(fleet, recovered))
+    by_name, unfinished = recovered(fleet, facts), unfinished_of(fleet, facts)
     nodes = list(by_name.values())
-    now = max((node.read_at for node in nodes if node.read_at), default=None) if now is None else now
+    now = latest_reading(nodes) if now is None else now
     asked = ask(fleet, nodes)
     requests = [it for it in asked.requests if split_replica(it.name)[0] not in frozen]
     as_they_are = [it for it, __ in asked.refused] + [
@@ -154,15 +176,15 @@ def draft_plan(fleet: Fleet, facts: Sequence[Node], now: float | None, frozen: C
     replicas = sorted(replicas_of(fleet.name, nodes), key=lambda replica: split_replica(replica.workload.name))
     unwanted = [replica for replica in replicas if replica.workload.name not in wanted]
     unwanted = [replica for replica in unwanted if split_replica(replica.workload.name)[0] not in frozen]
-    removed = [replica for replica in unwanted if _is_removed(fleet, replica.workload.name)]
+    removed = [replica for replica in unwanted if is_removed(fleet, replica.workload.name)]
     leaving = [replica for replica in removed if not replica.workload.protect]
 
     placement = place_beside_surplus(
         lambda going: place(fleet, requests, nodes, going, as_they_are, now), requests, replicas, leaving
     )
-    placement = replace(placement, allocations=_in_order(placement.allocations))
+    placement = replace(placement, allocations=by_replica(placement.allocations))
     allocations, current = placement.allocations, placement.current
-    unplaced = _in_order({**placement.unplaced, **{request.name: why for request, why in asked.refused}})
+    unplaced = by_replica({**placement.unplaced, **{request.name: why for request, why in asked.refused}})
     steps, changes, disruptive = _changes(fleet.name, placement)
 
     left_behind = [
@@ -213,9 +235,9 @@ def draft_plan(fleet: Fleet, facts: Sequence[Node], now: float | None, frozen: C
         requests=placement.chosen,
         current=current,
         unplaced=unplaced,
-        unknown=_unknown(fleet, nodes, (it for it in requests if it.name in unplaced and it.name not in current)),
-        refused=_in_order(refused),
-        undeclared=tuple(replica for replica in unwanted if not _is_removed(fleet, replica.workload.name)),
+        unknown=unknown_of(fleet, nodes, (it for it in requests if it.name in unplaced and it.name not in current)),
+        refused=by_replica(refused),
+        undeclared=tuple(replica for replica in unwanted if not is_removed(fleet, replica.workload.name)),
         steps=tuple(steps),
         waves=tuple(waves),
         disruptive=frozenset(disruptive),

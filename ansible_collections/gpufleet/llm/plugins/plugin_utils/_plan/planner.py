@@ -8,8 +8,9 @@ from dataclasses import replace
 from ...module_utils._model.facts import Node
 from ...module_utils._model.fleet import Fleet
 from ...module_utils._model.instance import replica_name, split_replica
+from .groups.planning import plan_with_groups
+from .groups.resuming import resume
 from .plan import Plan
-from .relocation import plan_with_moves
 from .rollout.gateways import unreached, with_gateways
 from .rollout.impact import impacts
 
@@ -21,11 +22,12 @@ def make_plan(
 ) -> Plan:
     """`now` defaults to the time of the latest reading. The instances in `held` stay as they are, for those reasons."""
     strict = {name for name, it in fleet.instances.items() if fleet.refuses_downtime(it)}
-    refused = {replica_name(name, 1): f"{name} is not changed: {why}" for name, why in (held or {}).items()}
-    facts, gateways = with_gateways(fleet, facts), unreached(fleet, {it.name: it for it in facts})
+    resumed, gateways = resume(fleet, with_gateways(fleet, facts)), unreached(fleet, {it.name: it for it in facts})
+    held = {**(held or {}), **resumed.in_doubt}
+    refused = {replica_name(name, 1): f"{name} is not changed: {why}" for name, why in held.items()}
     while True:
         # What stays as it is frees nothing, so the others are planned again.
-        plan = plan_with_moves(fleet, facts, now, {split_replica(name)[0] for name in refused})
+        plan = plan_with_groups(fleet, resumed, now, {split_replica(name)[0] for name in refused})
         found = impacts(plan) if strict else {}
         outages = {
             name: it.why for name, it in found.items() if name in strict and it.effect == "outage" and not it.asked

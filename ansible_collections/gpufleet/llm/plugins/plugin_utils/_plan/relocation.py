@@ -37,7 +37,7 @@ def _outages(plan: Plan) -> set[str]:
     return {name for name, it in impacts(plan).items() if it.effect == "outage" and not it.asked}
 
 
-def _is_one_nodes(bind: str) -> bool:
+def is_one_nodes(bind: str) -> bool:
     return bind not in ("private", "docker") and not (ip_address(bind).is_loopback or ip_address(bind).is_unspecified)
 
 
@@ -47,9 +47,7 @@ def _free_to_move(plan: Plan, router: Router, instance: str) -> bool:
         return False
     old = plan.current[name]
     is_tied = old.workload.protect or rules.protect or not may_have_a_successor(plan.requests[name], old.workload)
-    return (
-        router.is_routed((old.node.name, name)) and not is_tied and not _is_one_nodes(plan.requests[name].server.bind)
-    )
+    return router.is_routed((old.node.name, name)) and not is_tied and not is_one_nodes(plan.requests[name].server.bind)
 
 
 def _might_hold(state: NodeState, server: Server) -> bool:

@@ -11,20 +11,20 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from ...module_utils._allocate.filters import platform_of
+from ...module_utils._model.allocation import Allocation
 from ...module_utils._model.facts import Node, Workload
 from ...module_utils._model.fleet import Fleet
-from ...module_utils._model.server import spec_hash
+from ...module_utils._model.server import Server, spec_hash
 from .allocator import loopback_of
 from .outcome import untouched
 from .plan import Plan, draft_plan
 
 
-def _started(plan: Plan, name: str) -> Workload:
-    server, allocation, old = plan.requests[name].server, plan.allocations[name], plan.current.get(name)
-    stays = old.workload if old and old.node.name == allocation.node else None
+def as_started(owner: str, server: Server, allocation: Allocation, node: Node, old: Workload | None) -> Workload:
+    """`old` is the server as it ran on that node."""
     return Workload(
-        name=name,
-        owner=plan.fleet.name,
+        name=server.name,
+        owner=owner,
         cpus=server.cpus,
         memory_mib=server.memory,
         watts=server.watts,
@@ -32,9 +32,16 @@ def _started(plan: Plan, name: str) -> Workload:
         port=allocation.port,
         status="running" if server.state == "started" else "stopped",
         protect=server.protect,
-        spec_hash=spec_hash(server, plan.fleet.name),
-        runtime=platform_of(plan.nodes[allocation.node], stays).runtime,
+        spec_hash=spec_hash(server, owner),
+        runtime=platform_of(node, old).runtime,
+        member=allocation.member,
     )
+
+
+def _started(plan: Plan, name: str) -> Workload:
+    allocation, old = plan.allocations[name], plan.current.get(name)
+    stays = old.workload if old and old.node.name == allocation.node else None
+    return as_started(plan.fleet.name, plan.requests[name].server, allocation, plan.nodes[allocation.node], stays)
 
 
 def nodes_after(plan: Plan) -> list[Node]:

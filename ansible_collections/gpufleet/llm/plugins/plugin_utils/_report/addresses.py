@@ -26,7 +26,7 @@ def outside_url(server: Mapping[str, Any], host: str) -> str | None:
 def tunnel_command(server: Mapping[str, Any], destination: Sequence[str]) -> str | None:
     """A loopback URL on another machine is of no use without one. `destination` is ssh's arguments."""
     address = _address(server)
-    if not address or not address.is_loopback:
+    if not address or not address.is_loopback or server.get("rank"):
         return None
     forward = f"{server['port']}:{host_port(server['address'], server['port'])}"
     return shlex.join(["ssh", "-N", "-L", forward, *destination])

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from ...module_utils._allocate.retention import left_to
+from ...module_utils._model.member import follows
 from ...module_utils._model.orders import Step, Upload
 from ...module_utils._model.quantities import format_bytes
 from ...module_utils._model.stored import Stored
@@ -23,10 +24,14 @@ Uploads = Sequence[tuple[str, Upload]]  # each with its node
 
 
 def _step(plan: Plan, step: Step) -> str:
-    allocation = plan.allocations.get(step.instance)
+    allocation = plan.allocation_at((step.node, step.instance))
     if allocation is None or step.action not in ("create", "move"):
         return str(step)
-    held = [*map(str, allocation.devices), f"port {allocation.port}"]
+    member = allocation.member
+    held = [*map(str, allocation.devices), *([] if follows(member) else [f"port {allocation.port}"])]
+    if member:
+        role = f"follower of {member.nodes[0]}" if member.rank else f"leader of {len(member.nodes)} nodes"
+        held.append(f"{role}, at {member.address} on {member.interface}" if member.interface else role)
     held += [f"in place of {allocation.takes_over}"] if allocation.takes_over else []
     return f"{step}{';' if step.reason else ':'} {', '.join(held)}"
 
@@ -126,12 +131,15 @@ def _counted(count: int, noun: str) -> str:
 def _total(
     plan: Plan, data: Mapping[str, Any], first: Sequence[str], uploads: Uploads, sizes: Mapping[str, int], vacated: int
 ) -> str:
-    kinds = {
-        (it.instance, it.node): it.action if it.action in ("create", "move", "remove") else "change"
-        for it in plan.steps
+    actions = defaultdict(set)  # a group counts once
+    groups = {it.name for node in plan.nodes.values() for it in node.instances if it.member} | {
+        it for __, it in plan.followers
     }
+    for it in plan.steps:
+        actions[it.instance, None if it.instance in groups else it.node].add(it.action)
+    kinds = (its.pop() if its in ({"create"}, {"move"}, {"remove"}) else "change" for its in actions.values())
     gateways = Counter(_GATEWAY_STEPS[it.partition(" on ")[0]] for it in first if it.startswith(tuple(_GATEWAY_STEPS)))
-    counts = Counter(kinds.values()) + gateways + Counter(remove=vacated + len(removals(plan.fleet, plan.nodes)))
+    counts = Counter(kinds) + gateways + Counter(remove=vacated + len(removals(plan.fleet, plan.nodes)))
     parts = [", ".join(f"{counts[kind]} to {kind}" for kind in ("create", "change", "move", "remove"))]
     downloads = [sizes.get(fetch.key) for fetch in fetches(plan) if not fetch.model.is_local]
     if known := sum(filter(None, downloads)) + sum(sum(it.sizes.values()) for __, it in uploads):

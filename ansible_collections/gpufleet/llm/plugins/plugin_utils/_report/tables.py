@@ -94,6 +94,7 @@ def status_table(found: Sequence[Row], hosts: Row, unread: Sequence[str]) -> lis
         for it in servers
         if it.get("diagnosis") and it["backend"] != "gpu"
     ]
+    notes += [f"{it['name']} spans {', '.join(it['nodes'])}." for it in servers if it.get("rank") == 0]
     notes += [f"{name} could not be read, so what runs there is unknown." for name in unread]
     return [*(table(headings, rows) if rows else ()), *notes, *tunnels(servers, hosts)] or ["No servers."]
 
@@ -104,7 +105,7 @@ def _as_read(plan: Plan) -> Iterator[tuple[Where, ServerReport]]:
         report = ServerReport(
             was.name, it.node.name, was.status, cards, was.address, was.port, was.backend, was.runtime
         )
-        yield (it.node.name, was.name), report
+        yield (it.node.name, was.name), replace(report, rank=was.member.rank if was.member else 0)
     for name, nodes in plan.unknown.items():
         yield ("", name), ServerReport(name, f"{nodes[0]}?" if len(nodes) == 1 else None)
 
@@ -129,7 +130,11 @@ def deploy_table(
         if dry_run and where in before:
             it = replace(it, status=before[where].status, backend=before[where].backend)
         if it.status != "absent" or it.steps or it.error:
-            url = f"http://{host_port(reached_at(it.address), it.port)}" if it.address and it.port else None
+            url = (
+                f"http://{host_port(reached_at(it.address), it.port)}"
+                if it.address and it.port and not it.rank
+                else None
+            )
             servers.append({**vars(it), "owner": "", "node": it.node or "", "url": url})
     servers = in_order(servers)
     rows = [
@@ -162,8 +167,9 @@ def deploy_table(
 def round_title(orders: Mapping[str, Order]) -> str:
     """What one round trip is for."""
     names = [server.name for it in orders.values() if isinstance(it, Orders) for server in it.instances]
-    if names:
-        return f"converge {', '.join(names[:5])}" + (f" and {len(names) - 5} more" if names[5:] else "")
+    if names := list(dict.fromkeys(names)):
+        verb = next((it.stage.phase for it in orders.values() if isinstance(it, Orders) and it.stage), "converge")
+        return f"{verb} {', '.join(names[:5])}" + (f" and {len(names) - 5} more" if names[5:] else "")
     first = next(iter(orders.values()), None)
     if isinstance(first, Orders) and first.gateway:
         return "remove the gateway" if first.gateway.state == "absent" else "set up the gateway"

@@ -11,6 +11,7 @@ from ..._model.errors import GpufleetError
 from ..._model.orders import Orders
 from ..._model.requests import Devices
 from ..._model.schema import read_with, suggest
+from ..._model.staging import PREPARE
 from ..ledger import Entry
 from ..machine import Machine
 from .operation import Converge
@@ -40,6 +41,10 @@ def _carry_out(machine: Machine, orders: Orders) -> dict[str, Any]:
 
 def converge(machine: Machine, args: Mapping[str, Any]) -> dict[str, Any]:
     orders = read_orders(args)
+    if orders.stage and orders.stage.phase != PREPARE and not machine.read_only:
+        from .stages import Stages  # few fleets have groups
+
+        return Stages(machine, orders, orders.stage).run()
     if orders.routes is None:
         return _carry_out(machine, orders)
     from ..gateway.operations import carry_out  # few nodes have a use for it

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import time
 from collections.abc import Sequence
 from dataclasses import replace
@@ -13,14 +12,13 @@ from ..._allocate.dependency_order import ChangeGroup
 from ..._model.errors import GpufleetError
 from ..._model.revision import Revision
 from .. import progress
-from ..host.files import write_atomic
 from ..ledger import COMMITTED, CUTOVER, Entry, InFlight
 from ..machine import Machine
 from ..models.inventory import keep_models
 from ..survey import find_takeover
 from .boot import install_boot_unit
 from .proposal import Proposal, explain
-from .recovery import conclude
+from .recovery import conclude, keep_failed_log
 from .reserve import require_room, spend_reserve
 from .verification import OffTheGpuError, fetcher, verified, watching_the_disk
 
@@ -41,9 +39,8 @@ class Cutover:
     def _renewed(self, names: Sequence[str]) -> list[Revision]:
         return [self.proposal.revisions[name] for name in names if self.proposal.decision.intents[name].renews]
 
-    def run(self) -> None:
-        groups = self.proposal.decision.groups
-        for revision in self._renewed([name for group in groups for name in group.members]):
+    def prepare(self) -> None:
+        for revision in self._renewed([name for group in self.proposal.decision.groups for name in group.members]):
             try:
                 progress.begin("preparing", revision.name)
                 keep_models(self.machine, self.owner, [revision.spec])
@@ -54,7 +51,10 @@ class Cutover:
                 self.errors[revision.name] = (
                     f"{self.machine.hide_secrets(revision, explain(error))} Nothing was stopped."
                 )
-        for group in groups:
+
+    def run(self) -> None:
+        self.prepare()
+        for group in self.proposal.decision.groups:
             if obstacle := self._obstacle(group):
                 for name in group.members:
                     self.errors.setdefault(name, f"not changed, because {obstacle} failed.")
@@ -136,9 +136,7 @@ class Cutover:
             self.diagnoses[culprit] = error.diagnosis
         for revision in self._renewed([culprit]):
             message = machine.hide_secrets(revision, message)
-            with contextlib.suppress(GpufleetError, OSError):  # a full disk must not stop the rollback
-                write_atomic(machine.state.failed_log(revision.instance), machine.log(revision))
-                message += f"\nIts log is kept in {machine.state.failed_log(revision.instance)}."
+            message += keep_failed_log(machine, revision)
         down = conclude(machine, [self._instance(name) for name in names])
         for name in names:
             step = began.get(name, Entry()).step

@@ -82,7 +82,7 @@ class Converge:
                 olds = (entries.get(self._instance(name), Entry()).good for name in proposal.decision.intents)
                 keep_models(machine, self.orders.owner, [it.spec for it in olds if it])
                 self._claim(entries, proposal, survey, cutover.step_id)
-                cutover.run()
+                (cutover.prepare if self.orders.stage else cutover.run)()
             finally:
                 lock.unlink()
         return self._report(entries, proposal, survey, cutover)
@@ -111,14 +111,18 @@ class Converge:
             for group in proposal.decision.groups:
                 for name in group.members:
                     good = fresh.get(self._instance(name), Entry()).good
-                    fresh[self._instance(name)] = Entry(good, InFlight(step_id, CLAIMED, proposal.revisions.get(name)))
+                    step = InFlight(step_id, CLAIMED, proposal.revisions.get(name))
+                    if orders.stage:
+                        step = replace(step, staging=orders.stage.staging, was_running=name in orders.stage.restore)
+                    fresh[self._instance(name)] = Entry(good, step)
 
     def _report(
         self, before: dict[str, Entry], proposal: Proposal, survey: Survey, cutover: Cutover | None
     ) -> dict[str, Any]:
         machine, intents = self.machine, proposal.decision.intents
         errors = {**proposal.errors, **(cutover.errors if cutover else {})}
-        done = [name for name, intent in intents.items() if intent.steps and name not in errors]
+        is_made = machine.read_only or not self.orders.stage
+        done = [name for name, intent in intents.items() if intent.steps and name not in errors and is_made]
         steps = [
             Step("update", instance.partition("/")[2], machine.name, reason=why)
             for instance, why in self.recovered.items()

@@ -18,10 +18,11 @@ from ..._model.cards import Gpu
 from ..._model.errors import GpufleetError
 from ..._model.facts import Node
 from ..._model.instance import split_replica
+from ..._model.member import follows
 from ..._model.orders import Orders
 from ..._model.revision import Revision
 from ..._model.runtime_facts import RuntimeFacts, address_for
-from ..._model.server import Server, fetch_key, spec_hash
+from ..._model.server import LOOPBACK, Server, fetch_key, spec_hash
 from ..host.network import addresses, free_port
 from ..ledger import Entry
 from ..machine import Machine
@@ -121,17 +122,20 @@ def _new_revision(
         runtime=runtime,
         spec=server,
         spec_hash=spec_hash(server, orders.owner),
-        address=address_for(server.bind, platform.addresses or {}),
+        address=LOOPBACK if follows(allocation.member) else address_for(server.bind, platform.addresses or {}),
         port=allocation.port or 0,
         devices=allocation.devices,
         cards=tuple(lasting(slots[binding.id].card) for binding in allocation.devices),
         host_vendors=tuple(sorted({gpu.maker for gpu in node.gpus if gpu.maker})),
         twin=twin,
+        member=allocation.member,
+        made_by=orders.stage.staging if orders.stage else None,
     )
     if error := refusal(revision, platform):
         raise GpufleetError(f"{error.detail}.")
     # What follows shows only on the node.
     free_port(revision.address)
+    free_port(revision.member.address if revision.member else LOOPBACK)
     require_room(machine.state)
     check_storage(machine.state, revision)
     program = machine.runtimes[runtime].check(revision)

@@ -10,7 +10,7 @@ from dataclasses import replace
 from ..._model.errors import GpufleetError
 from ..._model.orders import Orders
 from ..._model.revision import Revision
-from ..host.files import is_locked, locked, remove_tree
+from ..host.files import is_locked, locked, remove_tree, write_atomic
 from ..ledger import COMMITTED, CUTOVER, Entry
 from ..machine import Machine
 from .reserve import spend_reserve
@@ -25,8 +25,19 @@ def _sweep(machine: Machine, entries: Mapping[str, Entry], instances: Collection
             machine.discard(revision)
 
 
-def _restore(machine: Machine, good: Revision) -> None:
+def keep_failed_log(machine: Machine, revision: Revision) -> str:
+    """Returns a line that says where."""
+    with contextlib.suppress(GpufleetError, OSError):  # a full disk must not stop the rollback
+        write_atomic(machine.state.failed_log(revision.instance), machine.log(revision))
+        return f"\nIts log is kept in {machine.state.failed_log(revision.instance)}."
+    return ""
+
+
+def _restore(machine: Machine, good: Revision, *, together: bool = False) -> None:
     revision = machine.state.with_secrets(good) or good
+    if together or revision.member:  # it answers only once other nodes have done the same
+        machine.start(revision)
+        return
     # A crash may have left it half stopped.
     if not (machine.see(revision).running and machine.client(revision.spec).answers(revision, 5)):
         machine.stop(revision)
@@ -59,10 +70,10 @@ def conclude(machine: Machine, instances: Collection[str]) -> dict[str, str]:
             _finish(machine, machine.state.with_secrets(good) or good)
         elif step and step.phase == COMMITTED:
             remove_tree(machine.state.instance(instance))
-        elif step and step.phase == CUTOVER:
+        elif step and (step.phase == CUTOVER or entry.staging):
             try:
                 if good and step.was_running:
-                    _restore(machine, good)
+                    _restore(machine, good, together=entry.staging is not None)
                 if step.takeover:
                     machine.runtimes[step.takeover.runtime].reinstate(step.takeover)
             except (GpufleetError, OSError) as error:
@@ -106,7 +117,8 @@ def recover(
             _retire(machine, entry.retiring)
             is_successor = entry.good and entry.retiring.generation > entry.good.generation
             return {instance: f"its {'failed successor' if is_successor else 'predecessor'} was removed"}
-        if entry.step is None:
+        # A change across nodes holds no lock between its stages, and only a plan can tell how it is to end.
+        if entry.step is None or (entry.staging and instance not in wanted):
             continue
         step_id, lock = entry.step.id, machine.state.step_lock(entry.step.id)
         if instance not in wanted and is_locked(lock):
@@ -116,7 +128,8 @@ def recover(
         with locked(lock):
             with machine.editing() as fresh:
                 own = _own(fresh, orders.owner)  # every owner's rebuilt steps have the same id
-                steps = {name: it.step for name, it in own.items() if it.step and it.step.id == step_id}
+                ending = (name for name, it in own.items() if name in wanted or not it.staging)
+                steps = {name: step for name in ending if (step := own[name].step) and step.id == step_id}
             for name, why in (conclude(machine, steps) if steps else {}).items():
                 machine.notes.append(f"{name} did not come back after an interrupted change: {why}")
             with contextlib.suppress(FileNotFoundError):

@@ -35,29 +35,36 @@ def new_id() -> str:
     return f"{time.time_ns() // 10**6:011x}{os.urandom(2).hex()}"
 
 
-def _require_alive(machine: Machine, revision: Revision) -> None:
+def require_alive(machine: Machine, revision: Revision) -> None:
     seen = machine.see(revision)
     if not seen.running or seen.restarts:
         raise GpufleetError(f"the server ended. Its last log lines:\n{machine.log(revision, LOG_LINES_SHOWN)}")
 
 
-def await_answer(machine: Machine, revision: Revision, deadline: float) -> None:
+def comes_up(machine: Machine, revision: Revision, deadline: float) -> bool:
+    """Whether it answers in time. Raises if it ends."""
     began, next_look = time.monotonic(), 0.0
     while not machine.client(revision.spec).answers(revision, 5):
         now = time.monotonic()
         if now >= next_look:
-            _require_alive(machine, revision)
+            require_alive(machine, revision)
             # Asking a runtime can cost far more than knocking on the port.
             next_look = now + 4 * (time.monotonic() - now)
         if now > deadline:
-            raise GpufleetError(
-                f"the server did not answer within {revision.spec.ready_timeout:g} s (ready_timeout). "
-                f"Its last log lines:\n{machine.log(revision, LOG_LINES_SHOWN)}"
-            )
+            return False
         time.sleep(min(0.5, 0.01 + (now - began) / 50))
+    return True
 
 
-def _await_bindings(machine: Machine, revision: Revision) -> None:
+def await_answer(machine: Machine, revision: Revision, deadline: float) -> None:
+    if not comes_up(machine, revision, deadline):
+        raise GpufleetError(
+            f"the server did not answer within {revision.spec.ready_timeout:g} s (ready_timeout). "
+            f"Its last log lines:\n{machine.log(revision, LOG_LINES_SHOWN)}"
+        )
+
+
+def await_bindings(machine: Machine, revision: Revision) -> None:
     deadline = time.monotonic() + SETTLE_S
     while drift := machine.see(revision).drift:
         if time.monotonic() > deadline:
@@ -91,12 +98,12 @@ def verified(machine: Machine, revision: Revision) -> Revision:
     deadline = time.monotonic() + revision.spec.ready_timeout
     await_answer(machine, revision, deadline)
     progress.begin("verifying", revision.name)
-    _await_bindings(machine, revision)
+    await_bindings(machine, revision)
     try:
         verdict = machine.client(revision.spec).verify(revision, lambda: machine.evidence(revision), deadline)
     finally:
         # Also shows that the answers were this server's, and not those of whatever else took its port.
-        _require_alive(machine, revision)
+        require_alive(machine, revision)
     verdict, need = with_drivers_word(machine, revision, verdict), revision.spec.gpu_need
     if need and verdict.backend not in ("gpu", need):
         found = {"cpu": "fell back to the CPU", "partial": "runs partly on the CPU"}.get(

@@ -65,6 +65,10 @@ class EngineClient:
     def answers(self, revision: Revision, timeout: float) -> bool:
         raise NotImplementedError
 
+    def works(self, revision: Revision, timeout: float) -> bool:
+        """For a group's leader that answers: whether its members compute."""
+        raise NotImplementedError
+
     def verify(self, revision: Revision, log: LogReader, deadline: float) -> Verdict:
         """Load the warm models of a server that answers, by time.monotonic() `deadline`, and say where they run."""
         raise NotImplementedError

@@ -89,7 +89,7 @@ def inventory(
         return {}
     good = _users(machine, (it.good for it in entries.values() if it.good))
     others = _users(machine, (it for entry in entries.values() for it in entry.generations if it is not entry.good))
-    doubled = {instance for instance, entry in entries.items() if entry.retiring}
+    doubled = {instance for instance, entry in entries.items() if entry.retiring or entry.staging}
     names = _other_names(machine, asked)
     kept = keepers_of(machine) if keepers is None else keepers
     unknown = machine.unreadable_records.keys()  # these may use anything

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import re
 import time
 from collections.abc import Mapping
 from typing import Any
@@ -10,6 +11,7 @@ from typing import Any
 from ..._engines.base import Verdict
 from ..._engines.registry import engine_for
 from ..._model.errors import GpufleetError
+from ..._model.quantities import MIB
 from ..._model.revision import Revision
 from ..host.http_client import Client, NoAnswerError, RefusedError
 from .base import EngineClient, LogReader
@@ -71,6 +73,20 @@ class OpenAiClient(EngineClient):
                     f"model {name} gives neither a token nor an embedding: {error}. "
                     "For a model that does something else, set warm: []."
                 )
+
+    def _tokens(self, revision: Revision) -> float:
+        with contextlib.suppress(GpufleetError), self.client(revision).open("/metrics", timeout=5) as response:
+            text = response.read(8 * MIB).decode(errors="replace")
+            return sum(map(float, re.findall(r"(?m)^[\w:]+_tokens_total\b.* ([0-9.e+]+)$", text)))
+        return 0
+
+    def works(self, revision: Revision, timeout: float) -> bool:
+        before = self._tokens(revision)
+        try:
+            self.compute(revision, time.monotonic() + timeout)
+        except GpufleetError:
+            return self._tokens(revision) > before  # then the request only waited its turn
+        return True
 
     def verify(self, revision: Revision, log: LogReader, deadline: float) -> Verdict:
         engine = engine_for(revision.spec)

@@ -68,6 +68,10 @@ class Runtime:
         """Do all that can fail while the previous generation still serves."""
         raise NotImplementedError
 
+    def group_of(self, revision: Revision) -> int:
+        """The group id that it runs with, if it is a member of a group."""
+        return revision.own_group
+
     def start(self, revision: Revision) -> None:
         raise NotImplementedError
 

@@ -18,7 +18,7 @@ from .docker_node import boot_pass
 
 
 def check_network(engine: EngineSocket, daemon: Daemon, revision: Revision) -> None:
-    name = revision.spec.network
+    name = "host" if revision.member else revision.spec.network
     if name == "host" and not daemon.has_host_network:
         raise GpufleetError("network: rootless Docker cannot use the node's network. Drop the key.")
     if daemon.rootless and revision.port < int(read_text(Path("/proc/sys/net/ipv4/ip_unprivileged_port_start")) or 0):

@@ -111,7 +111,9 @@ def surroundings(state: State, revision: Revision, daemon: Daemon) -> Surroundin
     }
     # What a container writes must stay this user's to manage. Under a rootless engine, its root is this user.
     user = "0:0" if revision.fetching or daemon.rootless else None
-    if os.geteuid() and not daemon.rootless:
+    if revision.member:
+        user = f"0:{revision.own_group}"
+    elif os.geteuid() and not daemon.rootless:
         user = f"{os.geteuid()}:{os.getegid()}"
         env.update(HOME="/tmp", USER="gpufleet")  # the image has no such account, and PyTorch asks for its name
     return Surroundings(str(state.root), _mounts(state, revision, env), user, _groups(revision, daemon), env)

@@ -102,6 +102,7 @@ class ProcessRuntime(Runtime):
                 env=env,
                 start_new_session=True,
                 umask=0o022,
+                group=self.group_of(revision) if revision.member else None,
             )
         record = {"pid": child.pid, "boot_id": procs.boot_id(), "start_time": procs.start_time(child.pid)}
         write_atomic(self.state.generation(revision) / "pid.json", json.dumps(record))

@@ -123,6 +123,9 @@ class SystemdRuntime(Runtime):
             systemd_accounts.share_store(self.state.store(revision.spec))
         self._write(revision)
 
+    def group_of(self, revision: Revision) -> int:
+        return systemd_accounts.ensure_user(self.state, revision)[1]
+
     def _install(self, revision: Revision) -> None:
         text = read_text(self._own_text(revision))
         if text is None:

@@ -41,16 +41,21 @@ class Quota:
         return {name: new.get(name, Decimal(0)) - old.get(name, 0) for name in sorted({*new, *old})}
 
     def count_running(self, request: PlacementRequest, node: str, workload: Workload) -> None:
-        """One that comes from another pool or tier counts as new. Facts that name no pool are believed."""
+        """One that comes from another pool or tier counts as new. Facts that name no pool are believed.
+
+        The members of a group add up to one server.
+        """
         rest = (
             dict(request.amounts)
             if workload.pool is None
             else {name: exact(it) for name, it in workload.resources.items()}
         )
         if workload.pool in (None, request.rules.pool_and_tier):
-            held = {"cpus": workload.cpus, "memory": workload.memory_mib, "gpus": len(workload.devices), SERVERS: 1}
-            self.running[request.name] = {**rest, **{name: exact(it) for name, it in held.items()}}
-            self._count(request, self.running[request.name], 1)
+            held = {"cpus": workload.cpus, "memory": workload.memory_mib, "gpus": len(workload.devices)}
+            had = self.running.get(request.name, {})
+            more = {**rest, **{name: exact(it) for name, it in held.items()}, SERVERS: Decimal(not had)}
+            self.running[request.name] = {name: had.get(name, 0) + amount for name, amount in more.items()}
+            self._count(request, more, 1)
         if request.rules.pool and node in self.disk_mib:
             self.disk_held[node, request.name] = rest.get("disk", Decimal(0))
             self.disk_mib[node] -= self.disk_held[node, request.name]
@@ -83,8 +88,14 @@ class Quota:
         return bool(request.rules.pool) and min(self._growth(request).values()) < 0
 
     def take(self, request: PlacementRequest, node: str, sign: int = 1) -> None:
+        self.take_amounts(request, sign)
+        self.take_disk(request, node, sign)
+
+    def take_amounts(self, request: PlacementRequest, sign: int = 1) -> None:
         if request.rules.pool:
             self._count(request, self._growth(request), sign)
+
+    def take_disk(self, request: PlacementRequest, node: str, sign: int = 1) -> None:
         if node in self.disk_mib:
             self.disk_mib[node] -= sign * self._more_disk(request, node)
 

@@ -12,12 +12,13 @@ from ....module_utils._model.gateway import GatewaySettings, Route
 from ....module_utils._model.orders import Orders
 from ....module_utils._model.schema import evolve, plain
 from ....module_utils._model.server import Server
+from ....module_utils._model.staging import PREPARE, START, Stage
 from ....module_utils._model.stored import Stored
 from ..plan import Plan
 from .data import unwanted_data
 from .gateways import declared_nodes, differences, meanwhile, removal, removals
 from .routing import Router
-from .waves import Wave, Where
+from .waves import StagedChange, Wave, Where
 
 Batch = dict[str, Orders]
 Unwanted = Mapping[str, Sequence[Stored]]  # by node
@@ -98,7 +99,7 @@ class _Batches:
         # Only a node's first orders find what a killed run has left.
         plan, left = self.plan, () if node in self.visited else self.plan.unfinished
         self.visited.add(node)
-        allocated = {name: plan.allocations[name] for name in names if plan.is_allocated((node, name))}
+        allocated = {name: it for name in names if (it := plan.allocation_at((node, name)))}
         return Orders(
             owner=plan.fleet.name,
             instances=tuple(
@@ -111,10 +112,23 @@ class _Batches:
             leaves=tuple(it.id for it in unwanted if left_to(plan.fleet.name, it)),
         )
 
+    def stage(self, phase: str, changes: Sequence[StagedChange]) -> None:
+        batch = {}
+        for change in changes:
+            for node in sorted({node for node, __ in change.servers}):
+                names = [name for where, name in change.servers if where == node]
+                stage = Stage(phase, change.staging, tuple(it for it in names if (node, it) in change.restore))
+                ending = Orders(self.plan.fleet.name, tuple(Server(name=it) for it in names))
+                batch[node] = evolve(
+                    self._orders(node, names, ()) if phase in (PREPARE, START) else ending, stage=stage
+                )
+        if batch:
+            self.done.append(batch)
+
     def record(self, changes: Sequence[Where]) -> None:
         for node, name in changes:
-            if self.plan.is_allocated((node, name)):
-                self.router.arrive(self.plan.requests[name].server, self.plan.allocations[name])
+            if allocation := self.plan.allocation_at((node, name)):
+                self.router.arrive(self.plan.requests[name].server, allocation)
             else:
                 self.router.depart((node, name))
 
@@ -127,8 +141,12 @@ class _Batches:
         """Close what stops, change it, open what is new and close what it succeeds, and remove that."""
         stopping = (*filter(self.plan.stops_in_place, wave.changes), *filter(self._is_put_back, unfinished))
         closed = {it for it in stopping if it in self.router.serving}
+        self.stage(PREPARE, wave.staged)
         self.route(closed, wait=bool(unfinished or closed))
-        self.visit([*wave.changes, *rechecked], {node for node, __ in unfinished})
+        for phase, change in self.plan.resumed if unfinished else ():
+            self.stage(phase, [change])
+        self.stage(START, wave.staged)
+        self.visit([*(() if wave.staged else wave.changes), *rechecked], {node for node, __ in unfinished})
         self.record(wave.changes)
         retiring = {node for node, name in wave.changes if name in self.surging}
         self.route(set(wave.departures), wait=bool(wave.departures or retiring))
@@ -136,11 +154,13 @@ class _Batches:
         self.record(wave.departures)
 
 
-def _needs_a_look(plan: Plan, name: str) -> bool:
+def _needs_a_look(plan: Plan, where: Where) -> bool:
     """For a server with no step: its record is to be reworded, or its node could not vouch for it."""
-    old = plan.current[name]
-    is_settled = old.workload.status in ("running", "stopped") and not old.node.untidy
-    return not is_settled or old.workload.spec != plain(plan.requests[name].server)
+    node, name = plan.nodes[where[0]], where[1]
+    old = plan.current[name].workload
+    if where in plan.followers:
+        old = next(it for it in node.instances if (it.owner, it.name) == (old.owner, name))
+    return old.status not in ("running", "stopped") or node.untidy or old.spec != plain(plan.requests[name].server)
 
 
 def batches_of(plan: Plan, *, at_once: bool = False, everyone: bool = False) -> list[Batch]:
@@ -150,8 +170,8 @@ def batches_of(plan: Plan, *, at_once: bool = False, everyone: bool = False) -> 
     """
     everything = [where for wave in plan.waves for where in (*wave.changes, *wave.departures)]
     changing = set(everything)
-    staying = ((it.node, name) for name, it in plan.allocations.items() if (it.node, name) not in changing)
-    rechecked = [where for where in staying if everyone or _needs_a_look(plan, where[1])]
+    staying = ((it.node, name) for name, it in plan.placed if (it.node, name) not in changing)
+    rechecked = [where for where in staying if everyone or _needs_a_look(plan, where)]
     unwanted: dict[str, list[Stored]] = defaultdict(list)
     for node, stored in unwanted_data(plan):
         unwanted[node].append(stored)
@@ -159,8 +179,12 @@ def batches_of(plan: Plan, *, at_once: bool = False, everyone: bool = False) -> 
     if at_once:
         batches.visit([*everything, *rechecked], (), unwanted)
         batches.record(everything)
+        if plan.followers:
+            batches.done = [
+                {node: evolve(it, stage=Stage(PREPARE)) for node, it in batch.items()} for batch in batches.done
+            ]
     else:
-        first, *later = plan.waves or [Wave()]
+        first, *later = plan.waves if plan.waves and not plan.waves[0].staged else (Wave(), *plan.waves)
         batches.roll(first, rechecked, plan.unfinished)
         for wave in later:
             batches.roll(wave)

@@ -11,6 +11,7 @@ from ....module_utils._model.instance import replica_name, split_replica
 from ....module_utils._model.requests import Model
 from ....module_utils._model.schema import evolve
 from ....module_utils._model.server import Server, fetch_key
+from ....module_utils._model.staging import COMMIT
 from ....module_utils._model.stored import Stored
 from ..plan import Plan
 from ..requests.reading import first_server
@@ -72,11 +73,13 @@ def unwanted_data(plan: Plan) -> list[tuple[str, Stored]]:
     for fetch in fetches(plan):
         refetched[fetch.node] |= model_keys(fetch.server, fetch.model)
     placed: dict[str, set[str]] = defaultdict(set)
-    for name, given in plan.allocations.items():
+    for name, given in plan.placed:
         placed[given.node] |= data_keys(owner, plan.requests[name].server)
     back = {
         name: {f"{it.owner}/{it.name}" for it in node.instances if it.predecessor} for name, node in plan.nodes.items()
     }
+    for node, name in (where for phase, it in plan.resumed if phase == COMMIT for where in it.servers):
+        back[node].add(f"{owner}/{name}")
     rules = {
         it: Retention(owner, clean, purged, leaving[it], wanted, refetched[it], placed[it], recovered[it], back[it])
         for it in plan.nodes

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from ....module_utils._allocate.allocator import replicas_of
 from ....module_utils._model.gateway import Gateway, Route
 from ....module_utils._model.instance import split_replica
+from ....module_utils._model.member import follows
 from ..plan import Plan
 from .gateways import gateways_of, removals
 from .routing import hidden_routes
@@ -28,13 +29,14 @@ def _instance(where: Where) -> str:
 
 def _unverified(plan: Plan) -> set[Where]:
     """Where a killed run has stopped a server, and may have started its successor. That goes, whatever it serves."""
-    return {it.where for it in replicas_of(plan.fleet.name, plan.nodes.values()) if it.workload.status == "interrupted"}
+    replicas = (it for it in replicas_of(plan.fleet.name, plan.nodes.values()) if not follows(it.workload.member))
+    return {it.where for it in replicas if it.workload.status == "interrupted"}
 
 
 def _served(plan: Plan) -> tuple[Counter[str], Counter[str], Counter[str]]:
     """By instance, how many replicas serve before the rollout, at the worst moment, and after it."""
     replicas = replicas_of(plan.fleet.name, plan.nodes.values())
-    serving = {it.where for it in replicas if it.workload.is_serving}
+    serving = {it.where for it in replicas if it.workload.takes_requests}
     before = Counter(map(_instance, serving))
     now, least = before.copy(), before.copy()
 
@@ -47,7 +49,7 @@ def _served(plan: Plan) -> tuple[Counter[str], Counter[str], Counter[str]]:
 
     for wave in plan.waves:
         stop(filter(plan.stops_in_place, wave.changes))
-        for where in wave.changes:
+        for where in (it for it in wave.changes if it not in plan.followers):
             if where not in serving and plan.is_allocated(where) and plan.requests[where[1]].server.state == "started":
                 serving.add(where)
                 now[_instance(where)] += 1
@@ -83,7 +85,9 @@ def _late_drains(plan: Plan) -> Counter[str]:
     behind = (it for it in gateways_of(plan.fleet, plan.nodes).values() if it.drift)
     closing = {it.name for it in _unread(plan, behind) if it.draining}
     if closing:  # one that has moved loses nothing
-        closing -= {it.where[1] for it in replicas_of(plan.fleet.name, plan.nodes.values()) if it.workload.is_serving}
+        closing -= {
+            it.where[1] for it in replicas_of(plan.fleet.name, plan.nodes.values()) if it.workload.takes_requests
+        }
     return Counter(split_replica(it)[0] for it in closing)
 
 

@@ -13,6 +13,7 @@ from ....module_utils._model.fleet import Fleet
 from ....module_utils._model.gateway import Gateway, Route
 from ....module_utils._model.gateway_access import plain_name
 from ....module_utils._model.instance import split_replica
+from ....module_utils._model.member import follows
 from ....module_utils._model.revision import host_port
 from ....module_utils._model.schema import evolve
 from ....module_utils._model.server import Server, fingerprint
@@ -46,7 +47,7 @@ class Router:
         self.serving: dict[Where, Route] = {}
         for node in nodes.values() if self.gateways else ():
             for it in (it for it in node.instances if it.owner == fleet.name and node.reachable):
-                if it.address and it.port and it.status != "stopped" and not it.provisional:
+                if it.address and it.port and it.status != "stopped" and not (it.provisional or follows(it.member)):
                     self.serving[node.name, it.name] = self._route(node, it, it.address, it.port)
 
     def _route(self, node: Node, workload: Workload, address: str, port: int) -> Route:
@@ -58,7 +59,7 @@ class Router:
         node, where = self.nodes[allocation.node], (allocation.node, server.name)
         self.serving.pop(where, None)
         address = address_on(node, server)
-        if server.state == "started" and address and allocation.port:
+        if server.state == "started" and address and allocation.port and not follows(allocation.member):
             models = engine_for(server).served_models(server)
             route = Route(server.name, node.name, address, allocation.port, server.engine, models, health=server.health)
             self.serving[where] = evolve(route, fingerprint=fingerprint(server.api_key, self.fleet.name) or None)

@@ -11,14 +11,25 @@ from ....module_utils._model.allocation import Allocation
 from ....module_utils._model.facts import Node
 from ....module_utils._model.fleet import Fleet
 from ....module_utils._model.instance import Instance, split_replica
+from ....module_utils._model.staging import Staging
 
 Where = tuple[str, str]  # a node and a server
+
+
+@dataclass(frozen=True)
+class StagedChange:
+    """Servers on several nodes that change as one, or not at all."""
+
+    staging: Staging
+    servers: tuple[Where, ...]
+    restore: frozenset[Where] = frozenset()  # those that undoing it starts again
 
 
 @dataclass(frozen=True)
 class Wave:
     changes: list[Where] = field(default_factory=list)
     departures: list[Where] = field(default_factory=list)  # removed once the changes are verified
+    staged: list[StagedChange] = field(default_factory=list)  # all of its changes or none; no two on one node
 
     @property
     def names(self) -> list[str]:
@@ -38,6 +49,13 @@ class Work:
     freeing: Collection[Where]  # removals whose power a later phase needs
 
 
+def at_once(fleet: Fleet, instance: str, stuck: int) -> int:
+    """How many of its replicas may be out in one wave, beside those that are down and stay so."""
+    rules = fleet.instances.get(instance, Instance())
+    most = rules.max_unavailable or fleet.max_unavailable
+    return max(1, (most if isinstance(most, int) else most.of(rules.replicas)) - stuck)
+
+
 class _Timetable:
     def __init__(self, fleet: Fleet, work: Work) -> None:
         self.fleet, self.work = fleet, work
@@ -47,9 +65,7 @@ class _Timetable:
         self.first_open: dict[str, int] = defaultdict(int)
 
     def _at_once(self, instance: str) -> int:
-        rules = self.fleet.instances.get(instance, Instance())
-        most = rules.max_unavailable or self.fleet.max_unavailable
-        return max(1, (most if isinstance(most, int) else most.of(rules.replicas)) - self.work.stuck[instance])
+        return at_once(self.fleet, instance, self.work.stuck[instance])
 
     def add(self, node: str, group: ChangeGroup) -> None:
         out = [name for name in group.members if name in self.work.disruptive]
