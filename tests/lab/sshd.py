@@ -13,26 +13,26 @@ from tests.lab.ports import free_port
 TOOLS = Path(__file__).resolve().parents[2] / ".lab" / "tools" / "bin"
 
 
-def _listens(port):
+def _listens(address, port):
     with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0
+        return probe.connect_ex((address, port)) == 0
 
 
 @contextlib.contextmanager
-def running_sshd(folder):
-    """Gives an ssh_config in which the server is the host `labnode`."""
+def running_sshd(folder, address="127.0.0.1", inside=()):
+    """Gives an ssh_config in which the server is the host `labnode`. `inside` is a command to run it under."""
     folder.mkdir(0o700, exist_ok=True)
     for name in ("host", "user"):
         subprocess.run([TOOLS / "ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", folder / name], check=True)
     port = free_port()
-    (folder / "known_hosts").write_text(f"[127.0.0.1]:{port} {(folder / 'host.pub').read_text()}")
+    (folder / "known_hosts").write_text(f"[{address}]:{port} {(folder / 'host.pub').read_text()}")
     (folder / "sshd_config").write_text(
-        f"ListenAddress 127.0.0.1:{port}\nHostKey {folder}/host\nAuthorizedKeysFile {folder}/user.pub\n"
+        f"ListenAddress {address}:{port}\nHostKey {folder}/host\nAuthorizedKeysFile {folder}/user.pub\n"
         "PidFile none\nStrictModes no\nPasswordAuthentication no\nSubsystem sftp internal-sftp\n"
         f"SetEnv XDG_CACHE_HOME={folder}/cache\n"
     )
     (folder / "ssh_config").write_text(
-        f"Host labnode\n  HostName 127.0.0.1\n  Port {port}\n  User {getpass.getuser()}\n  IdentityFile {folder}/user\n"
+        f"Host labnode\n  HostName {address}\n  Port {port}\n  User {getpass.getuser()}\n  IdentityFile {folder}/user\n"
         f"  IdentitiesOnly yes\n  UserKnownHostsFile {folder}/known_hosts\n  ControlPersist 5\n"
     )
     # As root, sshd needs the system's privilege separation user, which only the system's package makes.
@@ -40,9 +40,9 @@ def running_sshd(folder):
     assert program.exists(), "tests that run as root need the openssh-server package"
     if os.geteuid() == 0:
         Path("/run/sshd").mkdir(0o755, exist_ok=True)
-    server = subprocess.Popen([program, "-D", "-f", folder / "sshd_config", "-E", folder / "log"])
+    server = subprocess.Popen([*inside, program, "-D", "-f", folder / "sshd_config", "-E", folder / "log"])
     try:
-        eventually(lambda: server.poll() is not None or _listens(port))
+        eventually(lambda: server.poll() is not None or _listens(address, port))
         assert server.poll() is None, (folder / "log").read_text()
         yield folder / "ssh_config"
     finally:

@@ -31,6 +31,10 @@ def restart_reasons(owner: str, server: Server, old: Workload, allocation: Alloc
     reasons += differences(owner, server, old)
     if old.port not in (None, allocation.port):
         reasons.append(f"its port becomes {allocation.port}")
+    if old.member and allocation.member and old.member.nodes != allocation.member.nodes:
+        reasons.append(f"its group's nodes become {', '.join(allocation.member.nodes)}")
+    elif old.member and allocation.member and old.member.address != allocation.member.address:
+        reasons.append(f"its address in the group becomes {allocation.member.address}")
     if old.member != allocation.member and not reasons:
         reasons.append("it restarts with its group")
     return reasons

@@ -70,7 +70,8 @@ class StagedRun:
         return replace(self, phase=HALT if stops else UNDO, waited_s=0)
 
     def _ended(self, outcome: str) -> StagedRun:
-        said = ((self.staging.leader, f"{self.staging.name}: {outcome}"),) if self.has_started else ()
+        last = [node for node in self.prepared if node in dict(self.errors)][-1:]  # so that it is read after the causes
+        said = [(node, f"{self.staging.name}: {outcome}") for node in last if self.has_started]
         return replace(self, phase=_OVER, errors=(*self.errors, *said))
 
     def _decided(self, answer: Answer) -> StagedRun:

@@ -12,7 +12,7 @@ from ....module_utils._model.gateway import GatewaySettings, Route
 from ....module_utils._model.orders import Orders
 from ....module_utils._model.schema import evolve, plain
 from ....module_utils._model.server import Server
-from ....module_utils._model.staging import PREPARE, START, Stage
+from ....module_utils._model.staging import HALT, PREPARE, START, Stage
 from ....module_utils._model.stored import Stored
 from ..plan import Plan
 from .data import unwanted_data
@@ -51,6 +51,9 @@ class _Batches:
         self.declared = plan.fleet.gateway.settings(plan.fleet.name) if plan.fleet.gateway else None
         self.settings: dict[str, GatewaySettings] = {}  # as last sent
         self.everyone = everyone
+        # A group that an undo starts again, only to be changed, is not opened in between.
+        halted = {where for phase, it in plan.resumed if phase == HALT for where in it.servers}
+        self.closed = halted.intersection(where for wave in plan.waves for where in (*wave.changes, *wave.departures))
         gone = removals(plan.fleet, plan.nodes)
         for name, it in self.router.gateways.items():
             if it.drift and name in gone:  # its removal may have been cut short
@@ -73,7 +76,7 @@ class _Batches:
         """With `wait`, also a gateway that has these routes already is visited, for its requests to end."""
         batch = {}
         for name, had in self.routed.items():
-            orders = _routing(self.router, name, draining)
+            orders = _routing(self.router, name, self.closed.union(draining))
             routes = orders.routes or ()
             self.routed[name] = tuple(evolve(route, api_key=None) for route in routes), orders.stopped
             settings = self._new_settings(name, routes)
@@ -126,6 +129,7 @@ class _Batches:
             self.done.append(batch)
 
     def record(self, changes: Sequence[Where]) -> None:
+        self.closed.difference_update(changes)
         for node, name in changes:
             if allocation := self.plan.allocation_at((node, name)):
                 self.router.arrive(self.plan.requests[name].server, allocation)
