@@ -87,7 +87,7 @@ def answer(world, client, path, body=None, timeout=30):
         world.effect("load")
     url = urlsplit(client.url)
     process = world.at(url.hostname).listener(url.port)
-    if process is None or process.follows or (process.revision.member and not process.peers):
+    if process is None or not process.takes_requests:
         raise NoAnswerError("a request", "connection refused")
     if process.condition == "hung":
         _wait(world, process, timeout)

@@ -27,7 +27,8 @@ class Proxy:
     def server(self, address):
         address, _, port = address.rpartition(":")
         host = next((it for it in self.world.hosts.values() if it.address == address), self.host)
-        return host.listener(int(port))
+        process = host.listener(int(port))
+        return process if process and (process.takes_requests or process.follows) else None  # a leader may still wait
 
     def use(self, text):
         table, before = json.loads(text), self.open

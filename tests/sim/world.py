@@ -35,6 +35,10 @@ class Process:
         return self.revision.member is not None and self.revision.member.rank > 0
 
     @property
+    def takes_requests(self):
+        return self.revision.member is None or self.peers[:1] == (self,)
+
+    @property
     def peers_are_well(self):
         return self.revision.member is None or {it.condition for it in self.peers} == {"well"}
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 
+from ....module_utils._allocate.allocator import replicas_of
 from ....module_utils._allocate.retention import left_to
 from ....module_utils._model.facts import Node
 from ....module_utils._model.fleet import Fleet
@@ -41,6 +42,14 @@ def routing_batch(fleet: Fleet, nodes: Mapping[str, Node]) -> Batch:
     )
 
 
+def _revived(plan: Plan) -> set[Where]:
+    """The groups that an undo starts again, only for them to be changed. They are not opened in between."""
+    names = {name for phase, it in plan.resumed if phase == HALT for __, name in it.servers}
+    own = replicas_of(plan.fleet.name, plan.nodes.values()) if names else ()
+    down = {it.where for it in own if it.workload.name in names and not it.workload.is_serving}
+    return down.intersection(where for wave in plan.waves for where in (*wave.changes, *wave.departures))
+
+
 class _Batches:
     def __init__(self, plan: Plan, *, at_once: bool, everyone: bool) -> None:
         self.plan, self.surging = plan, frozenset() if at_once else plan.surging
@@ -51,9 +60,7 @@ class _Batches:
         self.declared = plan.fleet.gateway.settings(plan.fleet.name) if plan.fleet.gateway else None
         self.settings: dict[str, GatewaySettings] = {}  # as last sent
         self.everyone = everyone
-        # A group that an undo starts again, only to be changed, is not opened in between.
-        halted = {where for phase, it in plan.resumed if phase == HALT for where in it.servers}
-        self.closed = halted.intersection(where for wave in plan.waves for where in (*wave.changes, *wave.departures))
+        self.closed = _revived(plan)
         gone = removals(plan.fleet, plan.nodes)
         for name, it in self.router.gateways.items():
             if it.drift and name in gone:  # its removal may have been cut short
