@@ -49,7 +49,9 @@ _value:
   description: The plan.
   type: dict
   contains:
-    placed: {description: 'By server, its node, cpus, memory_mib, watts and devices.', type: dict}
+    placed:
+      description: By server, its node, cpus, memory_mib, watts and devices. A group also has them for its members.
+      type: dict
     unplaced: {description: 'By server, why it does not fit. One that already runs is left as it is.', type: dict}
     unknown:
       description: Those of the unplaced that may be running, each with the unread nodes that could hold it.
