@@ -10,6 +10,8 @@ import contextlib
 import secrets
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import groupby
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 from pulumi import dynamic
@@ -197,7 +199,10 @@ class FleetProvider(Provider):
             "urls": {it["name"]: it["url"] for it in servers if "url" in it},
             "tunnels": {it["name"]: it["tunnel"] for it in servers if "tunnel" in it},
             **present({"gateway_urls": gateway_urls(found.rollout.plan, nodes) or None}),
-            "cards": {it["name"]: [device["id"] for device in it["devices"]] for it in servers},
+            "cards": {
+                name: [device["id"] for it in members for device in it["devices"]]
+                for name, members in groupby(servers, itemgetter("name"))
+            },
             "cost": present(plan_data(found.rollout.plan)["cost"]),
         }
         return outputs, list(map(str, errors.values()))

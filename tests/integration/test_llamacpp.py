@@ -6,6 +6,7 @@ import urllib.error
 
 import pytest
 
+from ansible_collections.gpufleet.llm.plugins.module_utils._node.host import procs
 from tests.contract import check_contract, on_cards
 from tests.lab.models import tiny_gguf
 from tests.lab.ports import free_port
@@ -143,3 +144,14 @@ def test_a_custom_engine_that_is_not_told_where_to_listen_is_refused(node, custo
         {**custom, "command": ["/no/such", *custom["command"][1:]]}
     )
     assert node.leftovers() == []
+
+
+def test_a_worker_with_no_environment_is_ended_though_its_server_has_died(node, site, custom):
+    """vLLM's workers overwrite theirs with a title."""
+    script = f'env -i sleep 600 & echo $! >{site.folder}/worker; exec "$@"'
+    (made,) = node.converge({**custom, "command": ["/bin/sh", "-c", script, "sh", *custom["command"]]})["instances"]
+    worker = int((site.folder / "worker").read_text())
+    node.kill(made)
+    assert procs.start_time(worker)
+    node.converge({"name": "chat-1", "state": "absent"})
+    assert procs.start_time(worker) is None

@@ -49,6 +49,8 @@ instances:
     address: {description: The address that it listens on., type: str}
     port: {description: Its port., type: int}
     network: {description: Its network if one was given., type: str}
+    nodes: {description: For a member of a group the nodes of all., type: list, elements: str, version_added: 0.4.0}
+    rank: {description: 'Its place among them. The leader has 0, and alone has a url.', type: int, version_added: 0.4.0}
     devices: {description: 'Its cards, as id, sharing and memory_mib.', type: list, elements: dict}
     cards: {description: The same in words., type: list, elements: str}
     models: {description: Its declared models., type: list, elements: str}

@@ -38,7 +38,8 @@ def _server(workload: Workload, live: Mapping[str, Any]) -> Iterator[Sample]:
     who = {"fleet": workload.owner or "", "server": workload.name, "replica_of": split_replica(workload.name)[0]}
     spec = read(Server, workload.spec, lenient=True) if workload.spec else None
     yield "gpufleet_server_status", {**who, "status": live.get("status", workload.status)}, 1
-    yield "gpufleet_server_healthy", who, live.get("healthy", False)
+    if not (live.get("rank") and live.get("healthy")):  # a follower that runs says nothing of its group
+        yield "gpufleet_server_healthy", who, live.get("healthy", False)
     if live.get("backend"):
         yield "gpufleet_server_backend", {**who, "backend": live["backend"]}, 1
     yield "gpufleet_server_cards", who, len(workload.devices)

@@ -44,24 +44,29 @@ class ProcessRuntime(Runtime):
     def _log_file(self, revision: Revision) -> Path:
         return self.state.generation(revision) / "server.log"
 
-    def _pid(self, revision: Revision) -> int | None:
+    def _started(self, revision: Revision) -> tuple[int, int] | None:
+        """Its process id and start time, if it was started since the last boot."""
         try:
             record = json.loads(read_text(self.state.generation(revision) / "pid.json") or "")
-            pid = int(record["pid"])
-            alive = record["boot_id"] == procs.boot_id() and procs.start_time(pid) == int(record["start_time"])
+            return (int(record["pid"]), int(record["start_time"])) if record["boot_id"] == procs.boot_id() else None
         except (ValueError, KeyError, TypeError):
             return None
-        return pid if alive else None
+
+    def _pid(self, revision: Revision) -> int | None:
+        started = self._started(revision)
+        return started[0] if started and procs.start_time(started[0]) == started[1] else None
 
     def _family(self, revision: Revision) -> set[int]:
         """The server and its runners. A runner outlives a killed server, and keeps its card's memory."""
-        leader = self._pid(revision)
-        return {
-            pid
-            for pid in procs.pids()
-            if (leader and procs.session(pid) == leader)
-            or procs.environment(pid).get(procs.MARKER) == revision.generation
-        }
+        leader, born = self._started(revision) or (None, None)
+        # No other process gets its id while one is left in its session.
+        session = leader if leader and procs.start_time(leader) in (born, None) else None
+
+        def is_ours(pid: int) -> bool:
+            marker = procs.environment(pid).get(procs.MARKER)  # which Python servers overwrite with their title
+            return marker == revision.generation or (session is not None and procs.session(pid) == session)
+
+        return {pid for pid in procs.pids() if is_ours(pid) and procs.start_time(pid)}
 
     def observe(self, revisions: Sequence[Revision]) -> dict[str, Seen]:
         seen = {}
@@ -81,6 +86,7 @@ class ProcessRuntime(Runtime):
     def start(self, revision: Revision) -> None:
         if self._pid(revision):
             return
+        self.stop(revision)  # the record of an earlier start is all that tells its runners
         engine, program = engine_for(revision.spec), str(revision.program)
         site = Site(revision.address, revision.port, str(self.state.store(revision.spec)), confined=False)
         home = make_folder(self.state.instance(revision.instance) / "home", 0o700)
@@ -120,6 +126,7 @@ class ProcessRuntime(Runtime):
                 time.sleep(0.01)
                 alive = {pid: born for pid, born in alive.items() if born and procs.start_time(pid) == born}
             if not alive and not self._family(revision):
+                (self.state.generation(revision) / "pid.json").unlink(missing_ok=True)  # the id may be given out again
                 return
         raise GpufleetError(
             f"process {min(alive, default='')} of {revision.name} cannot be killed. Look for a hung driver in dmesg."
