@@ -1,6 +1,7 @@
 """Real vLLM over two network namespaces with sshd, from both front ends."""
 
 import contextlib
+import json
 import os
 import signal
 import sys
@@ -113,11 +114,11 @@ def test_a_group_through_its_life(site, front_end):
             assert stranger.reaches(here, inner | idle[here]) == idle[here], "only sshd"
             assert peer.reaches(here, inner) == inner
 
-        for pid in pids[1]:
-            os.kill(pid, signal.SIGKILL)
+        (record,) = (site.folder / "gpu2").glob("servers/prod/chat-1/*/pid.json")
+        os.kill(json.loads(record.read_text())["pid"], signal.SIGKILL)
         assert "update chat-1 on gpu2: it is not running" in front.apply(spec)
         assert completion(url) == first
-        assert pids[0].isdisjoint(servers_on(site, "gpu1"))
+        assert set.union(*pids).isdisjoint(processes_under(site.folder))
 
         shown = front.apply({**spec, "skus": {"chat": {**sku, "context": 512}}}, ok=False)
         assert "this node cannot hold it" in shown

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -87,9 +88,9 @@ def processes_under(folder):
     """Every server and runner whose home is in this folder."""
     found = []
     for pid in (int(name) for name in os.listdir("/proc") if name.isdigit()):
-        with contextlib.suppress(OSError, ValueError):
-            env = environment_of(pid)
-            if "GPUFLEET_GENERATION" in env and env["HOME"].startswith(f"{folder}/"):
+        with contextlib.suppress(OSError):
+            # vLLM's workers have no environment left to go by.
+            if re.match(rf"{re.escape(str(folder))}/(.+/)?servers/[^/]+/[^/]+/home\b", os.readlink(f"/proc/{pid}/cwd")):
                 found.append(pid)
     return found
 

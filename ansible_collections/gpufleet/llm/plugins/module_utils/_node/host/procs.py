@@ -45,6 +45,11 @@ def session(pid: int) -> int | None:
         return None
 
 
+def folder(pid: int) -> str:
+    """The one that it works in."""
+    return os.path.realpath(f"/proc/{pid}/cwd")
+
+
 def parent(pid: int) -> int | None:
     fields = read(pid, "stat").rpartition(")")[2].split()
     return int(fields[1]) if fields else None

@@ -44,6 +44,9 @@ class ProcessRuntime(Runtime):
     def _log_file(self, revision: Revision) -> Path:
         return self.state.generation(revision) / "server.log"
 
+    def _home(self, revision: Revision) -> Path:
+        return self.state.instance(revision.instance) / "home"
+
     def _started(self, revision: Revision) -> tuple[int, int] | None:
         """Its process id and start time, if it was started since the last boot."""
         try:
@@ -58,13 +61,13 @@ class ProcessRuntime(Runtime):
 
     def _family(self, revision: Revision) -> set[int]:
         """The server and its runners. A runner outlives a killed server, and keeps its card's memory."""
-        leader, born = self._started(revision) or (None, None)
-        # No other process gets its id while one is left in its session.
-        session = leader if leader and procs.start_time(leader) in (born, None) else None
+        session, is_alive = (self._started(revision) or [None])[0], self._pid(revision) is not None
+        home = str(self._home(revision))
 
         def is_ours(pid: int) -> bool:
-            marker = procs.environment(pid).get(procs.MARKER)  # which Python servers overwrite with their title
-            return marker == revision.generation or (session is not None and procs.session(pid) == session)
+            # Python servers overwrite their environment with a title. A dead one's id may be another session's by now.
+            is_kin = session and procs.session(pid) == session and (is_alive or procs.folder(pid) == home)
+            return bool(is_kin) or procs.environment(pid).get(procs.MARKER) == revision.generation
 
         return {pid for pid in procs.pids() if is_ours(pid) and procs.start_time(pid)}
 
@@ -89,7 +92,7 @@ class ProcessRuntime(Runtime):
         self.stop(revision)  # the record of an earlier start is all that tells its runners
         engine, program = engine_for(revision.spec), str(revision.program)
         site = Site(revision.address, revision.port, str(self.state.store(revision.spec)), confined=False)
-        home = make_folder(self.state.instance(revision.instance) / "home", 0o700)
+        home = make_folder(self._home(revision), 0o700)
         env = {
             "PATH": f"{os.path.dirname(program)}:{SYSTEM_PATH}",
             "HOME": str(home),
@@ -126,7 +129,6 @@ class ProcessRuntime(Runtime):
                 time.sleep(0.01)
                 alive = {pid: born for pid, born in alive.items() if born and procs.start_time(pid) == born}
             if not alive and not self._family(revision):
-                (self.state.generation(revision) / "pid.json").unlink(missing_ok=True)  # the id may be given out again
                 return
         raise GpufleetError(
             f"process {min(alive, default='')} of {revision.name} cannot be killed. Look for a hung driver in dmesg."
