@@ -23,6 +23,9 @@ class ModelArgs(TypedDict, total=False):
     copy: Input[bool]
     insecure: Input[bool]
     base: Input[str]
+    system: Input[str]
+    template: Input[str]
+    parameters: Input[Mapping[str, Any]]
 
 
 class VolumeArgs(TypedDict, total=False):

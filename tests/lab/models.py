@@ -38,11 +38,26 @@ def tiny_gguf(path: str | Path, seed: int = 0, embedding: bool = False, endless:
 
     An `endless` one goes on until it is stopped.
     """
-    # (text, type, place in an answer). No merge leads to a word, so a prompt is always spelt in bytes.
+    metadata, tensors = _tiny(seed, endless)
+    if embedding:
+        metadata["llama.pooling_type"] = 1  # Ollama takes any model with this key for an embedding model
+    target = Path(path)
+    target.parent.mkdir(parents=True, exist_ok=True)
+    target.write_bytes(_gguf(metadata, tensors))
+    return target
+
+
+def _vocabulary() -> list[tuple[str, int, int]]:
+    """(text, type, place in an answer). No merge leads to a word, so a prompt is always spelt in bytes."""
     tokens = [("<unk>", _UNKNOWN, 0), ("<s>", _CONTROL, 0), ("</s>", _CONTROL, ANSWER_WORDS + 1)]
     tokens += [(f"<0x{byte:02X}>", _BYTE, 0) for byte in range(256)]
     tokens += [("▁", _NORMAL, 0)]
     tokens += [(f"▁{first}{vowel}", _NORMAL, at) for at, first in enumerate("klmn", 1) for vowel in "aeiou"]
+    return tokens
+
+
+def _tiny(seed: int, endless: bool = False) -> tuple[dict[str, object], dict[str, Tensor]]:
+    tokens = _vocabulary()
     metadata = {
         "general.architecture": "llama",
         "general.name": f"tiny-{seed}",
@@ -65,12 +80,8 @@ def tiny_gguf(path: str | Path, seed: int = 0, embedding: bool = False, endless:
         "tokenizer.ggml.eos_token_id": 2,
         "tokenizer.ggml.add_bos_token": True,
     }
-    if embedding:
-        metadata["llama.pooling_type"] = 1  # Ollama takes any model with this key for an embedding model
-    target = Path(path)
-    target.parent.mkdir(parents=True, exist_ok=True)
-    target.write_bytes(_gguf(metadata, _weights(random.Random(seed), [place for _, _, place in tokens], endless)))
-    return target
+    weights = _weights(random.Random(seed), [place for _, _, place in tokens], endless)
+    return metadata, {f"{name}.weight": it for name, it in weights.items()}
 
 
 def _weights(chance: random.Random, places: list[int], endless: bool) -> dict[str, Tensor]:
@@ -101,7 +112,7 @@ def _gguf(metadata: dict[str, object], tensors: dict[str, Tensor]) -> bytes:
         head += _string(name) + struct.pack("<I", kind) + encoded
     data = b""
     for name, (shape, values) in tensors.items():
-        head += _string(f"{name}.weight") + struct.pack(f"<I{len(shape)}QIQ", len(shape), *shape, 0, len(data))
+        head += _string(name) + struct.pack(f"<I{len(shape)}QIQ", len(shape), *shape, 0, len(data))
         data += _padded(struct.pack(f"<{len(values)}f", *values))
     return _padded(head) + data
 
@@ -109,6 +120,8 @@ def _gguf(metadata: dict[str, object], tensors: dict[str, Tensor]) -> bytes:
 def _encode(value: object) -> tuple[int, bytes]:
     if isinstance(value, str):
         return _STRING, _string(value)
+    if isinstance(value, tuple):  # a type's number, its layout, and the value
+        return value[0], struct.pack(*value[1:])
     if isinstance(value, list):
         items = [_encode(item) for item in value]
         kind = _INT32 if isinstance(value[0], int) else items[0][0]

@@ -4,7 +4,7 @@ import hashlib
 import json
 from urllib.parse import urlsplit
 
-from ansible_collections.gpufleet.llm.plugins.module_utils._engines.ollama.engine import manifest_path
+from ansible_collections.gpufleet.llm.plugins.module_utils._engines.ollama.names import manifest_path
 from ansible_collections.gpufleet.llm.plugins.module_utils._node.host.http_client import NoAnswerError, RefusedError
 
 

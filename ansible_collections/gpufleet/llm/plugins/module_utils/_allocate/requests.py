@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -12,7 +12,7 @@ from .._model.errors import GpufleetError, SpecError
 from .._model.facts import Node
 from .._model.instance import Instance
 from .._model.quantities import format_size
-from .._model.requests import PortRange
+from .._model.requests import Model, PortRange
 from .._model.schema import Faults, child, evolve, keys_of
 from .._model.server import DEFAULT_PORTS, Server, Settings, Sku
 from .._render.container import image_of
@@ -129,16 +129,29 @@ def server_faults(server: Server) -> Iterator[tuple[str, str]]:
     yield from engine_faults(server)
 
 
-def source_conflicts(servers: Iterable[Server]) -> Iterator[tuple[Server, str]]:
-    """Servers that share a store cannot hold two models under one name."""
-    first: dict[tuple[str, str | None, str], tuple[Server, str | None]] = {}
+def _difference(model: Model, theirs: Model) -> str:
+    if model.source == theirs.source or (theirs.base and not theirs.source):
+        return "has another base, system, template or parameters"
+    return f"comes from {theirs.source or 'its registry'}"
+
+
+def source_conflicts(
+    servers: Iterable[Server], are_apart: Callable[[Server, Server], bool] | None = None
+) -> Iterator[tuple[Server, str]]:
+    """Servers that share a store cannot hold two models under one name. Without `are_apart`, all are on one node."""
+    way_out = ", or keep their instances apart with `node` or `selector`." if are_apart else "."
+    places: dict[tuple[str, str | None, str], dict[object, list[tuple[Server, Model]]]] = {}
     for server in servers:
         for model in server.models if server.state != "absent" and server.engine in ENGINES else ():
-            stored_as = engine_for(server).stored_name(model)
-            other, source = first.setdefault((server.engine, server.models_dir, stored_as), (server, model.source))
-            if source != model.source:
-                where = f"from {source or 'its registry'} in {other.sku or other.name}"
-                yield server, f'"{model.name}" comes {where}, and a node has one model of a name. Rename one of them.'
+            engine = engine_for(server)
+            versions = places.setdefault((server.engine, server.models_dir, engine.stored_name(model)), {})
+            own = versions.setdefault(engine.stored_version(model), [])
+            own.append((server, model))
+            for other, theirs in (it for users in versions.values() if users is not own for it in users):
+                if not (are_apart and are_apart(server, other)):
+                    what = f'"{model.name}" {_difference(model, theirs)} in {other.sku or other.name}'
+                    yield server, f"{what}, and a node has one model of a name. Rename one of them{way_out}"
+                    break
 
 
 def is_instances_own(path: str, instance: Settings) -> bool:

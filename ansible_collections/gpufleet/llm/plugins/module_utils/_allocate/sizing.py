@@ -34,9 +34,11 @@ def _what_is_estimated(server: Server) -> tuple[str, str]:
 def _shapes(server: Server, nodes: Sequence[Node]) -> Shapes:
     """Where nodes hold different models under one name, the largest counts."""
     shapes = {}
-    for model in server.base_models:
+    for model in server.weighed_models:
         key = shape_key(model)
         found = [node.models[key] for node in nodes if key in node.models]
+        if not found and model.is_adapter:
+            continue
         if not found:
             why = next((node.unread_models[key] for node in nodes if key in node.unread_models), "no node has read it")
             path, way_out = _what_is_estimated(server)
@@ -47,7 +49,11 @@ def _shapes(server: Server, nodes: Sequence[Node]) -> Shapes:
 
 
 def _doubts(server: Server, shapes: Shapes) -> tuple[str, ...]:
-    return tuple(f"{it.name}: {warning}" for it in server.base_models for warning in shapes[shape_key(it)].warnings)
+    unread = (it for it in server.weighed_models if shape_key(it) not in shapes)
+    return (
+        *(f"{it.name}: {warning}" for it in server.base_models for warning in shapes[shape_key(it)].warnings),
+        *(f"{it.name}: The memory estimate leaves out this adapter, which could not be read." for it in unread),
+    )
 
 
 def _with(request: PlacementRequest, device_requests: Sequence[DeviceRequest], least_mib: int = 0) -> PlacementRequest:

@@ -56,6 +56,7 @@ class Engine:
     oldest_capability: tuple[int, ...] = (0,)  # of an NVIDIA card, in any of its releases
     reserved: Mapping[str, str] = {}  # variables that a key of the spec sets, and that key
     own_keys: frozenset[str] = frozenset()  # those of OPTIONAL_KEYS that it takes
+    model_settings: frozenset[str] = frozenset()  # those of a model's settings that it takes
     info_routes: tuple[str, ...] = ()  # `judge` gets the answer of the first that has one
     guarded_route: str | None = "/v1/models"  # one that refuses a client with no key
     without_key = "Choose a later version."  # the way out if that route does not refuse
@@ -101,6 +102,10 @@ class Engine:
     def stored_name(self, model: Model) -> str:
         """Equal for two models that would take the same place in a store."""
         return model.name
+
+    def stored_version(self, model: Model) -> object:
+        """Equal for two models that can share that place."""
+        return model.source
 
     def store_keys(self, server: Server, model: Model) -> tuple[str, ...]:
         """Name what the model needs in a store, so that a clean-up keeps it."""
@@ -184,6 +189,8 @@ class Engine:
                 yield f"models[{at}]", f'"{model.name}" is listed twice.'
             if model.base and all(it.name != model.base or it.base for it in server.models[:at]):
                 yield f"models[{at}].base", f'"{model.base}" is no earlier entry of models with weights of its own.'
+            for name in (it for it in model.settings if it not in self.model_settings):
+                yield f"models[{at}].{name}", f"is no key of a {self.name} model. Drop it, or use the engine ollama."
         for at, name in enumerate(server.warm or ()):
             if self.stored_name(Model(name)) not in names and all(name != it.name for it in server.models):
                 yield f"warm[{at}]", f'"{name}" is not in models. Add it there.'

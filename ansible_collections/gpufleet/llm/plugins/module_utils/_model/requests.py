@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import json
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -11,8 +12,9 @@ from typing import Any
 
 from .cards import CARD_ID, SHARING, SLICED
 from .kinds import NAME, AbsolutePath, Mode, Size, SizeOrShare, Vendor, Verbatim
+from .parameters import Parameters
 from .quantities import Percent, format_size
-from .schema import REQUIRED, Choice, Faults, Flag, Integer, InvalidError, ListOf, Record, Text, describe, key
+from .schema import REQUIRED, Choice, Faults, Flag, Integer, InvalidError, ListOf, Record, Text, describe, key, plain
 
 MOST_CARDS = 64
 AUTO: Any = "auto"  # a count, until the planner has sized the request
@@ -101,6 +103,26 @@ class Model:
     copy: bool = key(Flag(), "The path is on the controller, and is copied to the node.", False)
     insecure: bool = key(Flag(), "The registry speaks plain HTTP.", False)
     base: str | None = key(MODEL_NAME, "Another model of the list that this one builds on; `from` is then its adapter.")
+    system: str | None = key(Verbatim(), "Ollama: its system prompt.")
+    template: str | None = key(Verbatim(), "Ollama: its prompt template, in Go's syntax.")
+    parameters: Parameters = key(Record(Parameters), "Ollama: its options, such as temperature.", Parameters())
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """What it lays over its weights' own, as Ollama's API takes it."""
+        given = {"system": self.system, "template": self.template, "parameters": plain(self.parameters)}
+        return {name: value for name, value in given.items() if value}
+
+    @property
+    def recipe(self) -> str | None:
+        """A hash of what makes it more than its `from`; None if nothing does."""
+        if not (self.base or self.settings):
+            return None
+        return hashlib.sha256(json.dumps([self.base, self.settings], sort_keys=True).encode()).hexdigest()[:16]
+
+    @property
+    def is_adapter(self) -> bool:
+        return self.base is not None and self.source is not None
 
     @property
     def on_hub(self) -> bool:
@@ -125,6 +147,8 @@ class Model:
     def faults(self) -> Iterator[tuple[str, str]]:
         if ".." in self.name:
             yield "name", f"expected a model's name, got {describe(self.name)}."
+        for name in (it for it in ("system", "template") if getattr(self, it) == ""):
+            yield name, "is empty, which Ollama takes for the model's own. Drop the key, or give it text."
         if self.copy and (not self.source or self.on_hub):
             yield "copy", "needs `from` to be a path on the controller."
         elif self.source is None or self.copy:

@@ -119,7 +119,9 @@ class Sku(Overridable):
     health: str | None = key(HEALTH_ROUTE, "The route that a custom engine answers once it is ready; default /health.")
     api_key: str | None = key(Verbatim(), "The key that clients must send. Ollama takes none.", secret=True)
     models: tuple[Model, ...] = key(
-        ListOf(Record(Model, shorthand="name")), "Registry names, or {name, from, copy, insecure, base}.", ()
+        ListOf(Record(Model, shorthand="name")),
+        "Registry names, or {name, from, copy, insecure, base, system, template, parameters}.",
+        (),
     )
     warm: tuple[str, ...] | None = key(ListOf(Text()), "Models loaded and verified after a change; default the first.")
     keep_alive: int | None = key(Duration(), "How long an idle model stays loaded, such as 30m, or forever.")
@@ -157,6 +159,11 @@ class Sku(Overridable):
     def base_models(self) -> tuple[Model, ...]:
         """Those that have weights of their own."""
         return tuple(model for model in self.models if model.base is None)
+
+    @property
+    def weighed_models(self) -> tuple[Model, ...]:
+        """Those that take memory of their own."""
+        return tuple(model for model in self.models if model.base is None or model.is_adapter)
 
 
 @dataclass(frozen=True)
@@ -265,7 +272,8 @@ class Server(Settings, Sku):
 
 def fetch_key(sku: Sku, model: Model) -> str:
     """Equal for two models that one fetch brings to a node."""
-    return json.dumps([sku.engine, sku.models_dir, model.name, model.source, model.copy])
+    recipe = [model.recipe] if model.recipe else []  # nodes have recorded keys that end before it
+    return json.dumps([sku.engine, sku.models_dir, model.name, model.source, model.copy, *recipe])
 
 
 _BLANK = Server()

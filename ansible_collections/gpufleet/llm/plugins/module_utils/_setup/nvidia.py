@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from .._doctor.releases import oldest_driver, parse_version
-from .._engines.ollama.engine import DEFAULT_VERSION
+from .._engines.ollama.versions import DEFAULT_VERSION
 from .._model.errors import GpufleetError
 from .generations import NVLINK_5_CARDS, NvidiaGeneration, nvidia_generation, pass_over
 from .nvidia_packages import OFFERS, DriverChoice, driver_packages

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from .._engines.ollama.engine import DEFAULT_VERSION
+from .._engines.ollama.versions import DEFAULT_VERSION
 from .._model.errors import SpecError
 from .._model.schema import (
     Choice,

@@ -10,6 +10,7 @@ from functools import cache
 from pathlib import Path
 from stat import S_ISREG
 
+from ...module_utils._engines.gguf_files import parts_of
 from ...module_utils._model.errors import GpufleetError, SpecError
 from ...module_utils._model.orders import Upload
 from ...module_utils._model.requests import Model
@@ -62,6 +63,8 @@ def source_of(model: Model) -> Source:
         # stat raises for a broken link. A hidden one is an editor's lock.
         inside = {path: part for path, part in inside.items() if path.exists() or not _is_hidden(f"/{part}")}
         files = {str(model.upload_name / part): path for path, part in inside.items() if S_ISREG(path.stat().st_mode)}
+        if source.is_file():  # one part of a GGUF stands for them all
+            files = {str(model.upload_name.with_name(it)): source.with_name(it) for it in parts_of(source.name)}
         seen = [(name, path.stat().st_size, path.stat().st_mtime_ns) for name, path in files.items()]
     except OSError as error:
         raise GpufleetError(f"model {model.name}: {error.filename} cannot be read: {error.strerror}.") from None

@@ -49,6 +49,28 @@ class Header:
     tensors: tuple[Tensor, ...]
 
 
+@dataclass(frozen=True)
+class Layout:
+    """A header with the bytes that it was read from."""
+
+    header: Header
+    order: str
+    entries: dict[str, bytes]  # each key with its value
+    places: tuple[tuple[bytes, int], ...]  # each tensor's record up to its offset, and that offset
+    end: int
+
+    @property
+    def alignment(self) -> int:
+        alignment = self.header.metadata.get("general.alignment", 32)
+        if not isinstance(alignment, int) or not 0 < alignment <= MIB:
+            raise GpufleetError(f"its header is damaged: the alignment is {describe(alignment)}.")
+        return alignment
+
+    @property
+    def data_start(self) -> int:
+        return self.end + -self.end % self.alignment
+
+
 def tensor(name: str, dimensions: Sequence[int], kind: int | str) -> Tensor:
     if kind not in _BLOCKS:
         raise GpufleetError(f"tensor {describe(name)} is of the unknown type {describe(kind)}.")
@@ -105,16 +127,25 @@ class _Reader:
             raise GpufleetError(f"its header is damaged: a value is of the type {kind}.")
         return _SCALARS[kind]
 
-    def tensor(self) -> Tensor:
+    def entry(self) -> tuple[str, Any, bytes]:
+        start = self.at
+        return self.text(), self.value(), bytes(self.data[start : self.at])
+
+    def tensor(self) -> tuple[Tensor, tuple[bytes, int]]:
+        start = self.at
         name, (rank,) = self.text(), self.unpack("I")
         if rank > 8:
             raise GpufleetError(f"its header is damaged: a tensor has {rank} dimensions.")
-        *dimensions, kind, __ = self.unpack(f"{rank}QIQ")
-        return tensor(name, dimensions, kind)
+        *dimensions, kind, offset = self.unpack(f"{rank}QIQ")
+        return tensor(name, dimensions, kind), (bytes(self.data[start : self.at - 8]), offset)
 
 
 def read_header(read: Callable[[int], bytes]) -> Header:
     """`read` gives the next bytes, as a file's does. It is asked for at most 256 KiB beyond the header."""
+    return read_layout(read).header
+
+
+def read_layout(read: Callable[[int], bytes]) -> Layout:
     reader = _Reader(read)
     if reader.unpack("4s") != (b"GGUF",):
         raise GpufleetError("it is not a GGUF file.")
@@ -126,5 +157,8 @@ def read_header(read: Callable[[int], bytes]) -> Header:
     tensors, keys = reader.unpack("QQ")
     if max(tensors, keys) > MOST_ENTRIES:
         raise GpufleetError(f"its header claims {keys} keys and {tensors} tensors; the limit is {MOST_ENTRIES}.")
-    metadata = dict((reader.text(), reader.value()) for __ in range(keys))  # noqa: C402
-    return Header(metadata, tuple(reader.tensor() for __ in range(tensors)))
+    entries = [reader.entry() for __ in range(keys)]
+    listed = [reader.tensor() for __ in range(tensors)]
+    header = Header({name: value for name, value, __ in entries}, tuple(it for it, __ in listed))
+    written = {name: data for name, __, data in entries}
+    return Layout(header, reader.order, written, tuple(place for __, place in listed), reader.at)

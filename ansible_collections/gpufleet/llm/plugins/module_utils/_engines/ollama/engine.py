@@ -1,14 +1,14 @@
-"""Ollama: its image, its environment, and how it names models."""
+"""Ollama: its image, its environment, and the cards that it can use."""
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from ..._doctor import gfx
 from ..._doctor.releases import OLDEST_COMPUTE_CAPABILITY, oldest_driver, parse_version
-from ..._model.cards import Gpu
+from ..._model.cards import SLICED, Gpu
+from ..._model.kinds import FOREVER
 from ..._model.requests import Model
 from ..._model.revision import Revision, host_port
 from ..._model.server import Server
@@ -16,29 +16,11 @@ from ..base import Engine, Site
 from ..sharing import allowance_mib
 from ..visibility import NONE
 from .contexts import CONTEXTS
+from .names import manifest_path, stored_name
+from .versions import DEFAULT_VERSION
 
 if TYPE_CHECKING:
     from ..memory_use import Estimator
-
-DEFAULT_VERSION = "0.32.15"
-_NAME = re.compile(
-    r"(?:(?:(?P<host>\w[\w.:-]{0,349})/)?(?P<namespace>\w[\w-]{0,79})/)?(?P<model>\w[\w.-]{0,79})(?::(?P<tag>\w[\w.-]{0,79}))?",
-    re.ASCII,
-)
-
-
-def manifest_path(name: str) -> str | None:
-    """Where a store keeps the manifest of a name; None for a name that Ollama refuses."""
-    match = _NAME.fullmatch(name)
-    if not match:
-        return None
-    parts = (
-        match["host"] or "registry.ollama.ai",
-        match["namespace"] or "library",
-        match["model"],
-        match["tag"] or "latest",
-    )
-    return "/".join(parts)
 
 
 def wants_vulkan(server: Server) -> bool:
@@ -50,6 +32,13 @@ def _is_custom(server: Server) -> bool:
     return bool(server.image or server.executable or wants_vulkan(server))
 
 
+def _keep_alive(revision: Revision) -> int | None:
+    """Nobody gains from memory that is freed on a server's own cards, and Ollama evicts a model when it needs room."""
+    server = revision.spec
+    has_own_cards = bool(revision.devices) and all(it.sharing not in SLICED for it in revision.devices)
+    return FOREVER if server.keep_alive is None and has_own_cards and server.warm_models else server.keep_alive
+
+
 class Ollama(Engine):
     name = "ollama"
     program = "ollama"
@@ -57,6 +46,8 @@ class Ollama(Engine):
     store_folder = "ollama"
     oldest_capability = (int(OLDEST_COMPUTE_CAPABILITY), 0)
     reserved = {"OLLAMA_HOST": "bind and port", "OLLAMA_MODELS": "models_dir"}  # noqa: RUF012
+    own_keys = frozenset({"keep_alive"})
+    model_settings = frozenset({"system", "template", "parameters"})
     how_to_install = "The role gpufleet.llm.ollama installs it."
     on_torch = False
     default_version = DEFAULT_VERSION
@@ -67,7 +58,10 @@ class Ollama(Engine):
         return OllamaEstimator()
 
     def stored_name(self, model: Model) -> str:
-        return (manifest_path(model.name) or model.name).lower()
+        return stored_name(model.name)
+
+    def stored_version(self, model: Model) -> object:
+        return model.source, model.recipe
 
     def build_of(self, server: Server) -> tuple[object, ...]:
         return self.name, server.version, _is_custom(server), wants_vulkan(server), gfx.OVERRIDE in server.env
@@ -115,6 +109,8 @@ class Ollama(Engine):
             env["OLLAMA_CONTEXT_LENGTH"] = str(server.context)
         if server.parallel:
             env["OLLAMA_NUM_PARALLEL"] = str(server.parallel)
+        if (seconds := _keep_alive(revision)) is not None:
+            env["OLLAMA_KEEP_ALIVE"] = str(seconds)
         if not (site.confined and revision.devices and wants_vulkan(server)):
             # Vulkan finds every card, whatever CUDA and ROCm are told.
             env.update(OLLAMA_VULKAN="0", GGML_VK_VISIBLE_DEVICES=NONE)

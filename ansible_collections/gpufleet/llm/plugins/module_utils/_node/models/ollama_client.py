@@ -7,6 +7,7 @@ import time
 
 from ..._engines.base import Site, Verdict
 from ..._engines.ollama.engine import Ollama
+from ..._engines.ollama.names import stored_name
 from ..._engines.sharing import overdraft
 from ..._model.errors import GpufleetError
 from ..._model.quantities import MIB
@@ -15,7 +16,8 @@ from ..._model.revision import Revision
 from ..._model.schema import plain
 from ..host.http_client import Client
 from .base import LogReader, about
-from .ollama_models import OllamaModels, staged_name
+from .ollama_building import staged_name
+from .ollama_models import OllamaModels
 
 _WORST_FIRST = ("cpu", "unknown", "partial", "gpu")
 
@@ -47,25 +49,26 @@ class OllamaClient(OllamaModels):
             return False
 
     def _is_warm(self, revision: Revision, model: Model) -> bool:
-        stored_name = Ollama().stored_name
-        return stored_name(model) in {stored_name(Model(name)) for name in revision.spec.warm_models}
+        return stored_name(model.name) in map(stored_name, revision.spec.warm_models)
 
     def verify(self, revision: Revision, log: LogReader, deadline: float) -> Verdict:
         store, client = self.store(revision.spec), Client(revision.url)
         verdicts = []
-        for model in revision.spec.models:
-            staged = None if self.is_current(store, model) else store.record(model.name).staged
+        # The warm ones go last, so that they stay: an adapter takes the place of its base.
+        for model in sorted(revision.spec.models, key=lambda it: self._is_warm(revision, it)):
+            staged = None if self.is_current(revision.spec, model) else store.record(model.name).staged
             name = staged_name(revision) if staged else model.name
             with about(model):
                 if staged:
                     store.put(name, staged.manifest)
-                if not self._is_warm(revision, model):
+                is_warm = self._is_warm(revision, model)
+                if not (is_warm or model.is_adapter):  # only loading shows that an adapter fits its base
                     client.call("/api/show", {"model": name}, deadline - time.monotonic())
                     continue
                 _load(revision, name, deadline)
-                # Judged now, since the next model may evict it.
-                verdicts.append(self.report(revision, log))
-                if staged:
+                if is_warm:  # judged now, since the next model may evict it
+                    verdicts.append(self.report(revision, log))
+                if staged or not is_warm:
                     client.call("/api/generate", {"model": name, "keep_alive": 0}, deadline - time.monotonic())
         self.forget(revision)
         return min(verdicts or [self.report(revision, log)], key=lambda verdict: _WORST_FIRST.index(verdict.backend))
@@ -73,13 +76,16 @@ class OllamaClient(OllamaModels):
     def settle(self, revision: Revision) -> None:
         if revision.spec.state != "started":
             return  # it has verified nothing
-        store = self.store(revision.spec)
-        for model in revision.spec.models:
-            if not self.is_current(store, model) and self.is_staged(store, model):
-                store.promote(model.name)
-                if self._is_warm(revision, model) and self.answers(revision, 5):  # since a crash, it may have hung
-                    with contextlib.suppress(GpufleetError):  # already proven under its staged name
-                        _load(revision, model.name, time.monotonic() + revision.spec.ready_timeout)
+        server = revision.spec
+        staged = [it for it in server.models if not self.is_current(server, it) and self.is_staged(server, it)]
+        for model in staged:
+            self.store(server).promote(model.name)
+        # Unloading a staged model has also unloaded those with the same weights.
+        weights = {it.base or it.name for it in staged}
+        for model in (it for it in server.models if (it.base or it.name) in weights and self._is_warm(revision, it)):
+            if self.answers(revision, 5):  # since a crash, it may have hung
+                with contextlib.suppress(GpufleetError):  # already proven under its staged name
+                    _load(revision, model.name, time.monotonic() + server.ready_timeout)
 
     def report(self, revision: Revision, log: LogReader) -> Verdict:
         from ..._doctor.diagnose import diagnose  # large, and a run that changes nothing has no use for it

@@ -10,13 +10,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from ..._engines.ollama.engine import manifest_path
+from ..._engines.ollama.names import manifest_path
 from ..._model.errors import SpecError
 from ..._model.kinds import Verbatim
-from ..._model.schema import MOST_ITEMS, REQUIRED, ListOf, Record, Text, key, plain, read
+from ..._model.schema import MOST_ITEMS, REQUIRED, Flag, ListOf, Record, Text, key, plain, read
 from ..._model.server import Server
 from ..host.files import locked, make_folder, read_text, write_atomic
 from ..state import State
+from .ollama_manifests import Manifests
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,14 @@ class Fetched:
     source: str | None = key(Verbatim(), "The spec's `from`; null for a registry.")
     signature: str | None = key(Text(), "A hash of the source files' sizes and times.")
     content: str | None = key(Text(), "A hash of their bytes.")
+    recipe: str | None = key(Text(), "A hash of the spec's base, system, template and parameters.")
+    built_on: str | None = key(Verbatim(), "With a recipe, the manifest of its base, or its own before the recipe.")
+    has_base: bool = key(Flag(), "It is built on another model, and its source is an adapter.", False)
+
+    @property
+    def bare(self) -> Fetched:
+        """What a model with no base was before its recipe."""
+        return replace(self, manifest=self.built_on or self.manifest, recipe=None, built_on=None)
 
 
 @dataclass(frozen=True)
@@ -38,23 +47,11 @@ class ModelRecord:
     )
 
 
-def blobs_of(manifest: str | None) -> dict[str, int] | None:
-    try:
-        data = json.loads(manifest or "")
-        layers = [layer for layer in (data.get("config"), *data["layers"]) if layer and layer["digest"]]
-        return {layer["digest"].replace(":", "-"): layer["size"] for layer in layers}
-    except (ValueError, KeyError, TypeError, AttributeError):
-        return None
-
-
-def _retiring(record: ModelRecord, *versions: Fetched | None) -> tuple[str, ...]:
-    return tuple(sorted({*record.retired, *(blob for it in versions if it for blob in blobs_of(it.manifest) or ())}))
-
-
 class Store:
     def __init__(self, state: State, server: Server) -> None:
         self.folder = state.store(server)
-        self.blobs = self.folder / "blobs"
+        self.manifests = Manifests(self.folder)
+        self.blobs = self.manifests.blobs
         written, real = (
             state.root / "models" / "records" / hashlib.sha256(bytes(it)).hexdigest()[:16]
             for it in (self.folder, state.store(state.with_real_store(server)))
@@ -62,43 +59,34 @@ class Store:
         # Earlier releases kept a record for each path to a store.
         self.records_folder = written if written.exists() else real
 
-    def _manifest_file(self, name: str) -> Path:
-        """Ollama ignores case in names, and keeps the spelling that it saw first."""
-        path = self.folder / "manifests"
-        for part in str(manifest_path(name)).split("/"):
-            siblings = os.listdir(path) if path.is_dir() and not (path / part).exists() else ()
-            path /= next((sibling for sibling in siblings if sibling.lower() == part.lower()), part)
-        return path
-
-    def is_whole(self, manifest: str | None) -> bool:
-        blobs = blobs_of(manifest)
-        try:
-            return blobs is not None and all((self.blobs / blob).stat().st_size == size for blob, size in blobs.items())
-        except FileNotFoundError:
-            return False
-
     def manifest(self, name: str) -> str | None:
         """None unless the model is wholly there."""
-        text = read_text(self._manifest_file(name))
-        return text if self.is_whole(text) else None
+        return self.manifests.read(name)
+
+    def served(self, name: str) -> Fetched | None:
+        """The record of what the name serves, if gpufleet put that there."""
+        current = self.record(name).current
+        return current if current and self.manifests.holds(self.manifest(name), current.manifest) else None
 
     def is_foreign(self, name: str) -> bool:
         """Whether the name has a model that gpufleet did not put there."""
         manifest, record = self.manifest(name), self.record(name)
-        return manifest is not None and all(it.manifest != manifest for it in (record.current, record.staged) if it)
+        own = (it for version in (record.current, record.staged) if version for it in (version, version.bare))
+        return manifest is not None and not any(self.manifests.holds(manifest, it.manifest) for it in own)
 
     def put(self, name: str, manifest: str) -> None:
         with self.keeping_owner():
-            file = self._manifest_file(name)
-            make_folder(file.parent)
-            write_atomic(file, manifest, 0o644)
+            self.manifests.write(name, manifest)
 
     def drop(self, name: str) -> None:
-        file = self._manifest_file(name)
-        if file.exists():
-            file.unlink(missing_ok=True)
-            with contextlib.suppress(OSError):
-                file.parent.rmdir()
+        self.manifests.remove(name)
+
+    def _blobs(self, *versions: Fetched | None) -> set[str]:
+        manifests = (text for it in versions if it for text in (it.manifest, it.built_on))
+        return {blob for text in manifests for blob in self.manifests.blobs_of(text)}
+
+    def _retiring(self, record: ModelRecord, *versions: Fetched | None) -> tuple[str, ...]:
+        return tuple(sorted({*record.retired, *self._blobs(*versions)}))
 
     def _record_file(self, name: str) -> Path:
         return (
@@ -148,17 +136,19 @@ class Store:
                         os.lchown(path, owner.st_uid, owner.st_gid)
 
     def release(self, blobs: set[str]) -> None:
-        """Delete those of these blobs that no manifest and no staged model has."""
-        manifests = [read_text(file) for file in self.folder.glob("manifests/*/*/*/*")]
-        manifests += [record.staged.manifest for record in self.records() if record.staged]
-        for blob in blobs.difference(*(blobs_of(manifest) or () for manifest in manifests)):
+        """Delete those of these blobs that no manifest has, no staged model, and nothing that a model is built on."""
+        records = self.records()
+        foundations = (it.current.bare for it in records if it.current and it.current.built_on)
+        for blob in blobs - self.manifests.in_use() - self._blobs(*foundations, *(it.staged for it in records)):
             (self.blobs / blob).unlink(missing_ok=True)
 
     def delete(self, record: ModelRecord) -> None:
+        blobs = set(self._retiring(record, record.current, record.staged))
         if self.manifest(record.name) and not self.is_foreign(record.name):
+            blobs |= self.manifests.blobs_of(self.manifest(record.name))
             self.drop(record.name)
         self.save(ModelRecord(record.store, record.name))
-        self.release(set(_retiring(record, record.current, record.staged)))
+        self.release(blobs)
 
     def drop_retired(self, record: ModelRecord) -> None:
         self.release(set(record.retired))
@@ -166,11 +156,12 @@ class Store:
 
     def stage(self, name: str, fetched: Fetched) -> None:
         record = self.record(name)
-        self.save(replace(record, staged=fetched, retired=_retiring(record, record.staged)))
+        self.save(replace(record, staged=fetched, retired=self._retiring(record, record.staged)))
 
     def promote(self, name: str) -> None:
         """Serve the staged model under the name."""
         record = self.record(name)
         if record.staged:
             self.put(name, record.staged.manifest)
-            self.save(replace(record, current=record.staged, staged=None, retired=_retiring(record, record.current)))
+            retired = self._retiring(record, record.current)
+            self.save(replace(record, current=record.staged, staged=None, retired=retired))

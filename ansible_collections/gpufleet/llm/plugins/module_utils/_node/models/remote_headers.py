@@ -10,7 +10,7 @@ from ..._engines.gguf_files import parts_of, pick_gguf
 from ..._engines.headers.gguf import MOST_HEADER_BYTES
 from ..._engines.headers.gguf_shape import shape_of_gguf
 from ..._engines.headers.values import Values
-from ..._engines.ollama.engine import manifest_path
+from ..._engines.ollama.names import manifest_path
 from ..._model.errors import GpufleetError
 from ..._model.requests import Model
 from ..._model.shape import ModelShape

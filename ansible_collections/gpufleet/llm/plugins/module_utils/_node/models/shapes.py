@@ -12,7 +12,7 @@ from typing import Any
 from ..._engines.copies import FileEngine
 from ..._engines.gguf_files import MOST_PARTS
 from ..._engines.headers.gguf_shape import shape_of_gguf
-from ..._engines.headers.values import Values, json_mapping
+from ..._engines.headers.values import Values
 from ..._engines.huggingface.engine import HuggingFaceEngine
 from ..._engines.ollama.engine import Ollama
 from ..._engines.registry import engine_for
@@ -25,11 +25,13 @@ from .file_models import FileModels
 from .header_files import Opener, about, headers, opener_in, read_json, shape_of_path
 from .huggingface_cache import CachedRepository
 from .huggingface_models import HuggingFaceModels
+from .ollama_manifests import Manifests
 from .ollama_store import Store
 from .sources import local_path
 
 Shapes = tuple[dict[str, ModelShape], dict[str, str]]  # by shape_key: the shapes, and why the others are missing
 _AT_ONCE = 8
+_ADAPTERS = (".safetensors", ".gguf", ".bin")  # the formats, best first
 
 
 def read_shapes(skus: Iterable[Sku], state: State) -> Shapes:
@@ -37,14 +39,34 @@ def read_shapes(skus: Iterable[Sku], state: State) -> Shapes:
     wanted = {}
     for sku in skus:
         server = sku if isinstance(sku, Server) else combine("shapes", None, sku, Settings())
-        wanted.update({shape_key(model): (server, model) for model in sku.base_models})
+        wanted.update({shape_key(model): (server, model) for model in sku.weighed_models})
     return _each(wanted, lambda it: _on_node(state, *it))
 
 
 def read_local_shapes(models: Iterable[Model]) -> Shapes:
     """On the controller, for models whose `from` is a path there."""
-    wanted = {shape_key(model): str(model.source) for model in models}
-    return _each(wanted, lambda source: shape_of_path(Path(source).expanduser()))
+    wanted = {shape_key(model): model for model in models}
+    return _each(wanted, lambda model: _at_path(model, Path(model.source).expanduser()))
+
+
+def _of_adapter(sizes: Mapping[str, int]) -> ModelShape:
+    """Only its size counts. `sizes` are those of the files at its source."""
+    totals = (sum(size for name, size in sizes.items() if name.endswith(it) and "/" not in name) for it in _ADAPTERS)
+    return ModelShape("adapter", 1, 1, next(filter(None, totals), sum(sizes.values())))
+
+
+def _at_path(model: Model, path: Path) -> ModelShape:
+    if not model.base:
+        return shape_of_path(path)
+    return _of_adapter({it.name: it.stat().st_size for it in (path.glob("*") if path.is_dir() else [path])})
+
+
+def _adapter_on_hub(source: str, env: Mapping[str, str]) -> ModelShape:
+    from .huggingface import Repository  # most runs find the model on the node
+    from .remote_headers import TIMEOUT_S
+
+    repository = Repository(source, env, TIMEOUT_S)
+    return _of_adapter({it.path: it.size for it in repository.files() if repository.file in (None, it.path)})
 
 
 def _each(wanted: Mapping[str, Any], read: Callable[[Any], ModelShape]) -> Shapes:
@@ -66,30 +88,36 @@ def _on_node(state: State, server: Server, model: Model) -> ModelShape:
     store, env = state.store(server), server.whole_env
     local = model.source is not None and not model.on_hub
     if local and local_path(state, model).exists():
-        return shape_of_path(local_path(state, model))
+        return _at_path(model, local_path(state, model))
     # What was imported goes on serving when its source is gone or out of reach.
     if shape := _IN_STORE[engine_for(server).store_folder](state, server, model):
         return shape
     if local:
         raise GpufleetError(f"{model.source} {'has not been copied to' if model.copy else 'is not on'} this node.")
+    if model.base:
+        return _adapter_on_hub(str(model.source), env)
     return shape_in_hub(model.source or f"hf://{model.name}", store, env)
 
 
 def _in_ollama_store(state: State, server: Server, model: Model) -> ModelShape | None:
-    folder, env = state.store(server), server.whole_env
-    if model.source is not None:
-        store = Store(state, Server(models_dir=str(folder)))
-        current = store.record(model.name).current
-        if not (current and current.source == model.source and store.manifest(model.name)):
-            return None
-    return shape_in_ollama(model.name, [folder], env, insecure=model.insecure)
+    store = Store(state, server)
+    served = store.served(model.name)
+    if served and (served.source, served.has_base) == (model.source, bool(model.base)):
+        if model.base:
+            adapter = store.manifests.layers(served.manifest, "adapter")[-1]
+            return _at_path(model, store.blobs / adapter)
+        with about(model.name):  # without the parameters of an earlier spec
+            return _of_stored(store.manifests, served.bare.manifest)
+    if model.source:
+        return None
+    return shape_in_ollama(model.name, [] if served else [store.folder], server.whole_env, insecure=model.insecure)
 
 
 def _among_copies(
     client: type[HuggingFaceModels | FileModels], state: State, server: Server, model: Model
 ) -> ModelShape | None:
     copy = client(state, read_only=True).copy_of(server, model)
-    return shape_of_path(copy) if copy else None
+    return _at_path(model, copy) if copy else None
 
 
 _IN_STORE: Mapping[str, Callable[[State, Server, Model], ModelShape | None]] = {
@@ -118,12 +146,15 @@ def shape_in_ollama(name: str, stores: Sequence[Path], env: Mapping[str, str], *
     """From the first store that has the model, else from its registry."""
     with about(name):
         for folder in stores:
-            if manifest := Store(State(folder), Server(models_dir=str(folder))).manifest(name):
-                blob = opener_in(folder / "blobs")
-                return _of_manifest(json_mapping(manifest.encode(), "its manifest"), blob, "sha256-")
+            if manifest := Manifests(folder).read(name):
+                return _of_stored(Manifests(folder), manifest)
         from .remote_headers import in_registry
 
         return _of_manifest(*in_registry(name, env, insecure=insecure), "blobs/sha256:")
+
+
+def _of_stored(manifests: Manifests, manifest: str) -> ModelShape:
+    return _of_manifest(manifests.runnable(manifest), opener_in(manifests.blobs), "sha256-")
 
 
 def _of_manifest(manifest: Mapping[str, Any], open_blob: Opener, prefix: str) -> ModelShape:

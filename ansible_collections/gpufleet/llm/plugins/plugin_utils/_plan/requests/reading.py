@@ -101,6 +101,16 @@ def _gateway_faults(fleet: Fleet) -> Iterator[tuple[str, str]]:
             yield f"gateway.keys.{name}.models", f'there is no model or route "{model}". {hint}'
 
 
+def _known_labels(fleet: Fleet, instance: Instance) -> dict[str | None, str]:
+    """What the spec alone tells of any node that the instance may run on. Its name is under None."""
+    pinned = [(None, instance.node), *fleet.facility.labels.get(instance.node, {}).items()] if instance.node else []
+    return dict([*pinned, *instance.selector.items()])
+
+
+def _differ(one: Mapping[str | None, str], other: Mapping[str | None, str]) -> bool:
+    return any(other.get(label, value) != value for label, value in one.items())
+
+
 def _fleet_faults(fleet: Fleet, spec: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     if not fleet.name:
         yield "name", "is required: it is the owner written on everything that this fleet creates."
@@ -118,7 +128,8 @@ def _fleet_faults(fleet: Fleet, spec: Mapping[str, Any]) -> Iterator[tuple[str, 
     servers = {name: first_server(fleet, name) for name in fleet.instances}
     for name, server in servers.items():
         yield from _instance_faults(fleet, name, server, written)
-    for server, problem in source_conflicts(servers.values()):
+    labels = {server.name: _known_labels(fleet, fleet.instances[name]) for name, server in servers.items()}
+    for server, problem in source_conflicts(servers.values(), lambda a, b: _differ(labels[a.name], labels[b.name])):
         yield f"skus.{server.sku}.models", problem
     yield from price_faults(fleet)
     if written["skus"].keys() == fleet.skus.keys():
