@@ -12,6 +12,7 @@ from tests.lab.measuring import measuring
 from tests.lab.models import smollm_folder
 from tests.lab.sized_models import GPT2, GRANITE, MINILM, blank, converted, hub_folder, put_in_store
 
+VERSION = "0.24.0"  # of the lab's Ollama
 LONG = (2048, 8192, 32768)
 REAL = {
     "smollm2": (smollm_folder, (512, 2048, 8192)),
@@ -73,7 +74,7 @@ def main(names):
                     contexts = REAL[name][1] if name in REAL else LONG
                     for context in contexts[1:2] if env else contexts:
                         reported = scales.reported_mib(name, context)
-                        found = estimate_memory(name, context, store=str(scales.store), **options)
+                        found = estimate_memory(name, context, store=str(scales.store), version=VERSION, **options)
                         counted = found["total_mib"] - found["reserve_mib"]
                         ratios.append(counted / reported)
                         figures = f"{reported:7.1f} {counted:9} {ratios[-1]:6.3f} {found['gpu_buffers_mib']:12}"

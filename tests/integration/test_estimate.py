@@ -5,7 +5,7 @@ import json
 import pytest
 import yaml
 
-from tests.bench.estimate import REAL, add_model
+from tests.bench.estimate import REAL, VERSION, add_model
 from tests.lab.measuring import measuring
 
 pytestmark = pytest.mark.usefixtures("ports")
@@ -40,7 +40,8 @@ def test_the_estimate_is_never_below_ollamas_figure_and_within_a_tenth_of_it(sit
                 inputs.append((f"configs.{name}", ""))
             for size in sizes:
                 mib = scales.reported_mib(name, size)
-                reported |= {f"{it} | gpufleet.llm.estimate_memory(context={size}, {more})": mib for it, more in inputs}
+                options = f"context={size}, version='{VERSION}'"
+                reported |= {f"{it} | gpufleet.llm.estimate_memory({options}, {more})": mib for it, more in inputs}
         found = estimates(site, reported, store=str(scales.store), url=scales.url, shown=shown, configs=configs)
     ratios = {
         expression: (it["total_mib"] - it["reserve_mib"]) / mib

@@ -43,7 +43,7 @@ def need(*models, cards=1, **keys):
         ("qwen_7b", "vllm", 1792),  # its window is switched off
         ("mistral_7b", "vllm", 1536),  # the window and one batch
         ("mistral_7b", "ollama", 4096),  # llama.cpp keeps everything
-        ("gemma3_4b", "ollama", 640 + 174),  # 5 full layers, and 29 of 1024 + 512 tokens
+        ("gemma3_4b", "ollama", 640 + 232),  # 5 full layers, and 29 of the window and a batch, 1024 each
         ("deepseek_v3", "vllm", 2196),  # 61 layers of 512 + 64
         ("qwen3_next", "vllm", 768 + 72),  # 12 attention layers, and 36 states of 2 MiB
     ],
@@ -56,9 +56,9 @@ def test_ollama_cuts_the_context_to_the_trained_one():
     assert estimate(LLAMA, 10**7) == estimate(LLAMA, 131072)
 
 
-def test_a_quantised_cache_needs_flash_attention():
-    env = {"OLLAMA_KV_CACHE_TYPE": "Q8_0"}
-    assert need(env=env) == need() > need(env={**env, "OLLAMA_FLASH_ATTENTION": "1"})
+def test_before_0_30_a_quantised_cache_needs_flash_attention_turned_on():
+    env, old = {"OLLAMA_KV_CACHE_TYPE": "Q8_0"}, {"version": "0.24.0"}
+    assert need(env=env, **old) == need(**old) > need(env={**env, "OLLAMA_FLASH_ATTENTION": "1"}, **old)
     assert estimate_memory(configs.LLAMA_8B, 8192, cache_type="q8_0")["kv_cache_mib"] == 544
 
 
@@ -73,7 +73,8 @@ def test_more_load_never_takes_less_and_more_cards_never_take_more(name, engine,
 def test_warm_models_add_up_and_the_largest_must_fit_alone():
     both = ("qwen_7b", "llama_8b")
     assert need(*both, context=4096) == need("llama_8b", context=4096)
-    assert need(*both, context=4096, warm=both) == sum(need(name, context=4096) for name in both)
+    old = {"context": 4096, "version": "0.24.0"}
+    assert need(*both, warm=both, **old) == sum(need(name, **old) for name in both)
 
 
 def test_a_missing_shape_gives_no_figure():
@@ -132,7 +133,7 @@ def test_the_filter_gives_the_figure_that_a_plan_gives(name, engine, cards, data
 
 def test_with_no_context_ollama_takes_a_longer_one_from_more_memory():
     assert need() == need(context=4096)
-    assert sku_need_mib(sku(), SHAPES, card_mib=24564) == need(context=32768)
+    assert sku_need_mib(sku(), SHAPES, card_mib=24564) == sku_need_mib(sku(context=32768), SHAPES, card_mib=24564)
     assert need("mixtral") == need("mixtral", context=32768)
 
 

@@ -46,6 +46,10 @@ options:
     description: A SKU's C(engine).
     type: str
     default: ollama
+  version:
+    description: A SKU's C(version). Ollama needs other amounts from 0.30 on. By default, the engine's default version.
+    type: str
+    version_added: 0.4.0
   cards:
     description: How many cards share the model. The result is for each one.
     type: int
@@ -147,11 +151,12 @@ from typing import Any
 
 from ..module_utils._engines.headers.values import json_mapping
 from ..module_utils._engines.memory_use import CACHE_TYPES
-from ..module_utils._engines.ollama.engine import Ollama, manifest_path
+from ..module_utils._engines.ollama.engine import Ollama
+from ..module_utils._engines.ollama.names import manifest_path
 from ..module_utils._engines.registry import ENGINES
 from ..module_utils._model.errors import GpufleetError
 from ..module_utils._model.kinds import Environment, Size, Verbatim
-from ..module_utils._model.schema import Choice, Flag, Integer, ListOf, Text, describe, key, read
+from ..module_utils._model.schema import Choice, Flag, Integer, ListOf, Text, describe, key, keys_of, read
 from ..module_utils._model.server import Sku
 from ..module_utils._model.shape import ModelShape
 from ..module_utils._node.host.http_client import Client
@@ -169,6 +174,7 @@ class _Options:
     cache_type: str | None = key(Choice(*CACHE_TYPES))
     flash_attention: bool | None = key(Flag())
     engine: str = key(Choice(*ENGINES), default="ollama")
+    version: str | None = key(keys_of(Sku)["version"].kind)
     cards: int = key(Integer(1, 1024), default=1)
     card_memory: int = key(Size(), default=0)
     env: Mapping[str, str] = key(Environment(), default={})
@@ -210,9 +216,8 @@ def estimate_memory(
 ) -> dict[str, Any]:
     options = read(_Options, {"context": context, "parallel": parallel, "cache_type": cache_type, **more})
     shape, estimator = _shape(model, options), ENGINES[options.engine].estimator()
-    sku = Sku(
-        engine=options.engine, context=options.context, parallel=options.parallel, env=options.env, args=options.args
-    )
+    shared = ("engine", "version", "context", "parallel", "env", "args")
+    sku = Sku(**{name: getattr(options, name) for name in shared})
     sku = estimator.with_cache(sku, options.cache_type, options.flash_attention)
     if problem := estimator.cannot_split(sku, [shape], options.cards):
         raise GpufleetError(f"cards: {problem}")

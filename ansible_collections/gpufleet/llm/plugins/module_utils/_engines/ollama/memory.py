@@ -1,55 +1,38 @@
-"""Memory under Ollama, after release 0.24: fs/ggml/ggml.go, llm/server.go, server/sched.go and kvcache/causal.go.
-
-Ollama has two runners. For llama.cpp it works the figure out, and places the model by it. Its own engine allocates,
-and reports what that took.
-"""
+"""Memory under Ollama, after release 0.32.15: server/sched.go, server/routes.go and llm/llama_server.go."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import astuple, replace
 
+from ..._model.parameters import Parameters
 from ..._model.quantities import MIB
+from ..._model.requests import Model
 from ..._model.server import Sku
 from ..._model.shape import CacheGroup, ModelShape
-from ..llama_server import BATCH, cannot_share_layers, on_each_card
-from ..memory_use import CACHE_TYPES, FLOAT, Estimate, Estimator, MemoryUse, ServingLoad, count_in, image_numbers
-from .contexts import CONTEXTS
+from ..llama_server import BATCH, FIT_MARGIN_MIB, cannot_share_layers, llama_server_use
+from ..memory_use import CACHE_TYPES, Estimate, Estimator, ServingLoad, count_in
+from .contexts import CONTEXTS, ONE_AT_A_TIME
+from .memory_0_24 import QUANTISED, use_before_0_30
+from .names import stored_name
+from .versions import runs_llama_server
 
-_PADDING = 256
-_QUANTISED = ("q8_0", "q4_0")
-_ONE_AT_A_TIME = {
-    *("mllama", "qwen3vl", "qwen3vlmoe", "qwen35", "qwen35moe", "qwen3next", "lfm2", "lfm2moe"),
-    *("nemotron_h", "nemotron_h_moe", "nemotron_h_omni"),
-}
-_FLASH_BY_DEFAULT = (_ONE_AT_A_TIME - {"mllama"}) | {
-    *("bert", "gemma3", "gemma4", "glm4moelite", "glmocr", "gptoss", "gpt-oss", "mistral3", "olmo3"),
-    *("qwen3", "qwen3moe"),
-}
-_OWN_ENGINE = _FLASH_BY_DEFAULT | {
-    *("deepseek2", "deepseekocr", "gemma3n", "laguna", "llama4", "mllama", "nomic-bert", "qwen25vl"),
-}
-_ALSO_IN_OWN_ENGINE = {"llama", "gemma2", "qwen2"}
-_NEVER_FLASH = {"gemma2", "grok"}
-_ENCODERS = {"bert", "nomic-bert"}
-# These keep more than their window, so that a conversation can go on from the cache.
-_LEAST_KEPT = {"gptoss": 4096, "gpt-oss": 4096, "gemma4": 4096}
-# llama.cpp's graph has a formula for these, and a rule of thumb for the rest.
-_WITH_FORMULA = {"llama", "gemma", "gemma2", "command-r", "qwen2", "phi2", "stablelm", "chatglm"}
-_CHECKPOINTS = 24  # copies of a recurrent state that the engine keeps (kvcache/recurrent.go)
+_BATCHES = ((32768, 2048), (4096, 1024), (0, BATCH))  # each above so many tokens of context, where there is room
+_EMBEDDING_BATCH = 2048
+_BESIDE_OTHERS = 0.8  # of the free memory, the most that a model's weights and cache may take without evicting one
 
 
 class OllamaEstimator(Estimator):
     def estimate(self, sku: Sku, shapes: Mapping[str, ModelShape], cards: int, card_mib: int) -> Estimate:
         if context := count_in(sku.env.get("OLLAMA_CONTEXT_LENGTH")) or sku.context:
-            return _at_context(sku, shapes, context, cards)
+            return _at_context(sku, shapes, context, cards, card_mib)
         (__, shortest), *longer = reversed(CONTEXTS)
-        found = _at_context(sku, shapes, shortest, cards)
+        found = _at_context(sku, shapes, shortest, cards, card_mib)
         for gib, context in longer:
             # The need may itself be enough memory for the next longer context.
             if max(found.total_mib, card_mib) * cards >= gib * 1024:
-                found = _at_context(sku, shapes, context, cards)
+                found = _at_context(sku, shapes, context, cards, card_mib)
         return found
 
     def cannot_split(self, sku: Sku, shapes: Sequence[ModelShape], cards: int) -> str | None:
@@ -57,7 +40,7 @@ class OllamaEstimator(Estimator):
 
     def with_cache(self, sku: Sku, cache_type: str | None, flash_attention: bool | None) -> Sku:
         env = {"OLLAMA_KV_CACHE_TYPE": cache_type} if cache_type else {}
-        if flash_attention is not None or cache_type in _QUANTISED:  # which Ollama would ignore without it
+        if flash_attention is not None or cache_type in QUANTISED:  # which needs it
             env["OLLAMA_FLASH_ATTENTION"] = "0" if flash_attention is False else "1"
         return replace(sku, env={**env, **sku.env})
 
@@ -70,101 +53,79 @@ def _switch(text: str | None) -> bool | None:
     return _word(text) not in ("0", "f", "false") if _word(text) else None
 
 
-def _at_context(sku: Sku, shapes: Mapping[str, ModelShape], context: int, cards: int) -> Estimate:
-    setting = sku.env.get
-    parallel = count_in(setting("OLLAMA_NUM_PARALLEL")) or sku.parallel or 1
-    cache_type, flash = _word(setting("OLLAMA_KV_CACHE_TYPE")), _switch(setting("OLLAMA_FLASH_ATTENTION"))
-    alone = {}
-    for name, shape in shapes.items():
-        # A model's num_ctx wins over the server's setting.
-        load = ServingLoad(shape.own_context or context, parallel, cache_type, flash, cards)
-        alone[name] = _use(shape, load, new_engine=bool(_switch(setting("OLLAMA_NEW_ENGINE")))).in_mib()
-    needs = list(alone.values())
-    # Each loaded model is a process with a driver context of its own, so every part adds up.
-    if warm := [found for name, found in alone.items() if name in (sku.warm or ())]:
-        needs.append(Estimate(warm[0].load, *map(sum, zip(*(astuple(found)[1:] for found in warm)))))
-    overhead_mib = math.ceil((count_in(setting("OLLAMA_GPU_OVERHEAD")) or 0) / MIB)
-    return replace(max(needs, key=lambda it: it.total_mib), headroom_mib=overhead_mib)
+def _served_on(sku: Sku, weights: str) -> Iterator[tuple[Model, Parameters]]:
+    """The models that have these weights, each with the parameters that bear on memory."""
+    base = next((it for it in sku.models if it.name == weights), Model(weights))
+    for model in (base, *(it for it in sku.models if it.base == weights)):
+        own, inherited = model.parameters, base.parameters
+        yield (
+            model,
+            Parameters(num_ctx=own.num_ctx or inherited.num_ctx, num_batch=own.num_batch or inherited.num_batch),
+        )
 
 
-def _use(shape: ModelShape, asked: ServingLoad, *, new_engine: bool) -> MemoryUse:
-    name = shape.architecture
-    own = (name in _OWN_ENGINE or (new_engine and name in _ALSO_IN_OWN_ENGINE)) and not shape.projector_bytes
-    if shape.latent and shape.format == "safetensors" and name == "deepseek2":
-        # Ollama's import leaves out what the compressed cache needs.
-        whole = CacheGroup(shape.layers, shape.heads, shape.key_length, shape.value_length)
-        shape = replace(shape, caches=(whole,), latent=False)
-    load = _adjusted(shape, asked)
-    return on_each_card(shape, _own_engine(shape, load) if own else _llama_cpp(shape, load))
+def _as_imported(shape: ModelShape) -> ModelShape:
+    if not (shape.latent and shape.format == "safetensors" and shape.architecture == "deepseek2"):
+        return shape
+    # Ollama's import leaves out what the compressed cache needs.
+    whole = CacheGroup(shape.layers, shape.heads, shape.key_length, shape.value_length)
+    return replace(shape, caches=(whole,), latent=False)
 
 
-def _adjusted(shape: ModelShape, asked: ServingLoad) -> ServingLoad:
-    name = shape.architecture
-    context = max(asked.context, 2048 if shape.image_patches else 4)
-    wanted = name in _FLASH_BY_DEFAULT if asked.flash_attention is None else asked.flash_attention
-    flash = wanted and shape.key_length == shape.value_length and not shape.embedding and name not in _NEVER_FLASH
-    return replace(
-        asked,
+def _load(sku: Sku, shape: ModelShape, context: int, cards: int) -> ServingLoad:
+    context, setting = max(context, 2048 if shape.image_patches else 4), sku.env.get
+    is_serial = shape.embedding or shape.architecture in ONE_AT_A_TIME
+    cache_type = _word(setting("OLLAMA_KV_CACHE_TYPE"))
+    return ServingLoad(
         context=min(context, shape.trained_context or context),
-        parallel=1 if shape.embedding or name in _ONE_AT_A_TIME else asked.parallel,
-        cache_type=asked.cache_type if flash and asked.cache_type in _QUANTISED else "f16",
-        flash_attention=flash,
+        parallel=1 if is_serial else count_in(setting("OLLAMA_NUM_PARALLEL")) or sku.parallel or 1,
+        cache_type=cache_type if cache_type in CACHE_TYPES else "f16",
+        flash_attention=_switch(setting("OLLAMA_FLASH_ATTENTION")),
+        cards=cards,
     )
 
 
-def _cache_bytes(group: CacheGroup, cells: int, load: ServingLoad) -> float:
-    return group.layers * cells * group.heads * (group.key_length + group.value_length) * CACHE_TYPES[load.cache_type]
+def _batch(shape: ModelShape, load: ServingLoad, card_mib: int) -> int:
+    """A larger one is taken only where the card has room. From a slice, Ollama sees the whole card's."""
+    if shape.embedding:
+        return _EMBEDDING_BATCH
+    if card_mib or load.flash_attention is False:
+        return BATCH
+    return next(batch for above, batch in _BATCHES if load.context * load.parallel > above)
 
 
-def _logits(shape: ModelShape, tokens: int) -> int:
-    return FLOAT * tokens * (shape.width + shape.vocabulary)
+def _alone(sku: Sku, shape: ModelShape, load: ServingLoad, batch: int) -> Estimate:
+    if runs_llama_server(sku):
+        return llama_server_use(shape, load, batch=batch).in_mib()
+    return use_before_0_30(shape, load, new_engine=bool(_switch(sku.env.get("OLLAMA_NEW_ENGINE")))).in_mib()
 
 
-def _llama_cpp(shape: ModelShape, load: ServingLoad) -> MemoryUse:
-    """Every layer keeps the whole context, window or not, and the input table stays in the host's memory."""
-    cells = load.context * load.parallel
-    batch = load.context if shape.embedding else min(BATCH, load.context)
-    weights = shape.weight_bytes - (0 if shape.tied else shape.input_bytes)
-    cache = sum(_cache_bytes(group, cells, load) for group in shape.caches) + shape.state_bytes * load.parallel
-    # The larger of Ollama's two figures for the graph, as it chooses cards by that one.
-    queries = shape.heads * shape.key_length
-    attention = FLOAT * batch * (2 + 4 * shape.width + 2 * queries + cells * (1 + shape.heads))
-    attention += FLOAT * cells * max(shape.width, 8 * shape.key_length) + shape.width * queries * 9 // 16
-    output = _logits(shape, batch) + FLOAT * batch * shape.width + shape.width * shape.vocabulary * 105 // 128
-    if shape.architecture not in _WITH_FORMULA:
-        fewest = min((group.heads for group in shape.caches), default=1)
-        attention = int(shape.heads // fewest * cache / 6)
-    spare_layer = (weights + cache) / shape.layers
-    images = FLOAT * image_numbers(shape, flash_attention=False)
-    buffers = max(attention, output, FLOAT * batch * _feed_forward(shape)) + spare_layer + images
-    return MemoryUse(load, weights + shape.projector_bytes, cache, _logits(shape, load.parallel), buffers)
+def _headroom_mib(sku: Sku, loaded: Sequence[Estimate]) -> int:
+    if not runs_llama_server(sku):
+        return math.ceil((count_in(sku.env.get("OLLAMA_GPU_OVERHEAD")) or 0) / MIB)
+    target = _word(sku.env.get("LLAMA_ARG_FIT_TARGET"))
+    margin = 0 if target == "0" else max(count_in(it) or FIT_MARGIN_MIB for it in target.split(","))
+    wanted = (math.ceil((it.weights_mib + it.kv_cache_mib) / _BESIDE_OTHERS) - it.total_mib for it in loaded)
+    return max(margin, *wanted) if len(loaded) > 1 else margin
 
 
-def _cells(shape: ModelShape, group: CacheGroup, load: ServingLoad, batch: int) -> int:
-    kept = max(group.window + (load.parallel > 1), _LEAST_KEPT.get(shape.architecture, 0))
-    cells = load.parallel * kept + batch if group.window and kept < load.context else load.parallel * load.context
-    return -(-cells // _PADDING) * _PADDING
+def _together(sku: Sku, loaded: Sequence[Estimate]) -> Estimate:
+    """Each loaded model is a process with a driver context of its own, so every part adds up."""
+    whole = Estimate(loaded[0].load, *map(sum, zip(*(astuple(it)[1:] for it in loaded))))
+    return replace(whole, headroom_mib=_headroom_mib(sku, loaded))
 
 
-def _feed_forward(shape: ModelShape) -> int:
-    """Numbers a token: gate, up and their product, and for experts each one's result."""
-    return max(3 * shape.feed_forward, shape.experts_used * (3 * shape.expert_width + shape.width))
-
-
-def _own_engine(shape: ModelShape, load: ServingLoad) -> MemoryUse:
-    encoder = shape.architecture in _ENCODERS
-    batch = load.context if encoder else min(BATCH, load.context)
-    cells = {} if encoder else {group: _cells(shape, group, load, batch) for group in shape.caches}
-    cache = sum(_cache_bytes(group, count, load) for group, count in cells.items())
-    cache += shape.state_bytes * load.parallel * (1 + _CHECKPOINTS)
-    longest = max(cells.values(), default=batch)
-    # The graph's tensors share one buffer, so its largest step counts, on top of the hidden states around it.
-    scores = 0 if load.flash_attention else longest * shape.heads
-    queries = shape.heads * max((group.key_length for group in shape.caches), default=0)
-    step = max(scores + 3 * queries, _feed_forward(shape)) + 5 * shape.width
-    mask = batch * sum(cells.values())  # flash attention makes a copy of it in 16 bits
-    working = FLOAT * batch * step + (2 * mask if load.flash_attention else 0) + _logits(shape, load.parallel)
-    working += FLOAT * image_numbers(shape, flash_attention=bool(load.flash_attention))
-    weights = shape.weight_bytes + (shape.input_bytes if shape.tied else 0)  # a tied table is loaded twice
-    # A card gets its own copy of the mask, and later releases make room for a whole batch's logits.
-    return MemoryUse(load, weights, cache, working, FLOAT * mask + (0 if encoder else _logits(shape, batch)))
+def _at_context(sku: Sku, shapes: Mapping[str, ModelShape], context: int, cards: int, card_mib: int) -> Estimate:
+    warm_names = {stored_name(name) for name in sku.warm or ()}
+    needs, warm = [], []
+    for weights, shape in shapes.items():
+        found = {}
+        for model, parameters in _served_on(sku, weights):
+            # A model's num_ctx wins over the server's setting.
+            load = _load(sku, shape, parameters.num_ctx or shape.own_context or context, cards)
+            found[model] = _alone(sku, _as_imported(shape), load, parameters.num_batch or _batch(shape, load, card_mib))
+        needs += [_together(sku, [it]) for it in found.values()]
+        # One process holds a set of weights, for one of these at a time.
+        if any(stored_name(model.name) in warm_names for model in found):
+            warm.append(max(found.values(), key=lambda it: it.total_mib))
+    return max([*needs, *([_together(sku, warm)] if warm else [])], key=lambda it: it.total_mib)
