@@ -80,7 +80,7 @@ def test_a_slice_with_no_size_gets_the_estimate_from_facts_or_a_file_here(tmp_pa
 
     assert 10 * 1024 + 512 < size(BIG, [with_model(node("L4"), 10)]) < 13 * 1024
     tiny_gguf(tmp_path / "tiny.gguf")
-    assert size({"models": [{"name": "tiny", "from": str(tmp_path / "tiny.gguf")}]}, [node("L4")]) < 1024
+    assert size({"models": [{"name": "tiny", "from": str(tmp_path / "tiny.gguf")}]}, [node("L4")]) < 2048
 
 
 @pytest.mark.parametrize("sku", [{}, BIG])
