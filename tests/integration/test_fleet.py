@@ -65,7 +65,7 @@ def test_a_slice_and_a_count_that_are_left_out_come_from_the_model_on_the_node(s
     site.deploy(spec)
     servers = node.servers()
     (claim,) = servers["slice-1"]["devices"]
-    assert (len(servers["auto-1"]["cards"]), 768 < claim["memory_mib"] < 1024) == (1, True)
+    assert (len(servers["auto-1"]["cards"]), 768 + 1024 < claim["memory_mib"] < 2048) == (1, True)
     assert not site.deploy(spec).changed()
     alone = node.converge({**sku, "name": "slice-1", "devices": [{"sharing": "shared"}]})
     assert not alone["changed"]
