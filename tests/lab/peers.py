@@ -52,3 +52,14 @@ def _install_vllm(folder):
 def installed_vllm():
     """It takes 3.5 GB."""
     return _installed("vllm", _VLLM, _install_vllm)
+
+
+def installed_source(*requirements):
+    """A folder for PYTHONPATH with these packages alone. They borrow the rest from the environment of vLLM."""
+    folder = LAB / "source" / "+".join(requirements).replace("==", "-")
+    environment = installed_vllm().parents[1]
+    with locked(LAB / "source.lock"):
+        if not (folder / "complete").exists():
+            _pip(environment, "install", "--no-deps", "--no-compile", "--upgrade", "--target", folder, *requirements)
+            (folder / "complete").touch()
+    return folder

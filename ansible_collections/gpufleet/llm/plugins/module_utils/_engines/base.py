@@ -91,8 +91,11 @@ class Engine:
             "so its flags or its memory estimate may be off. Look for a later gpufleet."
         )
 
+    def name_in_requests(self, model: Model) -> str:
+        return model.name
+
     def served_models(self, sku: Sku) -> tuple[str, ...]:
-        return tuple(model.name for model in sku.models)
+        return tuple(map(self.name_in_requests, sku.models))
 
     def judge(self, revision: Revision, info: Mapping[str, Any], log: Callable[[], str]) -> Verdict:
         """Where a running server's models are."""

@@ -10,8 +10,8 @@ Taken = Mapping[tuple[str, ...], str]  # the flags that `args` may not have, in 
 
 
 def flag_value(args: Sequence[str], flags: Sequence[str]) -> str | None:
-    """The value of one of these flags, in any spelling that the engines take; empty where it has none."""
-    for at, argument in enumerate(args):
+    """The last value of one of these flags, in any spelling that the engines take; empty where it has none."""
+    for at, argument in reversed(list(enumerate(args))):
         flag, equals, value = argument.partition("=")
         flag = flag.replace("_", "-")
         if flag in flags or (len(flag) > 3 and flag.startswith("--") and any(it.startswith(flag) for it in flags)):

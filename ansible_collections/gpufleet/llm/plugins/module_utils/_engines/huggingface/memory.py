@@ -10,7 +10,8 @@ from ..._model.server import Sku
 from ..._model.shape import ModelShape
 from ..flags import flag_value
 from ..memory_use import CACHE_TYPES, FLOAT, Estimate, Estimator, MemoryUse, ServingLoad, count_in, image_numbers
-from .engine import HuggingFaceEngine
+from .adapters import USUAL_RANK
+from .engine import HuggingFaceEngine, adapters_of
 
 _BATCH_TOKENS = 8192  # of one step of a chunked prefill
 _SAMPLED = 256  # requests whose logits are held at once
@@ -29,7 +30,7 @@ class HuggingFaceEstimator(Estimator):
         return max((self._of_model(sku, shape, cards) for shape in shapes.values()), key=lambda it: it.total_mib)
 
     def cannot_split(self, sku: Sku, shapes: Sequence[ModelShape], cards: int) -> str | None:
-        name, (ways, stages, copies) = self.engine.name, self._split(sku, cards)
+        name, (ways, stages, copies) = self.engine.name, self.engine.split(sku, cards)
         if ways * stages * copies != cards * sku.nodes:
             return f"args has {name} use {ways * stages * copies} cards, not {cards * sku.nodes}."
         for shape in shapes:
@@ -43,24 +44,15 @@ class HuggingFaceEstimator(Estimator):
     def with_cache(self, sku: Sku, cache_type: str | None, flash_attention: bool | None) -> Sku:
         return replace(sku, args=(*sku.args, _CACHE_FLAG, cache_type)) if cache_type else sku
 
-    def _split(self, sku: Sku, cards: int) -> tuple[int, int, int]:
-        """Tensor-parallel ways, pipeline stages and copies."""
-        engine = self.engine
-        if not engine.splits_itself(sku):
-            return cards, sku.nodes, 1
-        ways, stages, copies = (
-            count_in(flag_value(sku.args, it)) or 1
-            for it in (engine.tensor_flags, engine.stage_flags, engine.copy_flags)
-        )
-        return ways, stages, copies
-
     def _of_model(self, sku: Sku, shape: ModelShape, cards: int) -> Estimate:
-        engine, (ways, stages, __) = self.engine, self._split(sku, cards)
+        engine, (ways, stages, __) = self.engine, self.engine.split(sku, cards)
         context = sku.context or count_in(flag_value(sku.args, engine.context_flags)) or shape.trained_context
         parallel = sku.parallel or count_in(flag_value(sku.args, engine.parallel_flags)) or 1
         asked = (flag_value(sku.args, [_CACHE_FLAG]) or "").lower()
         load = ServingLoad(context or _UNSTATED_CONTEXT, parallel, asked if asked in CACHE_TYPES else "f16", None, ways)
-        found = _use(shape, load, stages, windows=self.frees_beyond_window).in_mib()
+        use = _use(shape, load, stages, windows=self.frees_beyond_window)
+        ranks = engine.adapter_slots(sku) * (engine.rank_limit(sku) or USUAL_RANK) if adapters_of(sku) else 0
+        found = replace(use, weights=use.weights + ranks * _rank_bytes(shape, ways, stages)).in_mib()
         if flag_value(sku.args, ["--dtype"]) in ("float", "float32"):
             found = replace(found, weights_mib=2 * found.weights_mib, kv_cache_mib=2 * found.kv_cache_mib)
         within = found.weights_mib + found.kv_cache_mib + (found.working_mib if self.works_within_share else 0)
@@ -70,6 +62,12 @@ class HuggingFaceEstimator(Estimator):
 def _heads_divide(shape: ModelShape, ways: int) -> bool:
     """Query heads are shared out; key-value heads are too, or are copied where there are fewer than cards."""
     return shape.heads % ways == 0 and all(it.heads % ways == 0 or ways % it.heads == 0 for it in shape.caches)
+
+
+def _rank_bytes(shape: ModelShape, ways: int, stages: int) -> float:
+    """One rank of an adapter on a dense layer's seven matrices. Of each pair, only one half is shared out."""
+    heads = 2 * (shape.heads + shape.kv_heads) * shape.key_length
+    return _HALF * -(-shape.layers // stages) * (7 * shape.width + (heads + 3 * shape.feed_forward) / ways)
 
 
 def _use(shape: ModelShape, load: ServingLoad, stages: int, *, windows: bool) -> MemoryUse:

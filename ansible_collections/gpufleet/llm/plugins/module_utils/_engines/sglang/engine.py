@@ -8,16 +8,21 @@ from typing import TYPE_CHECKING, Any
 
 from ..._model.errors import GpufleetError
 from ..._model.member import Member
+from ..._model.requests import Model
 from ..._model.revision import Revision, host_port
-from ..._model.server import Server
+from ..._model.server import Server, Sku
 from ..base import Site, Verdict
-from ..flags import IN_PLAIN_SIGHT
-from ..huggingface.engine import EXPLANATIONS, HuggingFaceEngine
+from ..flags import IN_PLAIN_SIGHT, flag_value
+from ..huggingface.adapters import MOST_SLOTS
+from ..huggingface.engine import EXPLANATIONS, HuggingFaceEngine, has_config_file
+from ..huggingface.layouts import MISTRAL, TRANSFORMERS
+from ..memory_use import count_in
 
 if TYPE_CHECKING:
     from ..memory_use import Estimator
 
 DEFAULT_VERSION = "1.0.1"
+_ALWAYS_MISTRAL = ("mistral-large-3", "mistral-small-4", "leanstral")  # by name, in its mistral_utils.py
 # SGLang takes its key only as a flag or from a YAML file. printf is built into the shell, so it has no argv.
 _KEY_PRELUDE = (
     '(umask 077; printf %s "$GPUFLEET_SGLANG_CONFIG" >"$HOME/.gpufleet-sglang.yaml")',
@@ -46,6 +51,7 @@ class Sglang(HuggingFaceEngine):
     stage_flags = ("--pp-size", "--pipeline-parallel-size")
     copy_flags = ("--dp-size", "--data-parallel-size")
     group_flags = ("--nnodes", "--node-rank", "--dist-init-addr", "--nccl-init-addr")
+    adapter_flags = ("--lora-paths",)
     address_variable = "SGLANG_HOST_IP"
     default_version = DEFAULT_VERSION
     info_routes = ("/server_info", "/get_server_info")  # the second is its name in earlier releases
@@ -58,6 +64,28 @@ class Sglang(HuggingFaceEngine):
     def judge(self, revision: Revision, info: Mapping[str, Any], log: Callable[[], str]) -> Verdict:
         backend = backend_of(info)
         return Verdict(backend, info.get("version"), EXPLANATIONS.get(backend, ""))
+
+    def spare_layout(self, sku: Sku, repository: str) -> str | None:
+        if has_config_file(sku):
+            return None
+        asked = flag_value(sku.args, ["--load-format"]) or "auto"
+        if any(name in repository.lower() for name in _ALWAYS_MISTRAL):
+            return TRANSFORMERS if asked in ("auto", MISTRAL) else None
+        return TRANSFORMERS if asked == MISTRAL else MISTRAL
+
+    def name_in_requests(self, model: Model) -> str:
+        """It lists an adapter by its own name, but answers a request for that name with the base."""
+        return f"{model.base}:{model.name}" if model.base else model.name
+
+    def adapter_slots(self, sku: Sku) -> int:
+        return count_in(flag_value(sku.args, ["--max-device-loras", "--max-loras-per-batch"])) or MOST_SLOTS
+
+    def lora_flags(self, sku: Sku, paths: Mapping[Model, str]) -> tuple[str, ...]:
+        return ("--lora-paths", *(f"{model.name}={path}" for model, path in paths.items()), "--enable-lora")
+
+    def copies(self, sku: Sku) -> int:
+        # That flag makes them share the tensor-parallel cards.
+        return super().copies(sku) if flag_value(sku.args, ["--enable-dp-attention"]) is None else 1
 
     def member_flags(self, member: Member, server: Server) -> tuple[str, ...]:
         meeting = host_port(member.addresses[0], member.port)
@@ -102,6 +130,8 @@ class Sglang(HuggingFaceEngine):
 
     def faults(self, server: Server) -> Iterator[tuple[str, str]]:
         yield from super().faults(server)
+        if server.nodes != 1 and self.copies(server) > 1:
+            yield "args", "SGLang spreads no --dp-size over nodes. Use replicas, or --attn-dp-size."
         for at, model in enumerate(server.models):
             if ":" in model.name:
                 yield f"models[{at}]", f'SGLang reads the colon in "{model.name}" as naming an adapter. Rename it.'

@@ -234,11 +234,16 @@ class RemoteClient(Client):
             url = urljoin(url, quote(onward, safe=string.punctuation, encoding="latin-1"))
         raise ValueError("it redirects without end")
 
-    def download(self, path: str, target: Path, advance: Callable[[int, int | None], None], factor: int = 1) -> None:
-        """Go on from what `target` holds, also after a break. `factor` times the missing bytes must be free."""
+    def download(
+        self, path: str, target: Path, advance: Callable[[int, int | None], None], factor: int = 1, most: int = 0
+    ) -> None:
+        """Go on from what `target` holds, also after a break. `factor` times the missing bytes must be free.
+
+        With `most`, only so many more are asked for.
+        """
         for attempts_left in reversed(range(ATTEMPTS)):
             try:
-                self._append(path, target, advance, factor)
+                self._append(path, target, advance, factor, most)
                 return
             except (NoAnswerError, RefusedError) as error:
                 if not attempts_left or (
@@ -246,9 +251,12 @@ class RemoteClient(Client):
                 ):
                     raise
 
-    def _append(self, path: str, target: Path, advance: Callable[[int, int | None], None], factor: int) -> None:
+    def _append(
+        self, path: str, target: Path, advance: Callable[[int, int | None], None], factor: int, most: int
+    ) -> None:
         with target.open("ab") as file:
-            rest = {"Range": f"bytes={file.tell()}-"} if file.tell() else {}
+            last = file.tell() + most - 1 if most else ""
+            rest = {"Range": f"bytes={file.tell()}-{last}"} if file.tell() or most else {}
             with self.open(path, timeout=SILENCE_S, headers=rest) as response:
                 if response.status != 206:
                     file.truncate(file.seek(0))

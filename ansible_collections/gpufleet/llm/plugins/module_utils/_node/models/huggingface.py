@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import quote, urljoin
@@ -15,6 +15,9 @@ from ..._model.requests import HUB_FORM, HUB_SOURCE
 from .. import progress
 from ..host.files import file_digest, make_folder
 from ..host.http_client import SILENCE_S, NoAnswerError, RefusedError, RemoteClient
+
+# The hub's CDN answers 400 to a request for all of a very large file, and serves it in ranges.
+PIECE_BYTES = 10 * 10**9
 
 
 @dataclass(frozen=True)
@@ -37,12 +40,19 @@ class Repository:
         token = settings.get("HF_TOKEN", "").strip()
         if not (token.isascii() and token.isprintable()):  # the complaint about such a header would show it
             raise GpufleetError("HF_TOKEN has a line break or another character that no token has. Copy it again.")
+        self.has_token = bool(token)
         self.client = RemoteClient(self.endpoint, env, {"Authorization": f"Bearer {token}"} if token else {})
 
     def _unreachable(self, cause: object) -> GpufleetError:
         return GpufleetError(
             f"{self.source} cannot be fetched from {self.endpoint}: {cause}. HF_ENDPOINT in env names a mirror."
         )
+
+    def _how_to_get_in(self) -> str:
+        licence = f"accept its licence at {self.endpoint}/{self.name}"
+        if self.has_token:
+            return f"{licence} with the account of HF_TOKEN, and check that the token may read it."
+        return f"{licence}, and put that account's HF_TOKEN in secret_env."
 
     @contextlib.contextmanager
     def asking(self) -> Iterator[None]:
@@ -54,7 +64,7 @@ class Repository:
                 raise self._unreachable(f"it answers {error.status or 'with no JSON'}") from None
             raise GpufleetError(
                 f"{self.source}: {self.endpoint} answers {error.status}. Check the name and the revision; "
-                "a gated or private repository needs HF_TOKEN in secret_env."
+                f"if it is gated or private, {self._how_to_get_in()}"
             ) from None
         except NoAnswerError as error:
             raise self._unreachable(error.cause) from None
@@ -82,10 +92,16 @@ class Repository:
             with self.asking(), self.client.open(url, timeout=self.timeout) as response:
                 entries = (entry for entry in response.json() if entry["type"] == "file")
                 files += [
-                    RepositoryFile(it["path"], int(it["size"]), (it.get("lfs") or {}).get("oid")) for it in entries
+                    RepositoryFile(it["path"], int(it["size"]), str((it.get("lfs") or {}).get("oid") or "") or None)
+                    for it in entries
                 ]
                 onward = re.search(r'<([^>]+)>;\s*rel="next"', response.headers.get("Link", ""))
             url = urljoin(url, onward[1]) if onward else None
+        for checksum in (file.sha256 for file in files if file.sha256):
+            if not checksum.strip("*"):  # it lists a gated repository to anyone, but hides these
+                raise GpufleetError(f"{self.source} is gated: {self._how_to_get_in()}")
+            if not re.fullmatch(r"[0-9a-f]{64}", checksum):
+                raise self._unreachable("it lists a checksum that is no SHA-256")
         return [file for file in files if not file.path.startswith("/") and ".." not in file.path.split("/")]
 
     def download(self, files: Mapping[Path, RepositoryFile]) -> dict[str, str]:
@@ -97,6 +113,19 @@ class Repository:
             progress.advance(done, total)
         return digests
 
+    def _download_more(self, file: RepositoryFile, target: Path, advance: Callable[[int, int | None], None]) -> None:
+        piece = PIECE_BYTES if file.size > PIECE_BYTES else 0
+        with self.asking():
+            try:
+                self.client.download(self.path_of(file.path), target, advance, most=piece)
+            except RefusedError as error:
+                if not piece or error.status != 400:
+                    raise
+                raise GpufleetError(
+                    f"{self.source}: {self.endpoint} does not serve a file as large as {file.path} over plain HTTP. "
+                    "Fetch it with `hf download`, which uses Xet, and give its path as `from`."
+                ) from None
+
     def _download(self, file: RepositoryFile, target: Path, done: int, total: int) -> str:
         make_folder(target.parent)
         if not file.sha256:
@@ -107,10 +136,7 @@ class Repository:
             # An answer with no length may end early and look whole, so go on for as long as that brings more.
             while had < (size := target.stat().st_size) < file.size:
                 had = size
-                with self.asking():
-                    self.client.download(
-                        self.path_of(file.path), target, lambda it, __: progress.advance(done + it, total)
-                    )
+                self._download_more(file, target, lambda it, __: progress.advance(done + it, total))
             digest = file_digest(target)
             if target.stat().st_size == file.size and file.sha256 in (None, digest):
                 target.chmod(0o644)

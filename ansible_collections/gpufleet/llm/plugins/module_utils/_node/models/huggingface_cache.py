@@ -6,13 +6,17 @@ import hashlib
 import json
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
+from ..._engines.huggingface.adapters import ADAPTER_CONFIG, adapter_files, pick_adapter
+from ..._engines.huggingface.layouts import files_of
 from ..._model.errors import GpufleetError
 from ..host.files import make_folder, read_text, remove_tree, require_space, write_atomic
 
 MARK = ".gpufleet"  # in the folder of a repository that gpufleet fetched
+_LEFT_OUT = ".gpufleet-without-"  # in a snapshot, before a layout: its files, which the first fetch did not need
 _CONFIGS = ("config.json", "params.json")
 _WEIGHTS = (".safetensors", ".bin", ".pt")  # best first
 _OTHER_FORMATS = (".gguf", ".onnx", ".onnx_data", ".h5", ".msgpack", ".ot", ".tflite", ".pth")
@@ -51,6 +55,33 @@ def is_whole(folder: Path) -> bool:
     return not indexes and any(path.is_file() for path in single)
 
 
+def is_whole_adapter(folder: Path) -> bool:
+    return bool(adapter_files([path.name for path in folder.glob("adapter_*") if path.is_file()]))
+
+
+@dataclass(frozen=True)
+class Contents:
+    """What a server needs of a repository or a folder."""
+
+    pick: Callable[[Sequence[str], str], list[str]]
+    is_whole: Callable[[Path], bool]
+    spare: str | None = None  # a layout of the weights that it does not read
+    takes_any_layout: bool = True
+
+    def to_download(self, names: Sequence[str], source: str) -> list[str]:
+        spare = files_of(self.spare, names)
+        return [name for name in self.pick(names, source) if name not in spare]
+
+    def is_in(self, snapshot: Path) -> bool:
+        """With no note of anything left out, what is there is all that there is."""
+        notes = () if self.takes_any_layout else snapshot.glob(f"{_LEFT_OUT}*")
+        needed = (name for it in notes if it.name != f"{_LEFT_OUT}{self.spare}" for name in it.read_text().splitlines())
+        return self.is_whole(snapshot) and all((snapshot / name).is_file() for name in needed)
+
+
+MODEL, ADAPTER = Contents(pick_files, is_whole), Contents(pick_adapter, is_whole_adapter)
+
+
 def _git_digest(path: Path) -> str:
     data = path.read_bytes()
     return hashlib.sha1(b"blob %d\0%b" % (len(data), data), usedforsecurity=False).hexdigest()
@@ -64,21 +95,27 @@ class CachedRepository:
         named = (read_text(self.folder / "refs" / (revision or "main")) or revision or "").strip()
         return named if re.fullmatch(r"[0-9a-f]{40}", named) else None
 
-    def has(self, revision: str | None) -> bool:
-        commit = self.commit(revision)
-        return commit is not None and is_whole(self.folder / "snapshots" / commit)
+    def snapshot(self, revision: str | None) -> Path:
+        return self.folder / "snapshots" / str(self.commit(revision))
 
-    def fetch(self, revision: str | None, env: Mapping[str, str]) -> None:
-        """Add a snapshot beside the others. Files that it shares with them are not fetched again."""
+    def has(self, revision: str | None, contents: Contents = MODEL) -> bool:
+        return self.commit(revision) is not None and contents.is_in(self.snapshot(revision))
+
+    def fetch(self, revision: str | None, env: Mapping[str, str], contents: Contents) -> None:
+        """Add a snapshot beside the others, or add to one. Files that it shares with them are not fetched again."""
         from .huggingface import Repository  # most runs download nothing
 
-        repository = Repository(f"hf://{self.name}{f'@{revision}' if revision else ''}", env)
+        # A branch must not move under a server that runs on other files of it.
+        at = self.commit(revision) if self.has(revision) or self.has(revision, ADAPTER) else revision
+        repository = Repository(f"hf://{self.name}{f'@{at}' if at else ''}", env)
         commit = repository.pin()
         listed = {file.path: file for file in repository.files()}
         blobs, snapshot = self.folder / "blobs", self.folder / "snapshots" / commit
-        wanted = [listed[name] for name in pick_files(list(listed), repository.source)]
-        if any(file.sha256 and not re.fullmatch(r"[0-9a-f]{64}", file.sha256) for file in wanted):
-            raise GpufleetError(f"{repository.endpoint} lists a checksum that is no SHA-256. Check HF_ENDPOINT.")
+        picked = contents.pick(list(listed), repository.source)
+        left_out = files_of(contents.spare, picked)
+        if any((snapshot / name).is_symlink() for name in left_out):
+            left_out = []  # half of a layout would keep the snapshot from being whole
+        wanted = [listed[name] for name in picked if name not in left_out]
         wanted = [file for file in wanted if not (snapshot / file.path).exists()]
         lacking = {it.sha256 or it.path: it for it in wanted if not (it.sha256 and (blobs / it.sha256).exists())}
         begun = sum(path.stat().st_size for path in blobs.glob("*.incomplete") if path.stem in lacking)
@@ -90,8 +127,10 @@ class CachedRepository:
         links = {snapshot / file.path: blobs / file.sha256 for file in wanted if file.sha256}
         for scratch, file in scratches.items():
             links[snapshot / file.path] = scratch.replace(blobs / (file.sha256 or _git_digest(scratch)))
+        if left_out:
+            write_atomic(make_folder(snapshot) / f"{_LEFT_OUT}{contents.spare}", "\n".join(left_out), 0o644)
         # The configuration goes last, since it is what makes a snapshot count as there.
-        for link in sorted(links, key=lambda link: link.name in _CONFIGS):
+        for link in sorted(links, key=lambda link: link.name in (*_CONFIGS, ADAPTER_CONFIG)):
             link.unlink(missing_ok=True)
             link.symlink_to(os.path.relpath(links[link], make_folder(link.parent)))
         if revision != commit:

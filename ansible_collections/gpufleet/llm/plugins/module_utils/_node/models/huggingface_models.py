@@ -1,4 +1,4 @@
-"""Getting the one model of a vLLM or SGLang server onto the node."""
+"""Getting the model of a vLLM or SGLang server, and its adapters, onto the node."""
 
 from __future__ import annotations
 
@@ -6,10 +6,12 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
-from ..._engines.copies import source_id
-from ..._engines.huggingface.engine import HuggingFaceEngine, Weights, weights_of
+from ..._engines.headers.values import json_mapping
+from ..._engines.huggingface.adapters import ADAPTER_CONFIG, rank_of
+from ..._engines.huggingface.engine import HuggingFaceEngine, copy_id, is_linked, weights_of
+from ..._engines.registry import engine_for
 from ..._model.errors import GpufleetError
 from ..._model.requests import Model
 from ..._model.revision import Revision
@@ -19,82 +21,131 @@ from .. import progress
 from ..host.files import remove_tree
 from .base import Deletable, EngineClient, Fetcher, about
 from .copies import ModelCopies, writing
-from .huggingface_cache import MARK, CachedRepository, is_whole, pick_files
+from .huggingface_cache import ADAPTER, MARK, MODEL, CachedRepository, Contents
 from .sources import PathSource, files_under
+
+
+def _engine(sku: Sku) -> HuggingFaceEngine:
+    return cast(HuggingFaceEngine, engine_for(sku))
+
+
+def _in_folder(model: Model) -> Contents:
+    return ADAPTER if model.base else MODEL
+
+
+def _on_hub(sku: Sku, model: Model) -> Contents:
+    if model.base:
+        return ADAPTER
+    return replace(MODEL, spare=_engine(sku).spare_layout(sku, model.source or model.name), takes_any_layout=False)
+
+
+def _check_adapter(sku: Sku, folder: Path) -> None:
+    config = json_mapping((folder / ADAPTER_CONFIG).read_bytes(), ADAPTER_CONFIG)
+    _engine(sku).check_rank(sku, rank_of(config))
 
 
 class FolderSource(PathSource):
     def files(self) -> dict[str, Path]:
+        contents = _in_folder(self.model)
         if self.path.is_file():
-            raise GpufleetError(f"{self.path} is a file. Give the folder that holds config.json and the weights.")
+            raise GpufleetError(f"{self.path} is a file. Give the folder that holds {_described(self.model)}.")
         if not self.path.is_dir():
             raise self.absence()
-        picked = pick_files(files_under(self.path), str(self.path))
-        if not is_whole(self.path):
+        picked = contents.pick(files_under(self.path), str(self.path))
+        if not contents.is_whole(self.path):
             raise GpufleetError(f"{self.path} lacks some of its weights. Copy them all.")
         return {name: self.path / name for name in picked}
 
 
-class HuggingFaceModels(EngineClient):
-    def _copies(self, store: Path) -> ModelCopies:
-        return ModelCopies(self, store, is_whole)
+def _described(model: Model) -> str:
+    return f"{ADAPTER_CONFIG if model.base else 'config.json'} and all the weights"
 
-    def _is_there(self, server: Server, model: Model) -> bool:
+
+class HuggingFaceModels(EngineClient):
+    def _copies(self, store: Path, contents: Contents = MODEL) -> ModelCopies:
+        return ModelCopies(self, store, contents.is_whole)
+
+    def _copies_of(self, server: Server, model: Model) -> ModelCopies:
+        return self._copies(self.state.store(server), _in_folder(model))
+
+    def _found(self, server: Server, model: Model) -> Path | None:
+        """Its folder in the store, if that is whole and up to date."""
         store, weights = self.state.store(server), weights_of(server, model)
         if weights.repository:
-            return CachedRepository(store, weights.repository).has(weights.revision)
+            cached = CachedRepository(store, weights.repository)
+            return cached.snapshot(weights.revision) if cached.has(weights.revision, _on_hub(server, model)) else None
         if weights.folder:
-            return is_whole(store / weights.folder)
-        return self._copies(store).current(source_id(model), FolderSource(self.state, model)) is not None
+            return store / weights.folder if _in_folder(model).is_whole(store / weights.folder) else None
+        return self._copies_of(server, model).current(copy_id(model), FolderSource(self.state, model))
 
     def lacking(self, server: Server) -> list[Model]:
-        return [model for model in server.models if not self._is_there(server, model)]
+        return [model for model in server.models if self._found(server, model) is None]
+
+    def _is_served(self, revision: Revision, model: Model) -> bool:
+        if is_linked(revision.spec, model):
+            return _in_folder(model).is_whole(self._copies_of(revision.spec, model).served_by(revision, model))
+        return self._found(revision.spec, model) is not None
 
     def missing(self, revision: Revision) -> list[Model]:
-        model, copies = revision.spec.models[0], self._copies(self.state.store(revision.spec))
-        if weights_of(revision.spec, model) != Weights():
-            return self.lacking(revision.spec)
-        return [] if is_whole(copies.served_by(revision, model)) else [model]
+        return [model for model in revision.spec.models if not self._is_served(revision, model)]
 
     def outdated(self, revision: Revision) -> list[str]:
-        model, copies = revision.spec.models[0], self._copies(self.state.store(revision.spec))
-        if self.missing(revision):
-            return [f"model {model.name} is missing"]
-        if weights_of(revision.spec, model) != Weights():
-            return []
-        has_changed = copies.has_changed(revision, model, source_id(model), FolderSource(self.state, model))
-        return [f"model {model.name} has changed"] if has_changed else []
+        server, missing, found = revision.spec, self.missing(revision), []
+        for model in server.models:
+            if model in missing:
+                found.append(f"model {model.name} is missing")
+            elif model.is_local and is_linked(server, model):
+                source = FolderSource(self.state, model)
+                if self._copies_of(server, model).has_changed(revision, model, copy_id(model), source):
+                    found.append(f"model {model.name} has changed")
+        return found
+
+    def _check_source(self, server: Server, model: Model) -> Path | None:
+        """Of a model that is not in the store. Gives the folder that it would be copied from."""
+        store, weights = self.state.store(server), weights_of(server, model)
+        if weights.folder:
+            raise GpufleetError(f"{model.source} is no folder with {_described(model)}.")
+        if weights.repository is None:
+            source = FolderSource(self.state, model)
+            self._copies_of(server, model).check(source)
+            return source.path
+        if CachedRepository(store / "hub", weights.repository).has(weights.revision, _in_folder(model)):
+            raise GpufleetError(f"it is one folder further down. Set models_dir to {store / 'hub'}.")
+        return None
 
     def check(self, server: Server) -> None:
-        store, model = self.state.store(server), server.models[0]
-        weights = weights_of(server, model)
-        with about(model):
-            if (model.copy and self.read_only) or self._is_there(server, model):
-                return
-            if weights.folder:
-                raise GpufleetError(f"{model.source} is no folder with config.json and all the weights.")
-            if weights.repository is None:
-                self._copies(store).check(FolderSource(self.state, model))
-            elif CachedRepository(store / "hub", weights.repository).has(weights.revision):
-                raise GpufleetError(f"it is one folder further down. Set models_dir to {store / 'hub'}.")
+        for model in (it for it in server.models if not (it.copy and self.read_only)):
+            with about(model):
+                folder = self._found(server, model) or self._check_source(server, model)
+                if folder and model.base:
+                    _check_adapter(server, folder)
 
     def download_size(self, sku: Sku, model: Model) -> int:
         from .remote_headers import size_on_hub  # most runs download nothing
 
-        return size_on_hub(model.source or f"hf://{model.name}", sku.whole_env, pick_files)
+        return size_on_hub(model.source or f"hf://{model.name}", sku.whole_env, _on_hub(sku, model).to_download)
+
+    def _bring(self, server: Server, model: Model) -> Path:
+        weights = weights_of(server, model)
+        progress.begin(f"{'downloading' if weights.repository else 'importing'} {model.name}")
+        if weights.repository is None:
+            return self._copies_of(server, model).add(copy_id(model), FolderSource(self.state, model))
+        cached = CachedRepository(self.state.store(server), weights.repository)
+        cached.fetch(weights.revision, server.whole_env, _on_hub(server, model))
+        return cached.snapshot(weights.revision)
 
     def fetch(self, revision: Revision, fetcher: Fetcher) -> None:
-        server, model = revision.spec, revision.spec.models[0]
-        store, weights = self.state.store(server), weights_of(server, model)
-        if weights.folder or (weights.repository and self._is_there(server, model)):
-            return  # nothing is written, so the store may be read-only
-        with about(model), writing(store):
-            progress.begin(f"{'downloading' if weights.repository else 'importing'} {model.name}")
-            if weights.repository is None:
-                copies, key, source = self._copies(store), source_id(model), FolderSource(self.state, model)
-                copies.serve(revision, model, copies.current(key, source) or copies.add(key, source))
-            elif not self._is_there(server, model):
-                CachedRepository(store, weights.repository).fetch(weights.revision, server.whole_env)
+        server = revision.spec
+        for model in server.models:
+            needs_link = is_linked(server, model)
+            if weights_of(server, model).folder or (not needs_link and self._found(server, model)):
+                continue  # nothing is written, so the store may be read-only
+            with about(model), writing(self.state.store(server)):
+                folder = self._found(server, model) or self._bring(server, model)
+                if model.base:
+                    _check_adapter(server, folder)
+                if needs_link:
+                    self._copies_of(server, model).serve(revision, model, folder)
 
     def forget(self, revision: Revision) -> None:
         self._copies(self.state.store(revision.spec)).release(revision)
@@ -120,4 +171,4 @@ class HuggingFaceModels(EngineClient):
         yield from self._copies(store).stored("copy")
 
     def copy_of(self, server: Server, model: Model) -> Path | None:
-        return self._copies(self.state.store(server)).last(source_id(model)) if model.is_local else None
+        return self._copies_of(server, model).last(copy_id(model)) if model.is_local else None

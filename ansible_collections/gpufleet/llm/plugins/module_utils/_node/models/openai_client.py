@@ -63,9 +63,9 @@ class OpenAiClient(EngineClient):
 
     def compute(self, revision: Revision, deadline: float) -> None:
         """With each warm model, or with the adapter that is served in its place."""
-        served, warm = engine_for(revision.spec).served_models(revision.spec), revision.spec.warm_models
-        adapters = [it.name for it in revision.spec.models if it.base in warm]
-        for name in (it for it in dict.fromkeys((*warm, *adapters)) if it in served):
+        engine, warm = engine_for(revision.spec), revision.spec.warm_models
+        names = (engine.name_in_requests(it) for it in revision.spec.models if it.name in warm or it.base in warm)
+        for name in (it for it in names if it in engine.served_models(revision.spec)):
             if error := _refusal(self.client(revision), name, deadline):
                 raise GpufleetError(
                     f"model {name} gives neither a token nor an embedding: {error}. "
@@ -77,7 +77,8 @@ class OpenAiClient(EngineClient):
         names = engine.served_models(revision.spec)
         if engine.lists_models:
             listed = [model.get("id") for model in (self.client(revision).call("/v1/models") or {}).get("data") or ()]
-            for name in (it for it in names if it not in listed):
+            own = {engine.name_in_requests(it): it.name for it in revision.spec.models}
+            for name in (it for it in names if own.get(it, it) not in listed):
                 raise GpufleetError(f"the server lists {', '.join(map(str, listed)) or 'no model'}, and not {name}.")
         if revision.spec.api_key and _is_open(revision, names[0], deadline):
             raise GpufleetError(f"api_key: the server answers without the key. {engine.without_key}")
