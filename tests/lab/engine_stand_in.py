@@ -1,8 +1,9 @@
 #!/usr/bin/env python3
 """Stands in for `vllm` or `sglang`, by the name that it is installed under. It needs only the standard library.
 
-Its flags and routes are those of vLLM 0.35 and SGLang 1.0, and it refuses any other. A model's weights are a text,
-which is also its every answer; the text "broken" fails to load. STAND_IN_DEVICE is the device that it reports.
+Its flags and routes are those of vLLM 0.36 and SGLang 1.0, and it refuses any other. The weights of a model or an
+adapter are a text, which is also its every answer; the text "broken" fails to load, and an adapter's "mute" fails to
+answer. STAND_IN_DEVICE and STAND_IN_VERSION are what it reports. As one of a group, it waits for no other member.
 """
 
 import argparse
@@ -13,10 +14,10 @@ import sys
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
-VERSIONS = {"vllm": "0.35.0", "sglang": "1.0.1"}
+VERSIONS = {"vllm": "0.36.0", "sglang": "1.0.1"}
 
 
-def parse(engine, argv):
+def parser_of(engine):
     parser = argparse.ArgumentParser(prog=f"{engine} serve", allow_abbrev=False)
     parser.add_argument("--host", required=True)
     parser.add_argument("--port", type=int, required=True)
@@ -24,21 +25,47 @@ def parse(engine, argv):
     parser.add_argument("--revision")
     parser.add_argument("--cpu-offload-gb", type=float, default=0)
     parser.add_argument("--chat-template")
+    parser.add_argument("--load-format", default="auto")
+    parser.add_argument("--enable-lora", action="store_true")
+    parser.add_argument("--max-lora-rank", type=int, default=16 if engine == "vllm" else None)
+    parser.add_argument("--nnodes", type=int, default=1)
+    parser.add_argument("--node-rank", type=int, default=0)
     if engine == "vllm":
         parser.add_argument("model")
+        parser.add_argument("--lora-modules", dest="adapters", nargs="+", type=lora_module, default=[])
+        parser.add_argument("--max-loras", type=int)
+        parser.add_argument("--pipeline-parallel-size", dest="stages", type=int, default=1)
+        parser.add_argument("--master-addr")
+        parser.add_argument("--master-port", type=int)
+        parser.add_argument("--distributed-executor-backend", choices=["mp"])
+        parser.add_argument("--headless", action="store_true")
         parser.add_argument("--tensor-parallel-size", dest="cards", type=int, default=1)
         parser.add_argument("--gpu-memory-utilization", dest="fraction", type=float)
         parser.add_argument("--max-model-len", dest="context", type=int)
         parser.add_argument("--max-num-seqs", dest="parallel", type=int)
         parser.set_defaults(api_key=os.environ.get("VLLM_API_KEY"))
-        return parser.parse_args(argv)
+        return parser
     parser.add_argument("--model-path", dest="model", required=True)
+    parser.add_argument("--lora-paths", dest="adapters", nargs="*", type=lambda it: it.split("=", 1), default=[])
+    parser.add_argument("--pp-size", dest="stages", type=int, default=1)
+    parser.add_argument("--dist-init-addr")
     parser.add_argument("--tp-size", dest="cards", type=int, default=1)
     parser.add_argument("--mem-fraction-static", dest="fraction", type=float)
     parser.add_argument("--context-length", dest="context", type=int)
     parser.add_argument("--max-running-requests", dest="parallel", type=int)
     parser.add_argument("--api-key")
-    if "--config" in argv:
+    parser.set_defaults(headless=False)
+    return parser
+
+
+def lora_module(text):
+    module = json.loads(text)
+    return module["name"], module["path"]
+
+
+def parse(engine, argv):
+    parser = parser_of(engine)
+    if engine == "sglang" and "--config" in argv:
         at = argv.index("--config")
         if not argv[at + 1].endswith((".yaml", ".yml")):
             parser.error("the configuration must be a YAML file")
@@ -55,19 +82,40 @@ def model_folder(options):
     return repository / "snapshots" / (ref.read_text() if ref.exists() else options.revision)
 
 
+def load(folder, pattern):
+    weights = "".join(path.read_text() for path in sorted(folder.glob(pattern)))
+    if weights in ("broken", ""):
+        sys.exit("the weights cannot be loaded")
+    return weights
+
+
+def load_model(engine, folder, load_format):
+    mistral, others = "consolidated*.safetensors", "model*.safetensors"
+    is_native = any(folder.glob(mistral)) and (engine == "vllm" or not any(folder.glob(others)))
+    return load(folder, mistral if load_format == "mistral" or (load_format == "auto" and is_native) else others)
+
+
+def load_adapter(folder, options):
+    rank = json.loads((folder / "adapter_config.json").read_text())["r"]
+    if not options.enable_lora or rank > (options.max_lora_rank or rank):
+        sys.exit("the adapter cannot be loaded")
+    return load(folder, "adapter_model.safetensors")
+
+
 def serve(engine, options):
     folder, device = model_folder(options), os.environ.get("STAND_IN_DEVICE", "cuda")
     embeds = json.loads((folder / "config.json").read_text()).get("embeds", False)
-    weights = "".join(path.read_text() for path in sorted(folder.glob("*.safetensors")))
     print(f"arguments: {vars(options)}\nconfig: device_config={device}, seed=0", flush=True)
-    if weights == "broken":
-        sys.exit("the weights cannot be loaded")
-    version = {"version": VERSIONS[engine]}
+    base, compute = options.served_model_name, "POST /v1/embeddings" if embeds else "POST /v1/completions"
+    texts = {base: load_model(engine, folder, options.load_format)}
+    texts.update({name: load_adapter(Path(path), options) for name, path in options.adapters})
+    if options.headless:
+        signal.pause()
+    version = {"version": os.environ.get("STAND_IN_VERSION", VERSIONS[engine])}
     pages = {
         "GET /health": None,
-        "GET /v1/models": {"data": [{"id": options.served_model_name}]},
+        "GET /v1/models": {"data": [{"id": name} for name in texts]},
         "GET /stand-in": vars(options),
-        "POST /v1/embeddings" if embeds else "POST /v1/completions": {"choices": [{"text": weights}]},
     }
     if engine == "vllm":
         pages["GET /version"] = version
@@ -79,9 +127,14 @@ def serve(engine, options):
             request = json.loads(self.rfile.read(int(self.headers.get("Content-Length", 0))) or "{}")
             route, guarded = f"{self.command} {self.path}", self.path.startswith("/v1" if engine == "vllm" else "/")
             unknown = self.headers.get("Authorization") != f"Bearer {options.api_key}"
+            name = request.get("model", base)
+            if engine == "sglang":  # with no colon, any name is the base's
+                name = name.partition(":")[2] or base
             if options.api_key and guarded and unknown and self.path != "/health":
                 status, page = 401, {"error": "Unauthorized"}
-            elif route in pages and request.get("model", options.served_model_name) == options.served_model_name:
+            elif route == compute and name in texts:
+                status, page = 500 if texts[name] == "mute" else 200, {"choices": [{"text": texts[name]}]}
+            elif route in pages:
                 status, page = 200, pages[route]
             else:
                 status, page = 404, {"detail": "Not Found"}

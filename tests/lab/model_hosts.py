@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 import re
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -25,6 +26,8 @@ class _Handler(BaseHTTPRequestHandler):
             status, body = 206, body[int(wanted[1]) : int(wanted[2]) + 1 if wanted[2] else None]
         elif "/blobs/" in path:  # Ollama asks where a blob is before it downloads
             headers["Location"] = f"http://{host.address}{path}"
+        if "/resolve/" in path and len(body) > host.most_bytes:
+            status, body = 400, b""
         self.send_response(status)
         length = {"Connection": "close"} if path in host.short_once else {"Content-Length": len(body)}
         for name, value in {**headers, **length}.items():
@@ -53,6 +56,7 @@ class ModelHost(ThreadingHTTPServer):
         self.address = f"127.0.0.1:{self.server_port}"
         self.pages, self.requests, self.cut_once, self.token = {}, [], set(), None
         self.stall_once, self.short_once, self.moved = set(), set(), {}
+        self.most_bytes = math.inf  # of a file in one answer, as on the hub's CDN
         self.held = {}  # by path, the event that its second half waits for
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
 
@@ -76,11 +80,25 @@ class ModelHost(ThreadingHTTPServer):
         self.pages[f"/v2/{name}/manifests/latest"] = json.dumps(manifest).encode()
         return f"{self.address}/{name}"
 
-    def publish_on_hub(self, repo, revision, files, claimed_size=None):
+    def publish_on_hub(self, repo, revision, files, claimed_size=None, checksum=None):
         tree = []
         for name, data in files.items():
             self.pages[f"/{repo}/resolve/{revision}/{name}"] = data
-            lfs = {"oid": hashlib.sha256(data).hexdigest()}
+            lfs = {"oid": checksum or hashlib.sha256(data).hexdigest()}
             tree.append({"type": "file", "path": name, "size": claimed_size or len(data), "lfs": lfs})
         self.pages[f"/api/models/{repo}/tree/{revision}"] = json.dumps(tree).encode()
         return f"hf://{repo}@{revision}"
+
+    def publish_branch(self, repo, branch, files, **listed):
+        """A commit of its own, which the branch then names."""
+        commit = hashlib.sha1(repr(files).encode()).hexdigest()
+        self.publish_on_hub(repo, commit, files, **listed)
+        for revision in (branch, commit):
+            self.pages[f"/api/models/{repo}/revision/{revision}"] = json.dumps({"sha": commit}).encode()
+        return self.publish_on_hub(repo, branch, files, **listed)
+
+    def fetched(self):
+        """The names of the hub's files that were asked for since the last call."""
+        names = [path.rpartition("/")[2] for path, _ in self.requests if "/resolve/" in path]
+        self.requests.clear()
+        return names

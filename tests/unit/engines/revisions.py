@@ -1,6 +1,9 @@
 """Stamps written as a spec and the cards that it got."""
 
+from dataclasses import replace
+
 from ansible_collections.gpufleet.llm.plugins.module_utils._model.cards import Binding, Gpu
+from ansible_collections.gpufleet.llm.plugins.module_utils._model.member import Member
 from ansible_collections.gpufleet.llm.plugins.module_utils._model.revision import Revision
 from ansible_collections.gpufleet.llm.plugins.module_utils._model.schema import read
 from ansible_collections.gpufleet.llm.plugins.module_utils._model.server import Server
@@ -30,3 +33,9 @@ def revision_of(*cards, sharing="exclusive", slice_mib=None, runtime="docker", *
         cards=cards,
         program="image",
     )
+
+
+def member_of(revision, rank, network="10.0.0."):
+    numbers = range(1, revision.spec.nodes + 1)
+    nodes, addresses = (tuple(f"{prefix}{it}" for it in numbers) for prefix in ("gpu", network))
+    return replace(revision, member=Member(rank, nodes, addresses, "eth1", 29500))

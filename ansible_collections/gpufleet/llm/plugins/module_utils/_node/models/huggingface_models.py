@@ -29,24 +29,24 @@ def _engine(sku: Sku) -> HuggingFaceEngine:
     return cast(HuggingFaceEngine, engine_for(sku))
 
 
-def _in_folder(model: Model) -> Contents:
+def _kind(model: Model) -> Contents:
     return ADAPTER if model.base else MODEL
 
 
-def _on_hub(sku: Sku, model: Model) -> Contents:
+def _as_loaded(sku: Sku, model: Model) -> Contents:
+    """Of a repository, the layout that the engine reads with these `args`."""
     if model.base:
         return ADAPTER
     return replace(MODEL, spare=_engine(sku).spare_layout(sku, model.source or model.name), takes_any_layout=False)
 
 
-def _check_adapter(sku: Sku, folder: Path) -> None:
-    config = json_mapping((folder / ADAPTER_CONFIG).read_bytes(), ADAPTER_CONFIG)
-    _engine(sku).check_rank(sku, rank_of(config))
+def _rank(adapter: Path) -> int:
+    return rank_of(json_mapping((adapter / ADAPTER_CONFIG).read_bytes(), ADAPTER_CONFIG))
 
 
 class FolderSource(PathSource):
     def files(self) -> dict[str, Path]:
-        contents = _in_folder(self.model)
+        contents = _kind(self.model)
         if self.path.is_file():
             raise GpufleetError(f"{self.path} is a file. Give the folder that holds {_described(self.model)}.")
         if not self.path.is_dir():
@@ -66,25 +66,26 @@ class HuggingFaceModels(EngineClient):
         return ModelCopies(self, store, contents.is_whole)
 
     def _copies_of(self, server: Server, model: Model) -> ModelCopies:
-        return self._copies(self.state.store(server), _in_folder(model))
+        return self._copies(self.state.store(server), _kind(model))
 
-    def _found(self, server: Server, model: Model) -> Path | None:
+    def _found(self, server: Server, model: Model, contents: Contents) -> Path | None:
         """Its folder in the store, if that is whole and up to date."""
         store, weights = self.state.store(server), weights_of(server, model)
         if weights.repository:
             cached = CachedRepository(store, weights.repository)
-            return cached.snapshot(weights.revision) if cached.has(weights.revision, _on_hub(server, model)) else None
+            return cached.snapshot(weights.revision) if cached.has(weights.revision, contents) else None
         if weights.folder:
-            return store / weights.folder if _in_folder(model).is_whole(store / weights.folder) else None
+            return store / weights.folder if contents.is_whole(store / weights.folder) else None
         return self._copies_of(server, model).current(copy_id(model), FolderSource(self.state, model))
 
     def lacking(self, server: Server) -> list[Model]:
-        return [model for model in server.models if self._found(server, model) is None]
+        # A plan asks this, and `check`, without the SKU's args.
+        return [model for model in server.models if self._found(server, model, _kind(model)) is None]
 
     def _is_served(self, revision: Revision, model: Model) -> bool:
         if is_linked(revision.spec, model):
-            return _in_folder(model).is_whole(self._copies_of(revision.spec, model).served_by(revision, model))
-        return self._found(revision.spec, model) is not None
+            return _kind(model).is_whole(self._copies_of(revision.spec, model).served_by(revision, model))
+        return self._found(revision.spec, model, _as_loaded(revision.spec, model)) is not None
 
     def missing(self, revision: Revision) -> list[Model]:
         return [model for model in revision.spec.models if not self._is_served(revision, model)]
@@ -109,21 +110,21 @@ class HuggingFaceModels(EngineClient):
             source = FolderSource(self.state, model)
             self._copies_of(server, model).check(source)
             return source.path
-        if CachedRepository(store / "hub", weights.repository).has(weights.revision, _in_folder(model)):
+        if CachedRepository(store / "hub", weights.repository).has(weights.revision, _kind(model)):
             raise GpufleetError(f"it is one folder further down. Set models_dir to {store / 'hub'}.")
         return None
 
     def check(self, server: Server) -> None:
         for model in (it for it in server.models if not (it.copy and self.read_only)):
             with about(model):
-                folder = self._found(server, model) or self._check_source(server, model)
+                folder = self._found(server, model, _kind(model)) or self._check_source(server, model)
                 if folder and model.base:
-                    _check_adapter(server, folder)
+                    _rank(folder)
 
     def download_size(self, sku: Sku, model: Model) -> int:
         from .remote_headers import size_on_hub  # most runs download nothing
 
-        return size_on_hub(model.source or f"hf://{model.name}", sku.whole_env, _on_hub(sku, model).to_download)
+        return size_on_hub(model.source or f"hf://{model.name}", sku.whole_env, _as_loaded(sku, model).to_download)
 
     def _bring(self, server: Server, model: Model) -> Path:
         weights = weights_of(server, model)
@@ -131,21 +132,28 @@ class HuggingFaceModels(EngineClient):
         if weights.repository is None:
             return self._copies_of(server, model).add(copy_id(model), FolderSource(self.state, model))
         cached = CachedRepository(self.state.store(server), weights.repository)
-        cached.fetch(weights.revision, server.whole_env, _on_hub(server, model))
+        cached.fetch(weights.revision, server.whole_env, _as_loaded(server, model))
         return cached.snapshot(weights.revision)
 
+    def _provide(self, revision: Revision, model: Model) -> Path:
+        server, contents = revision.spec, _as_loaded(revision.spec, model)
+        store, needs_link = self.state.store(server), is_linked(server, model)
+        if folder := weights_of(server, model).folder:
+            return store / folder
+        if not needs_link and (there := self._found(server, model, contents)):
+            return there  # nothing is written, so the store may be read-only
+        with writing(store):
+            found = self._found(server, model, contents) or self._bring(server, model)
+            if needs_link:
+                self._copies_of(server, model).serve(revision, model, found)
+        return found
+
     def fetch(self, revision: Revision, fetcher: Fetcher) -> None:
-        server = revision.spec
-        for model in server.models:
-            needs_link = is_linked(server, model)
-            if weights_of(server, model).folder or (not needs_link and self._found(server, model)):
-                continue  # nothing is written, so the store may be read-only
-            with about(model), writing(self.state.store(server)):
-                folder = self._found(server, model) or self._bring(server, model)
+        for model in revision.spec.models:
+            with about(model):
+                folder = self._provide(revision, model)
                 if model.base:
-                    _check_adapter(server, folder)
-                if needs_link:
-                    self._copies_of(server, model).serve(revision, model, folder)
+                    _engine(revision.spec).check_rank(revision.spec, _rank(folder))
 
     def forget(self, revision: Revision) -> None:
         self._copies(self.state.store(revision.spec)).release(revision)
