@@ -21,7 +21,7 @@ from tests.lab.peers import installed_source, installed_vllm
 from tests.unit.engines.revisions import card, member_of, revision_of
 
 pytestmark = pytest.mark.long
-ALSO_IMPORTS = {"vllm": (), "sglang": ("meteorjson==3.13.0", "gguf==0.19.0")}
+ALSO_IMPORTS = {"vllm": ("meteorjson==3.13.0",), "sglang": ("meteorjson==3.13.0", "gguf==0.19.0")}
 KEY = "sk-$ecret%:{key}#"
 CARDS = [card(f"GPU-{it}") for it in "abc"]  # SmolLM2 has three key-value heads
 ADAPTERS = [{"name": "sql", "base": "org/tiny", "from": "hf://org/sql@v1"}, {"name": "org/b", "base": "org/tiny"}]
@@ -58,7 +58,8 @@ def cases(engine, store):
 
 def fill(store):
     """SmolLM2's configuration, as gpufleet stores a repository, a copy and adapters."""
-    files = {it.name: it.read_bytes() for it in smollm_folder().glob("*.json")} | {"model.safetensors": b"unread"}
+    files = {it.name: it.read_bytes() for it in smollm_folder().glob("*.json")}
+    files["model.safetensors"] = (2).to_bytes(8, "little") + b"{}"  # with no tensors
     host, cached = ModelHost(), CachedRepository(store, "org/tiny")
     for revision in ("main", "v1"):
         host.publish_branch("org/tiny", revision, files)
@@ -110,12 +111,8 @@ def test_the_parser_and_its_validation_do_refuse(real):
 
 
 def test_a_flag_in_args_is_known_by_all_its_spellings_and_taken_for_no_other(real):
-    ours = [
-        flags
-        for name in dir(real.engine)
-        if name.endswith("_flags")
-        if isinstance(flags := getattr(real.engine, name), tuple)
-    ]
+    values = (getattr(real.engine, name) for name in dir(real.engine) if name.endswith("_flags"))
+    ours = [it for it in values if isinstance(it, tuple)]
     assert {flag for flags in ours for flag in flags} <= real.flags.keys()
     server = replace(real.cases["leader"][0].spec, devices=real.cases["slice"][0].spec.devices)
     for flags in {*ours, *real.engine.taken_flags(server)}:

@@ -1,6 +1,5 @@
 """vLLM, SGLang and card sharing on the process runtime. The engines and the hub are stand-ins."""
 
-import hashlib
 import json
 import shutil
 import subprocess
@@ -11,7 +10,9 @@ from pathlib import Path
 
 import pytest
 
+from ansible_collections.gpufleet.llm.plugins.module_utils._model.schema import plain
 from tests.lab import engine_stand_in
+from tests.lab.rollouts import batches
 from tests.lab.site import snapshot
 
 KEY = "sk-$ecret%key"
@@ -36,10 +37,19 @@ def write_model(folder, weights, **config):
 
 
 def publish(host, revision, weights, **more):
-    commit = hashlib.sha1(weights.encode()).hexdigest()
-    host.publish_on_hub("org/tiny", commit, {"config.json": b"{}", "model.safetensors": weights.encode(), **more})
-    host.pages[f"/api/models/org/tiny/revision/{revision}"] = json.dumps({"sha": commit}).encode()
-    return {"name": "tiny", "from": f"hf://org/tiny@{revision}"}
+    files = {"config.json": b"{}", "model.safetensors": weights.encode(), **more}
+    return {"name": "tiny", "from": host.publish_branch("org/tiny", revision, files)}
+
+
+def adapter_files(weights, rank=8):
+    return {"adapter_config.json": json.dumps({"r": rank}).encode(), "adapter_model.safetensors": weights.encode()}
+
+
+def write_adapter(folder, weights, rank=8):
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, data in adapter_files(weights, rank).items():
+        (folder / name).write_bytes(data)
+    return {"name": folder.name, "base": "tiny", "from": str(folder)}
 
 
 @pytest.fixture
@@ -55,8 +65,8 @@ def get(made, path, body=None, key=None):
         return json.load(response)
 
 
-def says(made, key=None):
-    return get(made, "/v1/completions", {"prompt": "Hello"}, key)["choices"][0]["text"]
+def says(made, key=None, **request):
+    return get(made, "/v1/completions", {"prompt": "Hello", **request}, key)["choices"][0]["text"]
 
 
 def deploy(node, *servers, **options):
@@ -144,9 +154,7 @@ def test_a_repository_is_fetched_once_with_its_token(node, server, model_host, e
 
     server.update(secret_env={"HF_TOKEN": "hf_token"})
     assert says(deploy(node, server)) == "from the hub"
-    fetched = [path.rpartition("/")[2] for path, _ in model_host.requests if "/resolve/" in path]
-    assert fetched == ["config.json", "model.safetensors"]
-    model_host.requests.clear()
+    assert model_host.fetched() == ["config.json", "model.safetensors"]
     assert says(deploy(node, {**server, "context": 512})) == "from the hub"
     assert model_host.requests == []
 
@@ -187,6 +195,73 @@ def test_a_folder_that_is_no_model_is_refused_in_check_mode(node, server, ggufs,
     )
     for source, problem in ((ggufs[0], "is a file"), (tmp_path / "half", "lacks some"), ("/no/such", "does not exist")):
         assert problem in node.refused({**server, "models": [{"name": "tiny", "from": str(source)}]}, check=True)
+
+
+def test_of_two_layouts_each_server_gets_the_one_that_it_loads(node, server, model_host):
+    native = {"params.json": b"{ }", "consolidated.safetensors": b"native"}
+    server.update(models=[publish(model_host, "main", "converted", **native)])
+    first = deploy(node, server)
+    assert says(first) == "native"
+    assert model_host.fetched() == ["config.json", "consolidated.safetensors", "params.json"]
+
+    publish(model_host, "main", "the branch has moved", **native)
+    other = {**server, "name": "chat-2", "engine": "sglang"}
+    assert says(deploy(node, other)) == "converted"
+    assert model_host.fetched() == ["model.safetensors"]
+    assert not node.converge(server, other)["changed"]
+
+
+@both_engines
+def test_adapters_are_served_beside_their_base(node, server, model_host, tmp_path, engine):
+    on_hub = model_host.publish_branch("org/sql", "v1", {**adapter_files("select"), "checkpoint-1/optimizer.pt": b"-"})
+    server["models"] += [{"name": "sql", "base": "tiny", "from": on_hub}, write_adapter(tmp_path / "poet", "rhyme")]
+    made = deploy(node, {**server, "engine": engine})
+    names = {"vllm": ["tiny", "sql", "poet"], "sglang": ["tiny", "tiny:sql", "tiny:poet"]}[engine]
+    assert [says(made, model=name) for name in names] == ["first", "select", "rhyme"]
+    assert node.ask("facts")["facts"]["instances"][0]["models"] == names
+    assert model_host.fetched() == ["adapter_config.json", "adapter_model.safetensors"]
+    assert not node.converge({**server, "engine": engine}, clean=True)["changed"]
+
+    write_adapter(tmp_path / "poet", "mute")
+    assert f"model {names[2]} gives neither a token" in node.refused({**server, "engine": engine})
+    assert says(made, model=names[2]) == "rhyme"
+
+
+def test_an_adapter_that_changes_or_is_lost_is_renewed_and_a_dropped_one_is_cleaned(node, site, server, model_host):
+    on_hub = model_host.publish_branch("org/sql", "main", adapter_files("select"))
+    base, folder = server["models"][0], site.folder / "poet"
+    server.update(models=[base, {"name": "sql", "base": "tiny", "from": on_hub}, write_adapter(folder, "rhyme")])
+    made = deploy(node, server)
+
+    write_adapter(folder, "verse")
+    (blob,) = (it for it in site.state.glob("models/*/*/blobs/*") if it.read_text() == "select")
+    blob.unlink()
+    summary = node.converge(server)["summary"][0]
+    assert "model sql is missing" in summary
+    assert "model poet has changed" in summary
+    assert [says(made, model=name) for name in ("sql", "poet")] == ["select", "verse"]
+
+    node.converge({**server, "models": [base]}, clean=True)
+    assert (list(site.state.glob("models/**/adapter_*")), says(made)) == ([], "first")
+
+
+def test_an_adapter_that_cannot_load_is_refused_before_anything_stops(node, server, tmp_path):
+    made, base = deploy(node, server), server["models"][0]
+    whole = {"name": "sql", "base": "tiny", "from": base["from"]}
+    assert "has no adapter_config.json" in node.refused({**server, "models": [base, whole]}, check=True)
+    server.update(models=[base, write_adapter(tmp_path / "wide", "wide", rank=24)])
+    assert "Put --max-lora-rank=32 in args. Nothing was stopped" in node.refused(server)
+    assert node.servers()["chat-1"]["pid"] == made["pid"]
+
+
+def test_a_plan_takes_the_rank_that_args_allow_and_a_node_warns_of_a_later_release(node, server, tmp_path, ports):
+    models = [*server["models"], write_adapter(tmp_path / "wide", "wide", rank=24)]
+    sku = {"engine": "vllm", "models": models, "args": ["--max-lora-rank=32"], "env": {"STAND_IN_VERSION": "9.0.0"}}
+    spec = {"name": "prod", "skus": {"s": sku}, "instances": {"chat": {"sku": "s", "port": ports}}}
+    ((orders,),) = (it.values() for it in batches({"gpu1": node}, spec))
+    result = node.ask("converge", plain(orders))
+    assert says(result["instances"][0], model="wide") == "wide"
+    assert [it for it in result["warnings"] if "chat-1: vllm 9.0.0 is newer than" in it]
 
 
 def test_a_capped_server_starts_with_the_library_loaded_or_not_at_all(node, sku, tmp_path):

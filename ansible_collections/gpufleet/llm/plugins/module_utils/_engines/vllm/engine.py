@@ -57,7 +57,7 @@ class Vllm(HuggingFaceEngine):
         "--master-port",
         "--distributed-executor-backend",
     )
-    adapter_flags = ("--lora-modules", "--no-enable-lora")
+    adapter_flags = ("--lora-modules",)
     default_rank_limit = USUAL_RANK
     rank_limits = (1, 8, 16, 32, 64, 128, 256, 320, 512)
     address_variable = "VLLM_HOST_IP"

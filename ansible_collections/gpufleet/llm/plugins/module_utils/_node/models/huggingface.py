@@ -49,10 +49,10 @@ class Repository:
         )
 
     def _how_to_get_in(self) -> str:
-        licence = f"accept its licence at {self.endpoint}/{self.name}"
+        account = f"an account that has accepted its licence at {self.endpoint}/{self.name}"
         if self.has_token:
-            return f"{licence} with the account of HF_TOKEN, and check that the token may read it."
-        return f"{licence}, and put that account's HF_TOKEN in secret_env."
+            return f"needs an HF_TOKEN that may read it, of {account}."
+        return f"needs HF_TOKEN in secret_env, of {account}."
 
     @contextlib.contextmanager
     def asking(self) -> Iterator[None]:
@@ -64,7 +64,7 @@ class Repository:
                 raise self._unreachable(f"it answers {error.status or 'with no JSON'}") from None
             raise GpufleetError(
                 f"{self.source}: {self.endpoint} answers {error.status}. Check the name and the revision; "
-                f"if it is gated or private, {self._how_to_get_in()}"
+                f"a gated or private repository {self._how_to_get_in()}"
             ) from None
         except NoAnswerError as error:
             raise self._unreachable(error.cause) from None
@@ -99,7 +99,7 @@ class Repository:
             url = urljoin(url, onward[1]) if onward else None
         for checksum in (file.sha256 for file in files if file.sha256):
             if not checksum.strip("*"):  # it lists a gated repository to anyone, but hides these
-                raise GpufleetError(f"{self.source} is gated: {self._how_to_get_in()}")
+                raise GpufleetError(f"{self.source} is gated, and {self._how_to_get_in()}")
             if not re.fullmatch(r"[0-9a-f]{64}", checksum):
                 raise self._unreachable("it lists a checksum that is no SHA-256")
         return [file for file in files if not file.path.startswith("/") and ".." not in file.path.split("/")]
