@@ -61,13 +61,22 @@ class Run:
 
 def call(url, path, body=None):
     opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    with opener.open(url + path, body and json.dumps(body).encode(), timeout=120) as response:
+    request = urllib.request.Request(
+        url + path, body and json.dumps(body).encode(), {"Content-Type": "application/json"}
+    )
+    with opener.open(request, timeout=120) as response:
         return json.load(response)
 
 
 def answer(url, model="tiny", prompt="Hello"):
     request = {"model": model, "prompt": prompt, "stream": False, "options": {"num_predict": 8, "temperature": 0}}
     return call(url, "/api/generate", request)["response"]
+
+
+def completion(url, model="tiny", prompt="Hello"):
+    """As `answer`, from any engine."""
+    request = {"model": model, "prompt": prompt, "max_tokens": 8, "temperature": 0}
+    return call(url, "/v1/completions", request)["choices"][0]["text"]
 
 
 def environment_of(pid):
