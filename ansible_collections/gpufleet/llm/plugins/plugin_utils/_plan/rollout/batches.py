@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 
+from ....module_utils._allocate.allocator import replicas_of
 from ....module_utils._allocate.retention import left_to
 from ....module_utils._model.facts import Node
 from ....module_utils._model.fleet import Fleet
@@ -12,7 +13,7 @@ from ....module_utils._model.gateway import GatewaySettings, Route
 from ....module_utils._model.orders import Orders
 from ....module_utils._model.schema import evolve, plain
 from ....module_utils._model.server import Server
-from ....module_utils._model.staging import PREPARE, START, Stage
+from ....module_utils._model.staging import HALT, PREPARE, START, Stage
 from ....module_utils._model.stored import Stored
 from ..plan import Plan
 from .data import unwanted_data
@@ -41,6 +42,14 @@ def routing_batch(fleet: Fleet, nodes: Mapping[str, Node]) -> Batch:
     )
 
 
+def _revived(plan: Plan) -> set[Where]:
+    """The groups that an undo starts again, only for them to be changed. They are not opened in between."""
+    names = {name for phase, it in plan.resumed if phase == HALT for __, name in it.servers}
+    own = replicas_of(plan.fleet.name, plan.nodes.values()) if names else ()
+    down = {it.where for it in own if it.workload.name in names and not it.workload.is_serving}
+    return down.intersection(where for wave in plan.waves for where in (*wave.changes, *wave.departures))
+
+
 class _Batches:
     def __init__(self, plan: Plan, *, at_once: bool, everyone: bool) -> None:
         self.plan, self.surging = plan, frozenset() if at_once else plan.surging
@@ -51,6 +60,7 @@ class _Batches:
         self.declared = plan.fleet.gateway.settings(plan.fleet.name) if plan.fleet.gateway else None
         self.settings: dict[str, GatewaySettings] = {}  # as last sent
         self.everyone = everyone
+        self.closed = _revived(plan)
         gone = removals(plan.fleet, plan.nodes)
         for name, it in self.router.gateways.items():
             if it.drift and name in gone:  # its removal may have been cut short
@@ -73,7 +83,7 @@ class _Batches:
         """With `wait`, also a gateway that has these routes already is visited, for its requests to end."""
         batch = {}
         for name, had in self.routed.items():
-            orders = _routing(self.router, name, draining)
+            orders = _routing(self.router, name, self.closed.union(draining))
             routes = orders.routes or ()
             self.routed[name] = tuple(evolve(route, api_key=None) for route in routes), orders.stopped
             settings = self._new_settings(name, routes)
@@ -126,6 +136,7 @@ class _Batches:
             self.done.append(batch)
 
     def record(self, changes: Sequence[Where]) -> None:
+        self.closed.difference_update(changes)
         for node, name in changes:
             if allocation := self.plan.allocation_at((node, name)):
                 self.router.arrive(self.plan.requests[name].server, allocation)
