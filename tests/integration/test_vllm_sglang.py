@@ -12,6 +12,7 @@ import pytest
 
 from ansible_collections.gpufleet.llm.plugins.module_utils._model.schema import plain
 from tests.lab import engine_stand_in
+from tests.lab.ports import free_port
 from tests.lab.rollouts import batches
 from tests.lab.site import snapshot
 
@@ -280,3 +281,25 @@ def test_a_capped_server_starts_with_the_library_loaded_or_not_at_all(node, sku,
     assert len(node.leftovers()) > 1
     assert all(str(library) in Path(f"/proc/{pid}/maps").read_text() for pid in node.leftovers())
     assert not node.converge(capped)["changed"]
+
+
+@pytest.mark.long
+def test_a_copied_adapter_of_sglang_answers_through_the_gateway_also_by_a_short_name(site, node, server, tmp_path):
+    models = [*server["models"], {**write_adapter(tmp_path / "sql", "select"), "copy": True}]
+    gateway = {"node": "gpu1", "port": free_port(), "routes": {"sql": {"to": "tiny:sql"}}}
+    spec = {
+        "name": "prod",
+        "skus": {"s": {"engine": "sglang", "executable": str(tmp_path / "bin/sglang"), "models": models}},
+        "instances": {"chat": {"sku": "s", "port": server["port"]}},
+        "gateway": gateway,
+    }
+    front = {"url": f"http://127.0.0.1:{gateway['port']}"}
+    try:
+        site.deploy(spec)
+        assert [says(front, model=it) for it in ("tiny", "tiny:sql", "sql")] == ["first", "select", "select"]
+        assert not site.deploy(spec).changed()
+        write_adapter(tmp_path / "sql", "insert")
+        site.deploy(spec)
+        assert says(front, model="sql") == "insert"
+    finally:
+        node.ask("gateway", {"owner": "prod", "state": "absent"})

@@ -13,6 +13,7 @@ from ....module_utils._allocate.requests import (
     source_conflicts,
     unechoed,
 )
+from ....module_utils._engines.base import Engine
 from ....module_utils._engines.registry import ENGINES
 from ....module_utils._model.errors import SpecError
 from ....module_utils._model.facts import Node
@@ -88,7 +89,8 @@ def _gateway_faults(fleet: Fleet) -> Iterator[tuple[str, str]]:
     """A name that leads nowhere is a slip, which would otherwise show only as a client's 404."""
     if fleet.gateway is None or fleet.gateway.state == "absent":
         return
-    models = {plain_name(it.name): it.name for sku in fleet.skus.values() for it in sku.models}
+    served = (it for sku in fleet.skus.values() for it in ENGINES.get(sku.engine, Engine()).served_models(sku))
+    models = {plain_name(it): it for it in served}
     for name, route in fleet.gateway.routes.items():
         targets = [*(("to", it) for it in route.targets(name)), ("fallback", route.fallback)]
         for part, model in (it for it in targets if it[1] and plain_name(it[1]) not in models):
