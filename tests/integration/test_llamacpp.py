@@ -8,6 +8,7 @@ import pytest
 
 from ansible_collections.gpufleet.llm.plugins.module_utils._node.host import procs
 from tests.contract import check_contract, on_cards
+from tests.lab.gguf_variants import PIRATE, tiny_adapter, tiny_parts
 from tests.lab.models import tiny_gguf
 from tests.lab.ports import free_port
 from tests.lab.programs import installed_llama_server
@@ -155,3 +156,11 @@ def test_a_worker_with_no_environment_is_ended_though_its_server_has_died(node, 
     assert procs.start_time(worker)
     node.converge({"name": "chat-1", "state": "absent"})
     assert procs.start_time(worker) is None
+
+
+def test_parts_answer_as_the_whole_file_and_an_adapter_changes_the_answer(node, site, sku, ggufs):
+    whole = answer_of(node, on_cards(sku, "a"))
+    parts = {"name": "tiny", "from": str(tiny_parts(ggufs[0], site.folder / "parts")[-1])}
+    assert answer_of(node, on_cards({**sku, "models": [parts]}, "a")) == whole
+    adapter = {"name": "pirate", "base": "tiny", "from": str(tiny_adapter(site.folder / "pirate.gguf"))}
+    assert answer_of(node, on_cards({**sku, "models": [parts, adapter]}, "a")) == PIRATE != whole

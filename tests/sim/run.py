@@ -204,6 +204,7 @@ class Run:
         while self.rollout.orders and not self.stopped:
             answers = self._trip()
             self.rollout = self.rollout if self.stopped else control.advance(self.rollout, answers)
+        self.left = 0  # a fault that has not struck yet is not to hit a later reading
         self._check_data()
         self._check_protected()
         if not self.fault and all(it.up and not it.full for it in self.world.hosts.values()):

@@ -70,7 +70,8 @@ def keys(path, cls):
     for name, key in schema.keys_of(cls).items():
         here = f"{path}.{name}"
         yield here
-        yield from (f"{here} takes {choice}" for choice in getattr(key.kind, "choices", ()))
+        choices = ENGINES if name == "engine" else getattr(key.kind, "choices", ())
+        yield from (f"{here} takes {choice}" for choice in choices)
         if key.default is not schema.REQUIRED and not dataclasses.is_dataclass(key.default):
             yield f"{here} defaults to {key.default!r}"
         for record in records_in(hints[key.attribute]):

@@ -45,6 +45,7 @@ options:
   engine:
     description: A SKU's C(engine).
     type: str
+    choices: [ollama, vllm, sglang, llamacpp]
     default: ollama
   version:
     description: A SKU's C(version). Ollama needs other amounts from 0.30 on. By default, the engine's default version.

@@ -47,7 +47,10 @@ def session(pid: int) -> int | None:
 
 def folder(pid: int) -> str:
     """The one that it works in."""
-    return os.path.realpath(f"/proc/{pid}/cwd")
+    try:
+        return os.readlink(f"/proc/{pid}/cwd")
+    except OSError:
+        return ""
 
 
 def parent(pid: int) -> int | None:
