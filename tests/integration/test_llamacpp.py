@@ -158,9 +158,9 @@ def test_a_worker_with_no_environment_is_ended_though_its_server_has_died(node, 
     assert procs.start_time(worker) is None
 
 
-def test_parts_answer_as_the_whole_file_and_an_adapter_changes_the_answer(node, site, sku, ggufs):
+def test_parts_answer_as_the_whole_file_and_an_adapter_changes_the_answer(node, site, sku):
     whole = answer_of(node, on_cards(sku, "a"))
-    parts = {"name": "tiny", "from": str(tiny_parts(ggufs[0], site.folder / "parts")[-1])}
+    parts = {"name": "tiny", "from": str(tiny_parts(site.folder / "parts")[-1])}
     assert answer_of(node, on_cards({**sku, "models": [parts]}, "a")) == whole
     adapter = {"name": "pirate", "base": "tiny", "from": str(tiny_adapter(site.folder / "pirate.gguf"))}
     assert answer_of(node, on_cards({**sku, "models": [parts, adapter]}, "a")) == PIRATE != whole

@@ -14,6 +14,7 @@ import yaml
 from pulumi import Resource, dynamic
 
 import pulumi_gpufleet
+from ansible_collections.gpufleet.llm.plugins.module_utils._engines.registry import ENGINES
 from ansible_collections.gpufleet.llm.plugins.module_utils._model import facts, fleet, schema
 
 

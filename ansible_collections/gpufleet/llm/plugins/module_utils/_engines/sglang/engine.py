@@ -89,7 +89,13 @@ class Sglang(HuggingFaceEngine):
 
     def member_flags(self, member: Member, server: Server) -> tuple[str, ...]:
         meeting = host_port(member.addresses[0], member.port)
-        return "--nnodes", str(len(member.nodes)), "--node-rank", str(member.rank), "--dist-init-addr", meeting
+        ranks = "--nnodes", str(len(member.nodes)), "--node-rank", str(member.rank)
+        return (
+            *ranks,
+            "--dist-init-addr",
+            meeting,
+            "--enable-metrics",
+        )  # its counters tell a busy leader from a hung one
 
     def default_image(self, server: Server, vendor: str | None) -> str:
         version = server.version or DEFAULT_VERSION
