@@ -49,6 +49,7 @@ def parser_of(engine):
     parser.add_argument("--lora-paths", dest="adapters", nargs="*", type=lambda it: it.split("=", 1), default=[])
     parser.add_argument("--pp-size", dest="stages", type=int, default=1)
     parser.add_argument("--dist-init-addr")
+    parser.add_argument("--enable-metrics", action="store_true")
     parser.add_argument("--tp-size", dest="cards", type=int, default=1)
     parser.add_argument("--mem-fraction-static", dest="fraction", type=float)
     parser.add_argument("--context-length", dest="context", type=int)

@@ -125,6 +125,8 @@ class Run:
         )
         self.floors = promises.floors(good, self.instances, data["impact"], left_out)
         self.served = good
+        for name in (it.partition(" ")[0] for it in data["warnings"] if "is drained and was not read" in it):
+            self.harmed.add((self.owner, name.rpartition("-")[0]))
         self.had_gateway = bool(proxy and self._sees(proxy.host))
         unverified = [name for name, it in data["impact"].items() if "no verified replica" in it["why"]]
         for name, host in itertools.product(unverified, filter(self._sees, world.hosts.values())):

@@ -202,7 +202,7 @@ def test_members_split_tensors_within_a_node_and_layers_across_nodes():
     )
     assert follower == leader.replace("--node-rank 0", "--node-rank 2") + " --headless"
     assert words(member_of(served("sglang", *TWO, nodes=2, args=["--tp=4"]), 1, "fd00::")).endswith(
-        "org/tiny --nnodes 2 --node-rank 1 --dist-init-addr [fd00::1]:29500 --tp=4"
+        "org/tiny --nnodes 2 --node-rank 1 --dist-init-addr [fd00::1]:29500 --enable-metrics --tp=4"
     )
 
 

@@ -184,6 +184,7 @@ def test_replicas_change_in_turn_and_a_drain_moves_one_member():
 def test_a_member_that_cannot_be_read_holds_the_group_until_its_node_is_drained():
     facts = [it if it["name"] != "n2" else {"name": "n2", "reachable": False} for it in after(spec(), machines(3))]
     assert "a member on n2, which could not be read" in plan(spec(), facts)["unplaced"]["big-1"]
+    assert "a member on n2" in plan(spec({"state": "absent"}), facts)["refused"]["big-1"]
     assert members(plan(spec(facility={"holds": [{"where": {"node": "n2"}, "drain": True}]}), facts)) == ["n1", "n3"]
 
 

@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
+from ...module_utils._allocate.allocator import replicas_of
 from ...module_utils._allocate.exposure import exposure
 from ...module_utils._engines.registry import engine_for
 from ...module_utils._model.facility import NODE
@@ -66,6 +67,15 @@ def _held_routes(plan: Plan, router: Router) -> Iterator[str]:
             yield f"The route {name} stays as it is on {node}, until that reaches a server of its new model."
 
 
+def _leaders_given_up(plan: Plan) -> Iterator[str]:
+    changing = {where for wave in plan.waves for where in (*wave.changes, *wave.departures)}
+    members = (it for it in replicas_of(plan.fleet.name, plan.nodes.values()) if it.where in changing)
+    leaders = ((it.workload.name, it.workload.member.nodes[0]) for it in members if it.workload.member)
+    for name, node in dict.fromkeys(leaders):
+        if node in plan.nodes and not plan.nodes[node].reachable:
+            yield f"{name} has its leader on {node}, which is drained and was not read. If that serves, it stops."
+
+
 def warnings_of(plan: Plan, power: Iterable[Mapping[str, Any]]) -> Iterator[str]:
     yield from plan.fleet.doubts
     yield from _matching_nothing(plan)
@@ -87,6 +97,7 @@ def warnings_of(plan: Plan, power: Iterable[Mapping[str, Any]]) -> Iterator[str]
             yield exposed
         if router.gateways:
             router.arrive(server, allocation)
+    yield from _leaders_given_up(plan)
     yield from router.notes()
     yield from _held_routes(plan, router)
     yield from left_over_notes(plan.fleet, plan.nodes)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from ....module_utils._allocate.allocator import Replica, replicas_of
@@ -43,6 +43,15 @@ class Formation:
     @property
     def is_protected(self) -> bool:
         return any(it.workload.protect for it in self.members.values())
+
+    def hidden_by(self, unread: Collection[str]) -> str | None:
+        """Why it must stay as it is, if it has a member on one of these nodes."""
+        if hidden := [it for it in self.nodes if it in unread]:
+            return (
+                f"it has a member on {', '.join(hidden)}, which could not be read. Run again when every node "
+                "answers. For a node that is gone, add a hold with drain: true."
+            )
+        return None
 
 
 def formations_of(owner: str, nodes: Iterable[Node]) -> dict[str, list[Formation]]:

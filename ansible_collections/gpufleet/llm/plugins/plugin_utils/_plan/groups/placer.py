@@ -65,6 +65,9 @@ class GroupPlacer:
         self.changes: list[GroupChange] = []
         self.unplaced: dict[str, str] = {}
         self.overlay: dict[Where, Workload | None] = {}  # the servers that the changes leave
+        self._replicas: dict[str, dict[str, list[str]]] = defaultdict(dict)  # by instance and name, their nodes
+        for name, copies in self.copies.items():
+            self._replicas[split_replica(name)[0]][name] = [node for it in copies for node in it.members]
         self._meeting_ports: dict[str, list[int]] = defaultdict(list)
 
     @staticmethod
@@ -134,18 +137,7 @@ class GroupPlacer:
             )
             return request.rules.node in (None, node.name) and not (node.interfaces and lacks_address) and not is_lost
 
-        others = {
-            name: [node for it in copies for node in it.members]
-            for name, copies in self.copies.items()
-            if split_replica(name)[0] == instance
-        }
-        others.update(
-            {
-                it.name: [one.node for one in it.allocations]
-                for it in self.changes
-                if split_replica(it.name)[0] == instance
-            }
-        )
+        others = self._replicas[instance]
         olds = {it.node.name: it.workload for it in _members(stopping) if it.workload.name == request.name}
         return Wish(
             request, olds, may_lead, [node for name, nodes in others.items() if name != request.name for node in nodes]
@@ -157,12 +149,8 @@ class GroupPlacer:
         """The nodes to try, each time with what may stop first. `copies` begin with the old one."""
         everywhere, server = self.room.states, request.server
         if old and old.serves and not old.is_protected and self.router.is_routed(old.first.where):
-            instance = split_replica(old.name)[0]
-            serving = {
-                name
-                for name, its in self.copies.items()
-                if split_replica(name)[0] == instance and any(it.serves for it in its)
-            }
+            names = self._replicas[split_replica(old.name)[0]]
+            serving = [name for name in names if any(it.serves for it in self.copies.get(name, ()))]
             if (len(serving) == 1 or request.rules.replicas == 1) and may_have_a_successor(request, old.first.workload):
                 taken, keys = {it.node.name for it in _members(copies)}, {fetch_key(server, it) for it in server.models}
                 # Nothing is downloaded into a store of the user's only to spare a restart.
@@ -254,11 +242,8 @@ class GroupPlacer:
     def _change(self, request: PlacementRequest) -> GroupChange:
         old, quota = self.current(request), self.room.limits.quota
         copies = sorted(self.copies.get(request.name, ()), key=lambda it: it is not old)
-        if hidden := sorted(self.unread.intersection(old.nodes if old else ())):
-            raise UnplacedError(
-                f"it has a member on {', '.join(hidden)}, which could not be read. Run again when every node "
-                "answers. For a node that is gone, add a hold with drain: true."
-            )
+        for problem in filter(None, (it.hidden_by(self.unread) for it in copies)):
+            raise UnplacedError(problem)
         if problem := self.filters.why(request) if request.rules.node or not old else None:
             raise UnplacedError(problem)
         variants = self._variants(request, old)
@@ -285,11 +270,10 @@ class GroupPlacer:
     def _turn(self, request: PlacementRequest) -> tuple[object, ...]:
         """What exists, the replicas that are down or missing first; then the largest."""
         old, instance = self.current(request), split_replica(request.name)[0]
-        exists = any(split_replica(name)[0] == instance for name in self.copies)
         size = request.server.nodes, request.card_count
         return (
             -request.rules.priority,
-            not exists,
+            not self._replicas[instance],
             [-it for it in size],
             instance,
             bool(old and old.serves),
@@ -309,3 +293,4 @@ class GroupPlacer:
                 self.room.vacate(it)
                 self.overlay.setdefault(it.where, None)
             self.changes.append(change)
+            self._replicas[split_replica(change.name)[0]][change.name] = [it.node for it in change.allocations]

@@ -21,7 +21,7 @@ from ..rounds import nodes_after
 from .changes import GroupChange, waves_of
 from .formations import Formation, formations_of, group_instances, laid_over, with_group_drift
 from .placer import GroupPlacer
-from .resuming import Resumed
+from .resuming import Resumed, unread_nodes
 
 
 def _instance(name: str) -> str:
@@ -51,7 +51,10 @@ class _Planner:
         self.copies = formations_of(fleet.name, self.nodes.values())
         unwanted = (name for name in self.copies if name not in self.wanted and _instance(name) not in frozen)
         self.unwanted = [it for name in sorted(unwanted, key=split_replica) for it in self.copies[name]]
-        self.leaving = [it for it in self.unwanted if is_removed(fleet, it.name) and not it.is_protected]
+        removed, unread = [it for it in self.unwanted if is_removed(fleet, it.name)], unread_nodes(fleet, self.nodes)
+        self.staying = {it.name: f"{it.name} is not removed: {why}" for it in removed if (why := it.hidden_by(unread))}
+        self.staying.update({it.name: protected(it.name) for it in removed if it.is_protected})
+        self.leaving = [it for it in removed if it.name not in self.staying]
 
     def _is_ours(self, name: str) -> bool:
         return _instance(name) in self.instances and _instance(name) not in self.frozen
@@ -74,17 +77,10 @@ class _Planner:
         )
         failed = sorted({*unplaced, *(name for name in idle if not self._is_up(name))}, key=split_replica)
         lacking = {_instance(name): name for name in unplaced if not self._is_up(name)}
-        kept = {
-            it.name: protected(it.name)
-            for it in self.unwanted
-            if self._is_ours(it.name) and it.is_protected and is_removed(self.fleet, it.name)
-        }
+        kept = {name: why for name, why in self.staying.items() if self._is_ours(name)}
         for name in (it.name for it in left):
-            if (
-                successor := lacking.get(_instance(name))
-                if _instance(name) in self.fleet.instances
-                else next(iter(failed), None)
-            ):
+            is_surplus = _instance(name) in self.fleet.instances
+            if successor := lacking.get(_instance(name)) if is_surplus else next(iter(failed), None):
                 kept[name] = held_back(name, successor)
         return kept
 
@@ -111,7 +107,7 @@ class _Planner:
             second = self._placer(
                 after,
                 waiting,
-                [it for name in dict.fromkeys(it.name for it in left) for it in again[name] if not it.is_protected],
+                [it for name in dict.fromkeys(it.name for it in left) for it in again[name]],
             )
             left, changes[1], unplaced = second.leaving, second.changes, second.unplaced
         unplaced = by_replica({**others.unplaced, **unplaced})
