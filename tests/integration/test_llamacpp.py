@@ -81,16 +81,22 @@ def test_a_changed_file_restarts_it_a_broken_one_is_rolled_back_and_clean_delete
     source.write_bytes(source.read_bytes()[:5000])
     assert "the previous server is running" in node.refused(server)
     assert node.answer(node.servers()["chat-1"]) == second
+    source.unlink()
+    node.kill(node.servers()["chat-1"])
+    assert answer_of(node, server) == second, "with the source gone, the copy that has served is taken"
     tiny_gguf(source, 1)
     node.converge(server, clean=True)
     (kept,) = site.state.glob("models/files/.gpufleet/copies/*/model.gguf")
     assert kept.read_bytes() == source.read_bytes()
 
 
-def test_a_file_inside_models_dir_is_served_in_place(node, site, sku, ggufs):
-    (store := site.folder / "store").mkdir()
+@pytest.mark.parametrize("folder", [False, True])
+def test_what_is_inside_models_dir_is_served_in_place(node, site, sku, ggufs, folder):
+    (store := site.folder / "far" / "store").mkdir(parents=True)
+    (site.folder / "link").symlink_to(store)
     source = shutil.copy(ggufs[0], store)
-    server = on_cards({**sku, "models_dir": str(store), "models": [{"name": "tiny", "from": source}]}, "a")
+    models = [{"name": "tiny", "from": str(store) if folder else source}]
+    server = on_cards({**sku, "models_dir": str(site.folder / "link"), "models": models}, "a")
     assert answer_of(node, server)
     assert [str(it) for it in store.rglob("*.gguf") if not it.is_symlink()] == [source]
     assert not node.converge(server)["changed"]

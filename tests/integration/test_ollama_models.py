@@ -136,6 +136,16 @@ def test_a_model_that_the_user_has_pulled_gets_no_system_prompt(node, sku):
 
 
 @pytest.mark.long
+def test_a_model_of_the_users_that_the_spec_adopts_is_never_deleted(node, sku):
+    (server,) = node.converge({**sku, "name": "chat-1"})["instances"]
+    call(server["url"], "/api/create", {"model": "theirs", "from": "tiny", "system": "Be brief.", "stream": False})
+    node.converge(
+        {**sku, "name": "chat-1", "models": [*sku["models"], {"name": "theirs", "base": "tiny", "system": "Be brief."}]}
+    )
+    node.converge({**sku, "name": "chat-1"}, clean=True)
+    assert node.answer(server, "theirs")
+
+
 def test_deploy_sends_every_part_and_leaves_a_template_as_it_is(site, node, sku):
     parts = tiny_parts(site.folder / "parts")
     text = {"template": Unsafe(TEMPLATE), "system": Unsafe("{{ 1 + 1 }} {% raw %} $HOME\n")}

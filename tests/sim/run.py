@@ -125,7 +125,7 @@ class Run:
         )
         self.floors = promises.floors(good, self.instances, data["impact"], left_out)
         self.served = good
-        for name in (it.partition(" ")[0] for it in data["warnings"] if "is drained and was not read" in it):
+        for name in (it.partition(" ")[0] for it in data["warnings"] if "ends with no rollback" in it):
             self.harmed.add((self.owner, name.rpartition("-")[0]))
         self.had_gateway = bool(proxy and self._sees(proxy.host))
         unverified = [name for name, it in data["impact"].items() if "no verified replica" in it["why"]]
@@ -171,7 +171,12 @@ class Run:
         for name in {it for _, it in plan.followers if plan.requests[it].server.state == "started"}:
             instance = name.rpartition("-")[0]
             is_lost = name in self.served.get(instance, ()) and name not in good[instance]
-            require(not is_lost, "a group that served does so no more", name, self.rollout.errors)
+            require(
+                not is_lost or (self.owner, instance) in self.harmed,
+                "a group that served does so no more",
+                name,
+                self.rollout.errors,
+            )
         for it in promises.running(self.world, self.owner):
             is_new = it.revision.member and it not in self.earlier and not it.revision.verified_at
             require(not is_new or (it.announced and it.peers), "a part of a group is left running", it.revision.name)

@@ -93,6 +93,17 @@ def test_a_follower_that_is_down_is_the_groups_drift(condition):
         assert before.isdisjoint(pids(sim))
 
 
+def test_a_failed_change_waits_for_no_member_whose_node_is_given_up():
+    with simulation(["4090"], ["4090"], ["4090"]) as sim:
+        deployed(sim)
+        sim.reach("gpu2", up=False)
+        sim.configure("prod", drain="gpu2")
+        sim.declare("prod", "chat", doomed=True)
+        rollout = sim.deploy("prod")
+        assert "that ends with no rollback" in "".join(rollout.text)
+        assert rollout.errors[-1][1] == "chat-1: The change was undone."
+
+
 def test_a_node_makes_no_member_without_a_plan():
     with simulation(["4090"]) as sim:
         server = {"name": "chat-1", "engine": "vllm", "models": ["org/big"], "nodes": 2}

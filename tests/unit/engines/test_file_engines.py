@@ -4,11 +4,12 @@ import os
 
 import pytest
 
+from ansible_collections.gpufleet.llm.plugins.filter.estimate_memory import estimate_memory
 from ansible_collections.gpufleet.llm.plugins.module_utils._allocate.requests import server_faults
 from ansible_collections.gpufleet.llm.plugins.module_utils._engines.base import Site, Verdict
 from ansible_collections.gpufleet.llm.plugins.module_utils._engines.registry import ENGINES
 from ansible_collections.gpufleet.llm.plugins.module_utils._model.facts import NodeSettings
-from ansible_collections.gpufleet.llm.plugins.module_utils._model.schema import evolve
+from ansible_collections.gpufleet.llm.plugins.module_utils._model.schema import evolve, plain
 from ansible_collections.gpufleet.llm.plugins.module_utils._node.card_use import with_drivers_word
 from ansible_collections.gpufleet.llm.plugins.module_utils._node.machine import Machine
 from ansible_collections.gpufleet.llm.plugins.module_utils._render.container import (
@@ -18,6 +19,7 @@ from ansible_collections.gpufleet.llm.plugins.module_utils._render.container imp
     image_of,
 )
 from tests.lab.cards import NvidiaCard, build_cards
+from tests.lab.models import tiny_gguf
 from tests.unit.engines.revisions import amd, card, revision_of
 
 LLAMA = {"engine": "llamacpp", "models": ["org/repo:Q4_K_M"]}
@@ -85,6 +87,8 @@ def test_llamacpp_fails_rather_than_split_unless_that_is_accepted():
         ({**LLAMA, "models": ["a/b", "c/d"]}, "models", "serves one model"),
         ({**LLAMA, "args": ["-c", "8192"]}, "args[0]", "use context"),
         ({**LLAMA, "args": ["--api_key", "x"]}, "args[0]", "use api_key"),
+        ({**LLAMA, "args": ["--api-key=s3cret"]}, "args[0]", "--api-key cannot"),
+        ({**CUSTOM, "api_key": "key\n"}, "api_key", "printable ASCII"),
         ({**LLAMA, "api_key": "one,two"}, "api_key", "commas"),
         ({**LLAMA, "health": "/up"}, "health", "use the engine custom"),
         ({**CUSTOM, "image": None}, "command", "a command, an image, or both"),
@@ -129,3 +133,18 @@ def test_the_driver_says_whether_a_silent_engine_uses_its_cards(tmp_path, monkey
         assert with_drivers_word(machine, revision, Verdict("unknown")).backend == backend
     finally:
         machine.stop(revision)
+
+
+@pytest.mark.parametrize(("written", "seconds"), [("90", 90), ("1.5h", 5400), ("3650d", 315_360_000), ("Forever", -1)])
+def test_a_time_reads_back_as_it_is_stored(written, seconds):
+    server = revision_of(**LLAMA, keep_alive=written).spec
+    assert revision_of(**plain(server)).spec.keep_alive == server.keep_alive == seconds
+
+
+def test_llamacpps_estimate_follows_the_batch_and_says_what_it_leaves_out(tmp_path):
+    def estimate(*args):
+        return estimate_memory(str(tmp_path), engine="llamacpp", context=32768, args=args)
+
+    tiny_gguf(tmp_path / "Q4_K_M" / "tiny.gguf")
+    assert estimate("-ub", "4096")["working_mib"] > 4 * estimate()["working_mib"]
+    assert estimate("-md", "draft.gguf")["warnings"] == ["The memory estimate does not count -md, so it is too low."]

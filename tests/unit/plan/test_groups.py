@@ -131,6 +131,42 @@ def test_auto_takes_the_fewest_nodes_that_hold_the_model_and_keeps_them(model, c
     assert plan(fleet, [{**it, "models": heavier} for it in after(fleet, facts)])["steps"] == []
 
 
+def test_auto_holds_to_the_estimate_wherever_a_group_is_placed_anew():
+    def auto(count, **more):
+        return spec(sku={"nodes": "auto", "devices": [{"count": count}], "context": 1024}, **more)
+
+    known = {"models": {"org/big": SHAPE}}
+    running = after(auto(1), [*machines(2, cards=1, **known), *(machine(at, "L4", 1, **known) for at in (3, 4))])
+    assert list(plan(auto(1, facility={"holds": [{"where": {"node": "n2"}, "drain": True}]}), running)["unplaced"]) == [
+        "big-1"
+    ]
+    assert members(plan(auto(1), after(auto(4), machines(2, cards=4, **known)))) == ["n1", "n2"]
+    assert "members" not in plan(auto(4), after(auto(1), machines(2, cards=4, **known)))["placed"]["big-1"]
+
+
+def test_a_group_leaves_others_the_nodes_that_only_they_can_use():
+    assert plan(spec(small={"node": "n1"}), machines(3))["unplaced"] == {}
+    assert (
+        plan(spec(small={"selector": {"disk": "ssd"}}), [machine(1, labels={"disk": "ssd"}), *machines(3)[1:]])[
+            "unplaced"
+        ]
+        == {}
+    )
+    for strict in ({"node": "n1"}, {"devices": [{"model": "A100", "count": 2}]}):
+        fleet = {**spec(), "instances": {"any": "big", "strict": {"sku": "big", **strict}}}
+        assert plan(fleet, [*machines(2), machine(3, "L4"), machine(4, "L4")])["unplaced"] == {}
+
+
+def test_a_group_that_becomes_one_server_goes_to_its_node():
+    result = plan(spec({"node": "n3"}, sku={"nodes": 1}), after(spec(), machines(3)))
+    assert result["placed"]["big-1"]["node"] == "n3"
+
+
+def test_the_members_meet_at_no_port_that_a_server_may_have():
+    made = make_plan(read_fleet(spec({"port": "29500-29989"})), read_nodes(machines(2)))
+    assert made.allocations["big-1"].member.port == 29990
+
+
 def test_auto_says_how_much_is_lacking():
     facts = machines(2, model="L4", models={"org/big": SHAPE})
     assert "the models need" in plan(spec(sku={"nodes": "auto"}), facts)["unplaced"]["big-1"]
@@ -148,6 +184,9 @@ def test_every_member_counts_against_budgets_and_pools_and_is_paid_for():
     assert "has 4 of its total of 7" in plan(pooled(7, replicas=2), running)["unplaced"]["big-2"]
     crowded = {**pooled(5), "instances": {**pooled(5)["instances"], "small": {"sku": "small", "pool": "p"}}}
     assert list(plan(crowded, running)["unplaced"]) == ["small-1"]
+    unread = [it if it["name"] != "n2" else {"name": "n2", "reachable": False} for it in running]
+    crowded["instances"]["small"]["node"] = "n3"
+    assert "has 4 of its total of 5" in plan(crowded, unread)["unplaced"]["small-1"]
 
     def capped(watts, **sku):
         return spec(sku=sku, facility={"margin": 0, "budgets": [{"where": {}, "cap_w": watts}]})

@@ -226,7 +226,13 @@ def estimate_memory(
     parts = asdict(found)
     load = {name: value for name, value in parts.pop("load").items() if name != "cards"}
     sums = {"total_mib": found.total_mib, "reserve_mib": found.reserve_mib}
-    return {**sums, **parts, **load, "architecture": shape.architecture, "warnings": shape.warnings}
+    return {
+        **sums,
+        **parts,
+        **load,
+        "architecture": shape.architecture,
+        "warnings": [*shape.warnings, *estimator.warnings(sku)],
+    }
 
 
 class FilterModule:

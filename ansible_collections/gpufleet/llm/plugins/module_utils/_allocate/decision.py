@@ -135,9 +135,10 @@ def decide(orders: Orders, servers: Sequence[Server], node: Node) -> Decision:
         if is_new and allocation.member and not orders.stage:
             refused[name] = "it would have to restart, which only its whole group can. Run again, for a new plan."
             continue
-        intents[name] = Intent(
-            server, old, allocation, tuple(steps_for(owner, server, old, allocation)), is_new, name in beside
-        )
+        steps = steps_for(owner, server, old, allocation)
+        if orders.stage and orders.stage.staging and not is_new:  # the other nodes count on a new generation
+            is_new, steps = True, [*steps, Step("update", name, node.name, reason="it restarts with its group")]
+        intents[name] = Intent(server, old, allocation, tuple(steps), is_new, name in beside)
 
     changes = [
         Change(name, allocation_of(node, it.old) if it.old else None, it.allocation)

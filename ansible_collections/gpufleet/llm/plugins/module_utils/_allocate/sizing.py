@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from .._engines.memory import sku_need_mib, splits_over
+from .._engines.registry import engine_for
 from .._model.cards import SLICED
 from .._model.errors import SpecError
 from .._model.facts import Node
@@ -51,6 +52,7 @@ def _shapes(server: Server, nodes: Sequence[Node]) -> Shapes:
 def _doubts(server: Server, shapes: Shapes) -> tuple[str, ...]:
     unread = (it for it in server.weighed_models if shape_key(it) not in shapes)
     return (
+        *engine_for(server).estimator().warnings(server),
         *(f"{it.name}: {warning}" for it in server.base_models for warning in shapes[shape_key(it)].warnings),
         *(f"{it.name}: The memory estimate leaves out this adapter, which could not be read." for it in unread),
     )

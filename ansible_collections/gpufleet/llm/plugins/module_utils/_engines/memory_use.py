@@ -81,6 +81,10 @@ class Estimator:
         """
         raise NotImplementedError
 
+    def warnings(self, sku: Sku) -> list[str]:
+        """About settings that it does not count."""
+        return []
+
     def cannot_split(self, sku: Sku, shapes: Sequence[ModelShape], cards: int) -> str | None:
         """Why it cannot spread these models over that many cards."""
         raise NotImplementedError

@@ -16,7 +16,7 @@ NAME = Text(
     "a name of at most 63 letters, digits, dots, dashes and underscores, starting with a letter or digit",
 )
 MODEL_VOLUME = Text(r"/dev/\S+|[0-9a-f]{8}-[0-9a-f-]{27}", "a Cinder volume's id, or a path under /dev")
-HEALTH_ROUTE = Text(r"/[\w./~?=&%-]{0,200}", "a route such as /health")
+HEALTH_ROUTE = Text(r"/[A-Za-z0-9_./~?=&%-]{0,200}", "a route such as /health")
 FOREVER = -1  # as a duration
 SIZED = ("memory", "disk")  # the resources that are counted in MiB
 
@@ -38,10 +38,11 @@ class Duration(Kind):
         text = str(value).strip().lower()
         if text in ("forever", "-1", "-1.0"):
             return FOREVER
-        written = re.fullmatch(r"([0-9]{1,7}(?:\.[0-9]{1,9})?)\s*([smhd]?)", text)
-        if not written:
-            raise InvalidError(f"expected a time such as 90s, 30m or 12h, or forever, got {describe(value)}.")
-        return round(float(written[1]) * {"m": 60, "h": 3600, "d": 86400}.get(written[2], 1))
+        written = re.fullmatch(r"([0-9]{1,12}(?:\.[0-9]{1,9})?)\s*([smhd]?)", text)
+        seconds = round(float(written[1]) * {"m": 60, "h": 3600, "d": 86400}.get(written[2], 1)) if written else None
+        if seconds is None or seconds > 3650 * 86400:
+            raise InvalidError(f"expected a time such as 90s or 12h, up to 3650d, or forever, got {describe(value)}.")
+        return seconds
 
 
 class Size(Kind):

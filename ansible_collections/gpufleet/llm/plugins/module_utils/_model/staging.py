@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from .schema import MOST_ITEMS, REQUIRED, Choice, Integer, ListOf, Number, Record, Text, key
 
 PREPARE, START, WATCH, COMMIT, HALT, UNDO = "prepare", "start", "watch", "commit", "halt", "undo"
+ENDED = "another run has ended its change."
 
 
 @dataclass(frozen=True)
@@ -21,4 +22,4 @@ class Stage:
     phase: str = key(Choice(PREPARE, START, WATCH, COMMIT, HALT, UNDO), "What the node is to do.", REQUIRED)
     staging: Staging | None = key(Record(Staging), "The change; none in a dry run.")
     restore: tuple[str, ...] = key(ListOf(Text(), MOST_ITEMS), "To prepare: the servers that undoing it starts.", ())
-    wait_s: float = key(Number(), "To watch: how long to wait for an answer. With none, it is overdue.", 0)
+    wait_s: float = key(Number(), "To prepare: how long those may take. To watch: how long to wait; 0 is overdue.", 0)

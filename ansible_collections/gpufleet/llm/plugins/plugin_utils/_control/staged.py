@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 
 from ...module_utils._model.orders import Answer, Order, Orders, ServerReport
 from ...module_utils._model.server import Server
-from ...module_utils._model.staging import COMMIT, HALT, PREPARE, START, UNDO, WATCH, Stage, Staging
+from ...module_utils._model.staging import COMMIT, ENDED, HALT, PREPARE, START, UNDO, WATCH, Stage, Staging
 from .._plan.rollout.waves import Where
 
 _DECIDE, _RECHECK, _OVER = "decide", "recheck", "over"
@@ -29,6 +29,7 @@ class StagedRun:
     waited_s: float = 0
     has_started: bool = False
     is_made: bool = False
+    is_overtaken: bool = False  # another run has ended it
     errors: tuple[tuple[str, str], ...] = ()  # each with its node
     reports: Mapping[Where, ServerReport] = field(default_factory=dict)
 
@@ -39,9 +40,10 @@ class StagedRun:
     @property
     def _wait_s(self) -> float:
         """Zero once it is overdue."""
-        timeout = next(
-            it.ready_timeout for it in self.prepared[self.staging.leader].instances if it.name == self.staging.name
-        )
+        leader = self.prepared[self.staging.leader]
+        timeout = next(it.ready_timeout for it in leader.instances if it.name == self.staging.name)
+        if self.phase == _RECHECK and leader.stage:
+            timeout = leader.stage.wait_s
         return min(max(_FIRST_WAIT_S, min(self.waited_s / 2, max(60, timeout / _MOST_TRIPS))), timeout - self.waited_s)
 
     @property
@@ -85,6 +87,8 @@ class StagedRun:
         return replace(self, phase=COMMIT if len(self.prepared) > 1 else _OVER, is_made=True)
 
     def _coming_back(self, failed: set[str], is_starting: bool) -> StagedRun:
+        if self.is_overtaken:
+            return self._ended("Another run has taken its change over. Deploy a fleet from one place at a time.")
         if not (self.has_started and any(map(self._restored, self.prepared))):
             return self._ended(
                 "The change was undone." if not failed else "The next run undoes the rest of the change."
@@ -105,6 +109,7 @@ class StagedRun:
             waited_s=self.waited_s + self._wait_s * is_starting,
             errors=tuple(dict.fromkeys((*self.errors, *errors))),
             reports={**self.reports, **reports},
+            is_overtaken=self.is_overtaken or any(it.error == ENDED for it in reports.values()),
         )
         if self.phase in (START, WATCH):
             return (

@@ -67,13 +67,16 @@ def _held_routes(plan: Plan, router: Router) -> Iterator[str]:
             yield f"The route {name} stays as it is on {node}, until that reaches a server of its new model."
 
 
-def _leaders_given_up(plan: Plan) -> Iterator[str]:
+def _groups_given_up(plan: Plan) -> Iterator[str]:
     changing = {where for wave in plan.waves for where in (*wave.changes, *wave.departures)}
     members = (it for it in replicas_of(plan.fleet.name, plan.nodes.values()) if it.where in changing)
-    leaders = ((it.workload.name, it.workload.member.nodes[0]) for it in members if it.workload.member)
-    for name, node in dict.fromkeys(leaders):
-        if node in plan.nodes and not plan.nodes[node].reachable:
-            yield f"{name} has its leader on {node}, which is drained and was not read. If that serves, it stops."
+    groups = dict.fromkeys((it.workload.name, it.workload.member.nodes) for it in members if it.workload.member)
+    for name, node, rank in ((name, node, at) for name, nodes in groups for at, node in enumerate(nodes)):
+        if node not in plan.nodes or not plan.nodes[node].reachable:
+            yield (
+                f"{name} has {'a member' if rank else 'its leader'} on {node}, which is drained or gone and was not "
+                "read. If the group still serves, that ends with no rollback."
+            )
 
 
 def warnings_of(plan: Plan, power: Iterable[Mapping[str, Any]]) -> Iterator[str]:
@@ -97,7 +100,7 @@ def warnings_of(plan: Plan, power: Iterable[Mapping[str, Any]]) -> Iterator[str]
             yield exposed
         if router.gateways:
             router.arrive(server, allocation)
-    yield from _leaders_given_up(plan)
+    yield from _groups_given_up(plan)
     yield from router.notes()
     yield from _held_routes(plan, router)
     yield from left_over_notes(plan.fleet, plan.nodes)

@@ -86,6 +86,8 @@ class Custom(FileEngine):
             yield "models", "list the names that it serves, so that it can be verified and routed to."
         for name in (it for it in ("version", "executable", "context", "parallel") if getattr(server, it)):
             yield name, "means nothing to a custom engine. Say it in command, args or image."
+        if server.api_key and not re.fullmatch(r"[!-~]+", server.api_key):
+            yield "api_key", "must be printable ASCII with no spaces."
         fetched = self.fetched_models(server)
         if len(fetched) > 1 or bool(fetched) != _has(server, "model"):
             yield "models", "one model may have `from`, and {model} in command, args or env is then its folder."

@@ -136,7 +136,7 @@ class LlamaCpp(FileEngine):
         for at, model in enumerate(server.models):
             if model.source is None and (model.base or not re.fullmatch(HUB_SOURCE, f"hf://{model.name}")):
                 yield f"models[{at}]", f'"{model.name}" is no repository, such as org/name:Q4_K_M. Add `from`.'
-        for at, argument in enumerate(server.args):
+        for at, argument in enumerate(it.partition("=")[0] for it in server.args):
             for why in (why for flags, why in _TAKEN.items() if argument.replace("_", "-") in flags):
                 yield f"args[{at}]", f"{argument} cannot be given here: {why}."
         if server.api_key and not re.fullmatch(r"[!#-+\--~]+", server.api_key):

@@ -7,9 +7,10 @@ from dataclasses import replace
 
 from ..._model.server import Sku
 from ..._model.shape import ModelShape
+from .. import llama_server
 from ..llama_server import cannot_share_layers, llama_server_use
-from ..memory_use import CACHE_TYPES, Estimate, Estimator, ServingLoad
-from .settings import DEFAULT_CONTEXT, FLASH, KEY_CACHE, VALUE_CACHE, setting
+from ..memory_use import CACHE_TYPES, Estimate, Estimator, ServingLoad, count_in
+from .settings import BATCH, DEFAULT_CONTEXT, FLASH, KEY_CACHE, UNCOUNTED, VALUE_CACHE, setting
 
 
 class LlamaCppEstimator(Estimator):
@@ -18,7 +19,13 @@ class LlamaCppEstimator(Estimator):
         flash = (setting(sku, FLASH) or "").lower() not in ("off", "0", "false", "disabled")
         cache_type = max(map(str, types), key=CACHE_TYPES.__getitem__)
         load = ServingLoad(sku.context or DEFAULT_CONTEXT, sku.parallel or 1, cache_type, flash, cards)
-        return max((llama_server_use(it, load).in_mib() for it in shapes.values()), key=lambda it: it.total_mib)
+        batch = count_in(setting(sku, BATCH)) or llama_server.BATCH
+        return max(
+            (llama_server_use(it, load, batch=batch).in_mib() for it in shapes.values()), key=lambda it: it.total_mib
+        )
+
+    def warnings(self, sku: Sku) -> list[str]:
+        return [f"The memory estimate does not count {it}, so it is too low." for it in sku.args if it in UNCOUNTED]
 
     def cannot_split(self, sku: Sku, shapes: Sequence[ModelShape], cards: int) -> str | None:
         return cannot_share_layers("llama.cpp", shapes, cards)

@@ -11,12 +11,14 @@ DEFAULT_CONTEXT = 4096  # its own is all that the model was trained for, which n
 CONTEXT, PARALLEL = ("--ctx-size", "-c"), ("--parallel", "-np")
 LAYERS = ("--n-gpu-layers", "--gpu-layers", "-ngl")
 KEY_CACHE, VALUE_CACHE, FLASH = ("--cache-type-k", "-ctk"), ("--cache-type-v", "-ctv"), ("--flash-attn", "-fa")
+BATCH = ("--ubatch-size", "-ub")
+UNCOUNTED = ("--model-draft", "--spec-draft-model", "-md", "--swa-full", "--mmproj", "-mm", "--lora", "--lora-scaled")
 # Each keeps some of the model in the node's memory.
 OFFLOADS = (("--cpu-moe", "-cmoe"), ("--n-cpu-moe", "-ncmoe"), ("--override-tensor", "-ot"))
 
 
 def variable_of(flags: Sequence[str]) -> str:
-    return "LLAMA_ARG_" + flags[0][2:].upper().replace("-", "_")
+    return "LLAMA_ARG_" + ("UBATCH" if flags == BATCH else flags[0][2:].upper().replace("-", "_"))
 
 
 def setting(sku: Sku, flags: Sequence[str]) -> str | None:

@@ -12,7 +12,7 @@ from ..._model.errors import GpufleetError
 from ..._model.member import follows
 from ..._model.orders import Orders
 from ..._model.revision import Revision
-from ..._model.staging import COMMIT, HALT, START, UNDO, WATCH, Stage
+from ..._model.staging import COMMIT, ENDED, HALT, START, UNDO, WATCH, Stage
 from .. import progress
 from ..descriptions import describe
 from ..host.files import locked
@@ -23,8 +23,6 @@ from .proposal import explain
 from .recovery import conclude, keep_failed_log
 from .reserve import require_room, spend_reserve
 from .verification import await_answer, await_bindings, comes_up, require_alive, verified, watching_the_disk
-
-_ENDED = "another run has ended its change. Run again."
 
 
 class Stages:
@@ -41,7 +39,7 @@ class Stages:
 
     def _all(self, entries: Mapping[str, Entry]) -> dict[str, tuple[Revision | None, InFlight]]:
         if len(own := self._own(entries)) < len(self.instances):
-            raise GpufleetError(_ENDED)
+            raise GpufleetError(ENDED)
         return own
 
     def _whole(self, revision: Revision) -> Revision:

@@ -42,7 +42,7 @@ def _read_note(path: Path) -> dict[str, Any]:
 def _link(link: Path, target: Path) -> None:
     link.unlink(missing_ok=True)
     # Relative, because a container sees the store at another path.
-    link.symlink_to(os.path.relpath(target, make_folder(link.parent)))
+    link.symlink_to(os.path.relpath(target.resolve(), make_folder(link.parent).resolve()))
 
 
 def _copy(source: Path, target: Path) -> None:
@@ -65,16 +65,28 @@ class ModelCopies:
         return self.folder / f"{key}.json"
 
     def _take_note(self, key: str, signature: str, content: str) -> None:
-        write_atomic(self._note(key), json.dumps({"signature": signature, "content": content}))
+        old = _read_note(self._note(key))
+        proven = old.get("proven", old.get("content"))
+        write_atomic(self._note(key), json.dumps({"signature": signature, "content": content, "proven": proven}))
 
-    def last(self, key: str) -> Path | None:
-        content = _read_note(self._note(key)).get("content")
+    def settle(self, revision: Revision, model: Model, key: str) -> None:
+        note, served = _read_note(self._note(key)), self.served_by(revision, model).name
+        if note and note.get("proven") != served:
+            write_atomic(self._note(key), json.dumps({**note, "proven": served}))
+
+    def _noted(self, key: str, which: str) -> Path | None:
+        content = _read_note(self._note(key)).get(which)
         return self.folder / content if content and self.is_whole(self.folder / content) else None
 
+    def last(self, key: str) -> Path | None:
+        return self._noted(key, "content")
+
     def current(self, key: str, source: PathSource | None) -> Path | None:
-        """The copy of what the source holds now, or held before it went."""
+        """The copy of what the source holds now, or that last served before it went."""
         last = self.last(key)
-        if last is None or source is None or not source.path.exists():
+        if source and not source.path.exists():
+            return self._noted(key, "proven") or last  # the last may be one that a change has rejected
+        if last is None or source is None:
             return last
         signature = source.signature()
         if signature != _read_note(self._note(key)).get("signature"):

@@ -37,7 +37,7 @@ class FileSource(PathSource):
         if not self.path.exists():
             raise self.absence()
         if self.path.is_dir():
-            folder, names, file = self.path, files_under(self.path), None
+            folder, names, file = self.path, [it for it in files_under(self.path) if not it.startswith(".")], None
         else:
             folder, file = self.path.parent, self.path.name
             names = [it.name for it in folder.iterdir() if it.is_file()]
@@ -117,6 +117,10 @@ class FileModels(EngineClient):
                         copies.add(_engine(server).copy_id(model), source) if source else self._download(server, model)
                     )
                 copies.serve(revision, model, copy)
+
+    def settle(self, revision: Revision) -> None:
+        for model in (it for it in revision.spec.models if it.is_local):
+            self._copies(revision.spec).settle(revision, model, _engine(revision.spec).copy_id(model))
 
     def forget(self, revision: Revision) -> None:
         self._copies(revision.spec).release(revision)

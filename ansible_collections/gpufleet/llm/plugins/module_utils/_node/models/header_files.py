@@ -113,7 +113,8 @@ def shape_of_path(path: Path) -> ModelShape:
             raise GpufleetError("there is no such file or folder.")
         if path.is_dir() or path.suffix == ".safetensors":
             folder = path if path.is_dir() else path.parent
-            return shape_of_folder(opener_in(folder), _files_in(folder))
+            below = (str(it.relative_to(folder)) for it in folder.glob("[!.]*/*.gguf"))
+            return shape_of_folder(opener_in(folder), [*_files_in(folder), *below])
         open_file = opener_in(path.parent)
         if path.suffix.lower() != ".json":
             return shape_of_gguf(headers(open_file, parts_of(path.name)))

@@ -155,6 +155,10 @@ class HuggingFaceModels(EngineClient):
                 if model.base:
                     _engine(revision.spec).check_rank(revision.spec, _rank(folder))
 
+    def settle(self, revision: Revision) -> None:
+        for model in (it for it in revision.spec.models if it.is_local and is_linked(revision.spec, it)):
+            self._copies_of(revision.spec, model).settle(revision, model, copy_id(model))
+
     def forget(self, revision: Revision) -> None:
         self._copies(self.state.store(revision.spec)).release(revision)
 

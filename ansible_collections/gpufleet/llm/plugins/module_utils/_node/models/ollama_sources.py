@@ -48,7 +48,7 @@ def pick_files(names: Sequence[str], source: str, file: str | None = None, quant
 
 def _room_for(server: Server, sizes: Mapping[str, int], *, downloaded: bool) -> int:
     # A conversion holds the input, a scratch copy and the result at once. From 0.30 a GGUF goes through one too.
-    if runs_llama_server(server) or any(name.endswith(".safetensors") for name in sizes):
+    if (server.version and runs_llama_server(server)) or any(name.endswith(".safetensors") for name in sizes):
         return 3 * sum(sizes.values())
     return sum(size * (2 if downloaded and len(parts_of(name)) > 1 else 1) for name, size in sizes.items())
 

@@ -45,6 +45,7 @@ class ModelRecord:
     retired: tuple[str, ...] = key(
         ListOf(Text(), MOST_ITEMS), "Blobs of its earlier versions, kept until a clean-up.", ()
     )
+    adopted: bool = key(Flag(), "The name had this very model before gpufleet made it, so it may be the user's.", False)
 
 
 class Store:
@@ -144,7 +145,7 @@ class Store:
 
     def delete(self, record: ModelRecord) -> None:
         blobs = set(self._retiring(record, record.current, record.staged))
-        if self.manifest(record.name) and not self.is_foreign(record.name):
+        if self.manifest(record.name) and not (record.adopted or self.is_foreign(record.name)):
             blobs |= self.manifests.blobs_of(self.manifest(record.name))
             self.drop(record.name)
         self.save(ModelRecord(record.store, record.name))
@@ -156,7 +157,8 @@ class Store:
 
     def stage(self, name: str, fetched: Fetched) -> None:
         record = self.record(name)
-        self.save(replace(record, staged=fetched, retired=self._retiring(record, record.staged)))
+        adopted = record.adopted or (self.is_foreign(name) and record.current is None)
+        self.save(replace(record, staged=fetched, retired=self._retiring(record, record.staged), adopted=adopted))
 
     def promote(self, name: str) -> None:
         """Serve the staged model under the name."""

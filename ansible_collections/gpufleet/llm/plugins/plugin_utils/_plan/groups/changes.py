@@ -15,6 +15,7 @@ from ....module_utils._model.facts import Workload
 from ....module_utils._model.fleet import Fleet
 from ....module_utils._model.instance import split_replica
 from ....module_utils._model.orders import Step
+from ....module_utils._model.server import Server
 from ....module_utils._model.staging import Staging
 from ..rollout.waves import StagedChange, Wave, Where, at_once
 from .formations import Formation
@@ -70,11 +71,11 @@ class GroupChange:
 def _staged(change: GroupChange, staging: Staging) -> StagedChange:
     def was_up(it: Formation) -> bool:
         is_interrupted = any(one.workload.status == "interrupted" for one in it.members.values())
-        return it.serves or (it.is_whole and is_interrupted)
+        return it.is_whole and (it.serves or is_interrupted)
 
-    return StagedChange(
-        staging, tuple(change.wheres), frozenset(one for it in change.stopping if was_up(it) for one in it.wheres)
-    )
+    restored = [member for it in change.stopping if was_up(it) for member in it.members.values()]
+    timeouts = [(it.workload.spec or {}).get("ready_timeout", Server().ready_timeout) for it in restored]
+    return StagedChange(staging, tuple(change.wheres), frozenset(it.where for it in restored), max(timeouts, default=0))
 
 
 def waves_of(fleet: Fleet, changes: Sequence[GroupChange], stuck: Mapping[str, int]) -> Iterator[Wave]:

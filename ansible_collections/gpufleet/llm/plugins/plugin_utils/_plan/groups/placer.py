@@ -68,6 +68,7 @@ class GroupPlacer:
         self._replicas: dict[str, dict[str, list[str]]] = defaultdict(dict)  # by instance and name, their nodes
         for name, copies in self.copies.items():
             self._replicas[split_replica(name)[0]][name] = [node for it in copies for node in it.members]
+        self._choices: dict[str, int] = {}
         self._meeting_ports: dict[str, list[int]] = defaultdict(list)
 
     @staticmethod
@@ -99,11 +100,9 @@ class GroupPlacer:
             server = evolve(
                 request.server, nodes=len(old.nodes), interconnect=sku.interconnect if old.nodes[1:] else None
             )
-            variants[:0] = (
-                []
-                if differences(self.fleet.name, server, old.first.workload)
-                else [evolve(request, server=server, least_mib=0)]
-            )
+            held = old.first.workload.devices
+            if len(held) == request.card_count and not differences(self.fleet.name, server, old.first.workload):
+                variants.insert(0, evolve(request, server=server, least_mib=min(it.memory_mib or 0 for it in held)))
         return variants
 
     def _kept(self, request: PlacementRequest, old: Formation) -> list[Allocation] | None:
@@ -165,18 +164,20 @@ class GroupPlacer:
     def _bound(self, request: PlacementRequest, picked: Sequence[Allocation], staging: Staging) -> list[Allocation]:
         """With ports and members."""
         nodes, name, bound = [self.nodes[it.node] for it in picked], f"{self.fleet.name}/{request.name}", []
-        port = meeting_port(
-            f"{name}/{staging.term}",
-            nodes[0],
-            [
-                *self._meeting_ports[staging.leader],
-                *(it.workload.member.port for it in _members(self.copies.get(request.name, ())) if it.workload.member),
-            ],
+        olds = (it.workload.member for it in _members(self.copies.get(request.name, ())))
+        asked = [it.port for it in self.fleet.instances.values() if it.port]
+        declared = (
+            port
+            for it in asked
+            for port in range(max(it.first, MEETING_PORTS.start), min(it.last + 1, MEETING_PORTS.stop))
         )
+        held = self.room.states[staging.leader].ports.holders
+        taken = {*self._meeting_ports[staging.leader], *(it.port for it in olds if it), *declared, *held}
+        port = meeting_port(f"{name}/{staging.term}", nodes[0], taken)
         if port is None:
             raise UnplacedError(
                 f"its members meet at a port in {MEETING_PORTS.start}-{MEETING_PORTS.stop - 1}, "
-                f"and {staging.leader} has none free."
+                f"and {staging.leader} has none that is free and that no instance names."
             )
         self._meeting_ports[staging.leader].append(port)
         members = members_on(nodes, request.server.interconnect, port) if picked[1:] else [None]
@@ -242,8 +243,8 @@ class GroupPlacer:
     def _change(self, request: PlacementRequest) -> GroupChange:
         old, quota = self.current(request), self.room.limits.quota
         copies = sorted(self.copies.get(request.name, ()), key=lambda it: it is not old)
-        for problem in filter(None, (it.hidden_by(self.unread) for it in copies)):
-            raise UnplacedError(problem)
+        for hidden in filter(None, (it.hidden_by(self.unread) for it in copies)):
+            raise UnplacedError(hidden)
         if problem := self.filters.why(request) if request.rules.node or not old else None:
             raise UnplacedError(problem)
         variants = self._variants(request, old)
@@ -262,18 +263,24 @@ class GroupPlacer:
                     raise UnplacedError(
                         f"it would have to leave {', '.join(sorted(left))}, but {protected(request.name)}"
                     )
+                if picked and picked[0].takes_over:
+                    raise UnplacedError(
+                        "it cannot take over while its instance has a group. Add replaces in a later run."
+                    )
                 if picked:
                     return self._carry_out(variant, old, picked, freed)
         with self.room.without(_members(copies)):
             raise UnplacedError(self.room.explain(self._wish(allowed[-1], old, copies)))
 
     def _turn(self, request: PlacementRequest) -> tuple[object, ...]:
-        """What exists, the replicas that are down or missing first; then the largest."""
+        """What exists, the replicas that are down or missing first; then what has the least choice; then the largest."""
         old, instance = self.current(request), split_replica(request.name)[0]
         size = request.server.nodes, request.card_count
         return (
             -request.rules.priority,
             not self._replicas[instance],
+            not request.rules.node,
+            self._choices[instance],
             [-it for it in size],
             instance,
             bool(old and old.serves),
@@ -281,6 +288,8 @@ class GroupPlacer:
         )
 
     def place(self, requests: Sequence[PlacementRequest]) -> None:
+        examples = {split_replica(it.name)[0]: it for it in requests}
+        self._choices = {instance: self.room.choices(it) for instance, it in examples.items()}
         for request in sorted(requests, key=self._turn):
             try:
                 change = self._change(request)

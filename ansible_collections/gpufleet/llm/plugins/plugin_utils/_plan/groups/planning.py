@@ -166,7 +166,7 @@ class _Planner:
         if not waiting:
             return plan
         new = (it.name for it in self.requests if it.name in plan.allocations and it.name not in self.copies)
-        if deferred := frozenset(it for it in new if self._claim(it) < max(map(self._claim, waiting))):
+        if deferred := frozenset(it for it in new if self._claim(it) <= max(map(self._claim, waiting))):
             trial = self.plan(_Order(deferred))
             order, plan = (_Order(deferred), trial) if self._harm(trial) < self._harm(plan) else (order, plan)
         going = tuple(it for it in self.leaving if self._is_ours(it.name))

@@ -11,6 +11,7 @@ from ....module_utils._allocate.allocator import Replica
 from ....module_utils._allocate.choice import CardChoice
 from ....module_utils._allocate.fit_errors import FitError, summarise
 from ....module_utils._allocate.requests import NodeSelector, PlacementRequest
+from ....module_utils._allocate.slots import binding_for
 from ....module_utils._allocate.watts import Draw, draw_of
 from ....module_utils._model.allocation import Allocation
 from ....module_utils._model.facts import Node, Workload
@@ -50,6 +51,7 @@ class Room:
         )
         self._known: dict[str, dict[object, Offers | FitError]] = defaultdict(dict)  # by node and request
         self._limited: dict[str, FitError] = {}
+        self._pinned = {it.node for it in fleet.instances.values() if it.replicas and it.state != "absent"}
         for state in self.states.values():
             for workload in state.node.instances:
                 state.hold(workload)
@@ -115,22 +117,24 @@ class Room:
         grows = not old or meter.added_w(it.node, new) > meter.added_w(it.node, draw_of(self.nodes[it.node], old))
         return self.limits.quota.refuse_disk(wish.request, it.node) or (meter.refuse(it.node, new) if grows else None)
 
+    def _fill(self, wish: Wish, picked: list[Allocation], offers: Sequence[Allocation], enough: int) -> None:
+        for offer in offers:
+            if len(picked) == enough:
+                return
+            if any(loopback_of(self.nodes[it.node]) == loopback_of(self.nodes[offer.node]) for it in picked):
+                continue
+            if error := self._over_a_limit(wish, offer):
+                self._limited[offer.node] = error
+            else:
+                picked.append(offer)
+                self.limits.meter.take(offer.node, self._draw(wish.request, offer))
+
     def _pick(self, wish: Wish, offers: Sequence[Allocation]) -> list[Allocation] | None:
         """The leader first. `offers` come best first."""
         picked: list[Allocation] = []
         leaders = [it for it in offers if wish.may_lead(self.nodes[it.node])]
-        for candidates, enough in ((leaders, 1), (offers, wish.request.server.nodes)):
-            for offer in candidates if picked or enough == 1 else ():
-                is_beside = any(
-                    loopback_of(self.nodes[it.node]) == loopback_of(self.nodes[offer.node]) for it in picked
-                )
-                if len(picked) == enough or is_beside:
-                    continue
-                if error := self._over_a_limit(wish, offer):
-                    self._limited[offer.node] = error
-                else:
-                    picked.append(offer)
-                    self.limits.meter.take(offer.node, self._draw(wish.request, offer))
+        self._fill(wish, picked, leaders, 1)
+        self._fill(wish, picked, offers if picked else (), wish.request.server.nodes)
         for it in picked:
             self.limits.meter.release(it.node, self._draw(wish.request, it))
         return picked if len(picked) == wish.request.server.nodes else None
@@ -152,7 +156,16 @@ class Room:
             node, state = self.nodes[name], self.states[name]
             idle = sum(state.free(slot).whole for slot in state.slots)
             lacks, is_other = not keys.isdisjoint(node.lacking), name != request.rules.prefer_node
-            return ranks.get(name, len(ranks)), is_other, crowding(name), lacks, idle, path_of(self.facility, node)
+            is_anothers = name in self._pinned and name != request.rules.node
+            return (
+                ranks.get(name, len(ranks)),
+                is_other,
+                is_anothers,
+                crowding(name),
+                lacks,
+                idle,
+                path_of(self.facility, node),
+            )
 
         offered = {name: it for name in among if isinstance(it := self._offers(wish, name), dict)}
         for name in sorted(offered, key=turn):
@@ -176,6 +189,15 @@ class Room:
             )
 
         yield from (found[it] for it in sorted((it for it in found if len(found[it]) >= needed), key=badness))
+
+    def choices(self, request: PlacementRequest) -> int:
+        """How many nodes have cards for a member, free or not."""
+        nodes = (it for it in self.states.values() if not barred(for_any_member(request), it.node))
+        devices = request.server.device_requests
+        return sum(
+            all(sum(bool(binding_for(it, slot)) for slot in state.slots) >= it.count for it in devices)
+            for state in nodes
+        )
 
     def arrange(self, wish: Wish, among: Iterable[str]) -> list[Allocation] | None:
         """By rank, with no new port yet. The account must not count the olds, and is left as it is."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from ....module_utils._allocate.allocator import Replica, replicas_of
+from ....module_utils._allocate.allocator import Replica
 from ....module_utils._allocate.fit_errors import FitError
 from ....module_utils._allocate.requests import PlacementRequest
 from ....module_utils._allocate.watts import Draw, draw_of
@@ -32,12 +32,9 @@ class LimitAccount:
         self.meter, self.quota = running_meter(fleet.facility, nodes, now), Quota(fleet.pools, nodes)
         self.loosened = False  # an update has given something back
         for request, replica in running.values():
-            self.quota.count_running(request, replica.node.name, replica.workload)
-        for it in replicas_of(fleet.name, nodes) if fleet.pools else ():
-            if it.workload.member and it.workload.name in running:
-                request, first = running[it.workload.name]
-                if it.where != first.where and it.workload.made_by == first.workload.made_by:
-                    self.quota.count_running(request, it.node.name, it.workload)
+            member = replica.workload.member  # the others are like it, also those whose nodes were not read
+            for node in member.nodes if member else [replica.node.name]:
+                self.quota.count_running(request, node, replica.workload)
 
     def is_capped(self, node: str) -> bool:
         return bool(self.meter.draws[node].capped)

@@ -127,7 +127,8 @@ class _Batches:
         for change in changes:
             for node in sorted({node for node, __ in change.servers}):
                 names = [name for where, name in change.servers if where == node]
-                stage = Stage(phase, change.staging, tuple(it for it in names if (node, it) in change.restore))
+                restore = tuple(it for it in names if (node, it) in change.restore)
+                stage = Stage(phase, change.staging, restore, change.restore_s)
                 ending = Orders(self.plan.fleet.name, tuple(Server(name=it) for it in names))
                 batch[node] = evolve(
                     self._orders(node, names, ()) if phase in (PREPARE, START) else ending, stage=stage

@@ -23,6 +23,7 @@ class StagedChange:
     staging: Staging
     servers: tuple[Where, ...]
     restore: frozenset[Where] = frozenset()  # those that undoing it starts again
+    restore_s: float = 0  # how long they may take
 
 
 @dataclass(frozen=True)
