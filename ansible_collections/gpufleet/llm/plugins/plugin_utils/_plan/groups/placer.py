@@ -264,16 +264,14 @@ class GroupPlacer:
                         f"it would have to leave {', '.join(sorted(left))}, but {protected(request.name)}"
                     )
                 if picked and picked[0].takes_over:
-                    raise UnplacedError(
-                        "it cannot take over while its instance has a group. Add replaces in a later run."
-                    )
+                    raise UnplacedError("it cannot take over while its instance has a group. Add replaces later.")
                 if picked:
                     return self._carry_out(variant, old, picked, freed)
         with self.room.without(_members(copies)):
             raise UnplacedError(self.room.explain(self._wish(allowed[-1], old, copies)))
 
     def _turn(self, request: PlacementRequest) -> tuple[object, ...]:
-        """What exists, the replicas that are down or missing first; then what has the least choice; then the largest."""
+        """What exists; then what has the least choice; then the largest. Of replicas, those that are down."""
         old, instance = self.current(request), split_replica(request.name)[0]
         size = request.server.nodes, request.card_count
         return (
