@@ -15,7 +15,7 @@ from tests.lab.ports import free_port
 from tests.lab.site import CARDS
 
 LATER = {
-    "an engine": lambda it: it["spec"].update(engine="llamacpp"),
+    "an engine": lambda it: it["spec"].update(engine="later"),
     "a runtime": lambda it: it.update(runtime="quadlet"),
     "a sharing mode": lambda it: it["devices"][0].update(sharing="mps"),
     "a key of another type": lambda it: it["spec"].update(context={"most": 8192}),
