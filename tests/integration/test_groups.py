@@ -57,7 +57,7 @@ class Pulumi:
         }
 
     def apply(self, spec, ok=True):
-        nodes = f"{{name: gpufleet.Node(name, **it) for name, it in {self.nodes!r}.items()}}"
+        nodes = f"[gpufleet.Node(name, **it) for name, it in {self.nodes!r}.items()]"
         self.site.program(f"pulumi.export('urls', gpufleet.Fleet('prod', nodes={nodes}, **{spec!r}).urls)")
         shown = self.site.pulumi("up", "--refresh", ok=ok).out
         assert not ok or list(self.site.outputs()["urls"]) == ["chat-1"]
