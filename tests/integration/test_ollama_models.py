@@ -135,7 +135,6 @@ def test_a_model_that_the_user_has_pulled_gets_no_system_prompt(node, sku):
     assert "system" not in call(server["url"], "/api/show", {"model": "mine"})
 
 
-@pytest.mark.long
 def test_a_model_of_the_users_that_the_spec_adopts_is_never_deleted(node, sku):
     (server,) = node.converge({**sku, "name": "chat-1"})["instances"]
     call(server["url"], "/api/create", {"model": "theirs", "from": "tiny", "system": "Be brief.", "stream": False})
@@ -146,6 +145,7 @@ def test_a_model_of_the_users_that_the_spec_adopts_is_never_deleted(node, sku):
     assert node.answer(server, "theirs")
 
 
+@pytest.mark.long
 def test_deploy_sends_every_part_and_leaves_a_template_as_it_is(site, node, sku):
     parts = tiny_parts(site.folder / "parts")
     text = {"template": Unsafe(TEMPLATE), "system": Unsafe("{{ 1 + 1 }} {% raw %} $HOME\n")}

@@ -125,8 +125,11 @@ class Run:
         )
         self.floors = promises.floors(good, self.instances, data["impact"], left_out)
         self.served = good
-        for name in (it.partition(" ")[0] for it in data["warnings"] if "ends with no rollback" in it):
-            self.harmed.add((self.owner, name.rpartition("-")[0]))
+        drained = world.hosts.get(self.simulation.settings[self.owner].get("drain"))
+        for it in (it for it in drained.running if it.revision.member) if drained and not drained.up else ():
+            warned = (line for line in data["warnings"] if "ends with no rollback" in line)
+            if it.revision.owner == self.owner and any(line.startswith(f"{it.revision.name} ") for line in warned):
+                self.harmed.add(it.instance)
         self.had_gateway = bool(proxy and self._sees(proxy.host))
         unverified = [name for name, it in data["impact"].items() if "no verified replica" in it["why"]]
         for name, host in itertools.product(unverified, filter(self._sees, world.hosts.values())):
@@ -164,6 +167,11 @@ class Run:
                 (it["owner"], it["name"]) for it in ask(self.world, self.world.hosts[host], "list", {})["instances"]
             }
             require((self.owner, name) in left, "a protected server was removed or moved", name, host)
+
+    def _check_deletions(self):
+        for host, names in self.listed.items() if not self.rollout.errors else ():
+            left = [name for name in names if ("default", name) in self.data[host]]
+            require(not left, "a model is still there that the plan has deleted", host, left)
 
     def _check_groups(self):
         """After a run that nothing has disturbed, though it may have failed."""
@@ -216,6 +224,7 @@ class Run:
         self._check_protected()
         if not self.fault and all(it.up and not it.full for it in self.world.hosts.values()):
             self._check_groups()
+            self._check_deletions()
         took = self.world.now - self.began
         require(took < PATIENCE_S or self.has_hung, "the run waited for what was known never to come", round(took))
         return self.rollout

@@ -621,3 +621,28 @@ def test_the_checks_count_a_gateway_that_stops_unannounced_as_an_outage(monkeypa
         monkeypatch.setattr(batches, "removals", lambda *_: ["gpu1"])
         with pytest.raises(AssertionError, match="service is worse"):
             sim.deploy("prod")
+
+
+def test_a_purge_deletes_a_model_that_was_pulled():
+    with simulation(["4090"]) as sim:
+        sim.declare("prod", "chat", model="pulled")
+        sim.deploy("prod")
+        sim.declare("prod", "chat", state="purged")
+        sim.deploy("prod")
+        assert ("default", "pulled") not in promises.data_on(sim.world.hosts["gpu1"])
+
+
+def test_clean_keeps_the_copy_that_has_served_beside_one_that_was_rejected():
+    with simulation(["4090"], ["4090"]) as sim:
+        sim.declare("prod", "chat", model="vllm", nodes=2)
+        sim.deploy("prod")
+        sim.rewrite_source("vllm")
+        sim.declare("prod", "chat", doomed=True)
+        assert sim.deploy("prod").errors
+        sim.delete_source("vllm")
+        sim.configure("prod", clean=True)
+        for replicas in (0, 1):
+            sim.declare("prod", "chat", doomed=False, replicas=replicas)
+            assert not sim.deploy("prod").errors
+        served = {(it.weights / "model.safetensors").read_text() for it in promises.running(sim.world, "prod")}
+        assert served == {"GGUF vllm 0"}

@@ -165,6 +165,18 @@ def test_a_group_that_becomes_one_server_goes_to_its_node():
 def test_the_members_meet_at_no_port_that_a_server_may_have():
     made = make_plan(read_fleet(spec({"port": "29500-29989"})), read_nodes(machines(2)))
     assert made.allocations["big-1"].member.port == 29990
+    wide = make_plan(
+        read_fleet(
+            spec(
+                {"port": "29500-29999", "node": "n1"},
+                {"port": "29500-29999", "replicas": 499, "devices": "none", "node": "n1"},
+            )
+        ),
+        read_nodes(machines(2)),
+    )
+    ports = [it.port for it in wide.allocations.values()]
+    assert len(ports) == 499
+    assert wide.allocations["big-1"].member.port not in ports
 
 
 def test_auto_says_how_much_is_lacking():

@@ -97,6 +97,8 @@ class NodeState:
         if workload.pending or workload.pending_port:
             pending = workload.pending if workload.twice else diff_devices(workload.devices, workload.pending).attach
             allocations.append(Allocation(self.node.name, 0, 0, pending, workload.pending_port))
+        if workload.member and not workload.member.rank:
+            allocations.append(Allocation(self.node.name, port=workload.member.port))
         return allocations
 
     def take(self, name: str, allocation: Allocation, *, foreign: bool = False) -> None:

@@ -25,7 +25,8 @@ class LlamaCppEstimator(Estimator):
         )
 
     def warnings(self, sku: Sku) -> list[str]:
-        return [f"The memory estimate does not count {it}, so it is too low." for it in sku.args if it in UNCOUNTED]
+        given = (it for it in sku.args if it.replace("_", "-") in UNCOUNTED)
+        return [f"The memory estimate does not count {it}, so it is too low." for it in given]
 
     def cannot_split(self, sku: Sku, shapes: Sequence[ModelShape], cards: int) -> str | None:
         return cannot_share_layers("llama.cpp", shapes, cards)

@@ -12,7 +12,17 @@ CONTEXT, PARALLEL = ("--ctx-size", "-c"), ("--parallel", "-np")
 LAYERS = ("--n-gpu-layers", "--gpu-layers", "-ngl")
 KEY_CACHE, VALUE_CACHE, FLASH = ("--cache-type-k", "-ctk"), ("--cache-type-v", "-ctv"), ("--flash-attn", "-fa")
 BATCH = ("--ubatch-size", "-ub")
-UNCOUNTED = ("--model-draft", "--spec-draft-model", "-md", "--swa-full", "--mmproj", "-mm", "--lora", "--lora-scaled")
+UNCOUNTED = (
+    "--model-draft",
+    "--spec-draft-model",
+    "-md",
+    "-hfd",
+    "--swa-full",
+    "--mmproj",
+    "-mm",
+    "--lora",
+    "--lora-scaled",
+)
 # Each keeps some of the model in the node's memory.
 OFFLOADS = (("--cpu-moe", "-cmoe"), ("--n-cpu-moe", "-ncmoe"), ("--override-tensor", "-ot"))
 

@@ -64,10 +64,12 @@ class ModelCopies:
         """What the source held when it was last read."""
         return self.folder / f"{key}.json"
 
-    def _take_note(self, key: str, signature: str, content: str) -> None:
+    def _take_note(self, key: str, content: str, source: PathSource | None, signature: str) -> None:
         old = _read_note(self._note(key))
-        proven = old.get("proven", old.get("content"))
-        write_atomic(self._note(key), json.dumps({"signature": signature, "content": content, "proven": proven}))
+        note = {"source": str(source.path) if source else "", "signature": signature, "content": content}
+        write_atomic(
+            self._note(key), json.dumps({**note, "proven": old.get("proven", old.get("content")) if source else None})
+        )
 
     def settle(self, revision: Revision, model: Model, key: str) -> None:
         note, served = _read_note(self._note(key)), self.served_by(revision, model).name
@@ -79,13 +81,14 @@ class ModelCopies:
         return self.folder / content if content and self.is_whole(self.folder / content) else None
 
     def last(self, key: str) -> Path | None:
-        return self._noted(key, "content")
+        """The one that last served. The newest may be one that a change has rejected."""
+        return self._noted(key, "proven") or self._noted(key, "content")
 
     def current(self, key: str, source: PathSource | None) -> Path | None:
         """The copy of what the source holds now, or that last served before it went."""
-        last = self.last(key)
         if source and not source.path.exists():
-            return self._noted(key, "proven") or last  # the last may be one that a change has rejected
+            return self.last(key)
+        last = self._noted(key, "content")
         if last is None or source is None:
             return last
         signature = source.signature()
@@ -94,14 +97,16 @@ class ModelCopies:
                 return None
             self.client.untidy = True
             if not self.client.read_only:  # touched only: spare the next run the hashing
-                self._take_note(key, signature, last.name)
+                self._take_note(key, last.name, source, signature)
         return last
 
     def check(self, source: PathSource) -> None:
         size = sum(path.stat().st_size for path in source.files().values())
         require_space(self.folder, 0 if source.in_place else size, "copying it")
 
-    def adopt(self, key: str, scratch: Path, content: str, signature: str = "") -> Path:
+    def adopt(
+        self, key: str, scratch: Path, content: str, source: PathSource | None = None, signature: str = ""
+    ) -> Path:
         """Make a copy of a folder beside the others, unless there is one of that content."""
         if not self.is_whole(self.folder / content):
             sizes = {str(it.relative_to(scratch)): it.stat().st_size for it in scratch.rglob("*") if it.is_file()}
@@ -109,7 +114,7 @@ class ModelCopies:
             remove_tree(self.folder / content)
             scratch.rename(self.folder / content)
         remove_tree(scratch)
-        self._take_note(key, signature, content)
+        self._take_note(key, content, source, signature)
         return self.folder / content
 
     def add(self, key: str, source: PathSource) -> Path:
@@ -123,7 +128,7 @@ class ModelCopies:
                     _copy(path, scratch / name)
             if source.signature() != signature:
                 raise GpufleetError(f"{source.path} changed while it was being copied. Run again.")
-        return self.adopt(key, scratch, content, signature)
+        return self.adopt(key, scratch, content, source, signature)
 
     def served_by(self, revision: Revision, model: Model) -> Path:
         return (self.store / served_link(revision, model)).resolve()
@@ -152,10 +157,13 @@ class ModelCopies:
                 remove_tree(copy)
 
     def _users(self) -> dict[Path, tuple[list[str], list[str]]]:
-        """For each copy, the sources that it was last made from, and the generations that serve it."""
+        """For each copy, the sources that it is the last of or stands in for, and the generations that serve it."""
         found: dict[Path, tuple[list[str], list[str]]] = {it: ([], []) for it in sorted(self.folder.glob("*/"))}
         for note in self.folder.glob("*.json"):
-            found.get(self.folder / _read_note(note).get("content", ""), ([], []))[0].append(note.stem)
+            noted = _read_note(note)
+            stands_in = noted.get("proven") if not os.path.exists(noted.get("source", "")) else None
+            for content in filter(None, {noted.get("content"), stands_in}):
+                found.get(self.folder / content, ([], []))[0].append(note.stem)
         for link in self.store.glob(f"{SERVED}/*/*"):
             found.get(link.resolve(), ([], []))[1].append(link.parent.name)
         return {path: users for path, users in found.items() if path.is_dir()}

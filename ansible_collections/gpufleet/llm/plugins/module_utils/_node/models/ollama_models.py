@@ -159,10 +159,11 @@ class OllamaModels(EngineClient):
         with store.writing(), contextlib.ExitStack() as running:
             builder = cache(lambda: Builder(store, running.enter_context(fetcher())))
             for model in (it for it in server.models if not self.is_current(server, it)):
+                was_foreign = store.is_foreign(model.name)  # as is a pull, until it is staged
                 with about(model):
                     fetched = self._at_hand(server, model) or self._make(server, model, builder)
                     self._spare_foreign(store, model, fetched)
-                store.stage(model.name, fetched)
+                store.stage(model.name, fetched, was_foreign=was_foreign)
                 if store.manifest(model.name) is None:
                     store.promote(model.name)  # it replaces nothing
 

@@ -155,9 +155,9 @@ class Store:
         self.release(set(record.retired))
         self.save(replace(record, retired=()))
 
-    def stage(self, name: str, fetched: Fetched) -> None:
+    def stage(self, name: str, fetched: Fetched, *, was_foreign: bool = False) -> None:
         record = self.record(name)
-        adopted = record.adopted or (self.is_foreign(name) and record.current is None)
+        adopted = record.adopted or (was_foreign and record.current is None)
         self.save(replace(record, staged=fetched, retired=self._retiring(record, record.staged), adopted=adopted))
 
     def promote(self, name: str) -> None:

@@ -69,7 +69,6 @@ class GroupPlacer:
         for name, copies in self.copies.items():
             self._replicas[split_replica(name)[0]][name] = [node for it in copies for node in it.members]
         self._choices: dict[str, int] = {}
-        self._meeting_ports: dict[str, list[int]] = defaultdict(list)
 
     @staticmethod
     def _worth(it: Formation) -> tuple[bool, bool, int, float]:
@@ -161,34 +160,31 @@ class GroupPlacer:
         if self.leaving:
             yield everywhere, [*copies, *self.leaving]
 
+    def _meeting_port(self, request: PlacementRequest, leader: Allocation, term: int) -> int:
+        """If it can be, none that an instance's `port` names."""
+        node, name = self.nodes[leader.node], f"{self.fleet.name}/{request.name}/{term}"
+        olds = (it.workload.member for it in _members(self.copies.get(request.name, ())))
+        taken = {leader.port or 0, *(it.port for it in olds if it), *self.room.states[node.name].ports.holders}
+        ranges = {it.port for it in self.fleet.instances.values() if it.port}
+        named = (port for port in range(MEETING_PORTS.start, MEETING_PORTS.stop) if any(port in it for it in ranges))
+        if port := meeting_port(name, node, taken.union(named)) or meeting_port(name, node, taken):
+            return port
+        where = f"{MEETING_PORTS.start}-{MEETING_PORTS.stop - 1}"
+        raise UnplacedError(f"its members meet at a port in {where}, and {node.name} has none free.")
+
+    def _with_port(self, request: PlacementRequest, it: Allocation) -> Allocation:
+        wanted = PortRequest(it.node, request.ports), f"{self.fleet.name}/{request.name}"
+        found = [it.port] if it.port else self.room.states[it.node].ports.match([wanted])
+        return evolve(it, port=found and found[0])
+
     def _bound(self, request: PlacementRequest, picked: Sequence[Allocation], staging: Staging) -> list[Allocation]:
         """With ports and members."""
-        nodes, name, bound = [self.nodes[it.node] for it in picked], f"{self.fleet.name}/{request.name}", []
-        olds = (it.workload.member for it in _members(self.copies.get(request.name, ())))
-        asked = [it.port for it in self.fleet.instances.values() if it.port]
-        declared = (
-            port
-            for it in asked
-            for port in range(max(it.first, MEETING_PORTS.start), min(it.last + 1, MEETING_PORTS.stop))
-        )
-        held = self.room.states[staging.leader].ports.holders
-        taken = {*self._meeting_ports[staging.leader], *(it.port for it in olds if it), *declared, *held}
-        port = meeting_port(f"{name}/{staging.term}", nodes[0], taken)
-        if port is None:
-            raise UnplacedError(
-                f"its members meet at a port in {MEETING_PORTS.start}-{MEETING_PORTS.stop - 1}, "
-                f"and {staging.leader} has none that is free and that no instance names."
-            )
-        self._meeting_ports[staging.leader].append(port)
-        members = members_on(nodes, request.server.interconnect, port) if picked[1:] else [None]
-        for it, member in zip(picked, members):
-            found = (
-                [it.port]
-                if it.port
-                else self.room.states[it.node].ports.match([(PortRequest(it.node, request.ports), name)])
-            )
-            bound.append(evolve(it, port=found and found[0], member=member))
-        return bound
+        bound = [self._with_port(request, it) for it in picked]
+        if len(bound) == 1:
+            return bound
+        nodes, port = [self.nodes[it.node] for it in bound], self._meeting_port(request, bound[0], staging.term)
+        members = members_on(nodes, request.server.interconnect, port)
+        return [evolve(it, member=member) for it, member in zip(bound, members)]
 
     def _is_in_the_way(self, formation: Formation) -> bool:
         """The account has the new members, and not this formation."""
