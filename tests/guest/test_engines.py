@@ -100,7 +100,8 @@ def test_a_member_gets_the_fabric_and_only_its_own_port_is_open_to_others(guest,
     assert VERBS in guest.run(shown).stdout
 
     def stranger_reaches(page):
-        knock = f"docker run --rm {BUSYBOX_IMAGE} timeout 8 wget -qO- http://{own['address']}:{page}"
+        url = f"http://{own['address']}:{page}"
+        knock = f"docker run --rm {BUSYBOX_IMAGE} sh -c 'timeout 8 wget -qO- {url}; exit $?'"
         return guest.run(knock, check=False).returncode == 0
 
     guest.run(f"curl -sSf --retry 30 --retry-connrefused {own['address']}:{MEETING}")

@@ -141,9 +141,8 @@ def test_a_hand_installed_ollama_is_left_alone_until_it_is_taken_over(guest, nod
         return guest.run("systemctl is-active ollama; systemctl is-enabled ollama", check=False).stdout.split()
 
     def fetch_from_a_container(url):
-        return guest.run(
-            ["docker", "run", "--rm", BUSYBOX_IMAGE, "timeout", "8", "wget", "-qO-", f"{url}/api/tags"], check=False
-        ).stdout
+        fetch = f"timeout 8 wget -qO- {url}/api/tags; exit"  # as process 1, wget would ignore the signal
+        return guest.run(["docker", "run", "--rm", BUSYBOX_IMAGE, "sh", "-c", fetch], check=False).stdout
 
     set_nvidia_hook(guest, True)
     files = f"find {hand_made} -type f -printf '%p %u %i\\n' | sort"

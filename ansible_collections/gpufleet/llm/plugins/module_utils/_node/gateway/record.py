@@ -8,11 +8,14 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from ..._engines.registry import ENGINES
 from ..._model.errors import GpufleetError, SpecError
 from ..._model.gateway import ROUTES, STOPPED, GatewaySettings, Route
+from ..._model.kinds import ENGINE
 from ..._model.revision import host_port
 from ..._model.schema import (
     REQUIRED,
+    Choice,
     Faults,
     Flag,
     Integer,
@@ -175,7 +178,7 @@ def _split(cls: type, data: Data) -> tuple[Data, Data]:
     readable, keys = {}, keys_of(cls)
     for name in data.keys() & keys:
         faults: Faults = []
-        attempt(keys[name].kind, data[name], name, faults)
+        attempt(Choice(*ENGINES) if keys[name].kind is ENGINE else keys[name].kind, data[name], name, faults)
         if data[name] is None or not faults:
             readable[name] = data[name]
     return readable, {name: value for name, value in data.items() if name not in readable}
