@@ -72,7 +72,7 @@ class _Draw:
         if self.theme == "service":
             self.owners, self.faults[0] = OWNERS[:1], pick.choice(["kill", "interrupt", "fill disk"])
             self.edited[1:3] = ["context"]
-        self.has_groups = random.Random(f"groups {seed}").random() < 0.3
+        self.has_groups = self.theme != "data" and random.Random(f"groups {seed}").random() < 0.3
         if self.has_groups:
             self._add_groups()
         self.declared = {owner: [] for owner in self.owners}

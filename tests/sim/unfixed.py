@@ -9,7 +9,8 @@ from ansible_collections.gpufleet.llm.plugins.module_utils._node.models import i
 from ansible_collections.gpufleet.llm.plugins.module_utils._node.models.ollama_store import Store
 from ansible_collections.gpufleet.llm.plugins.module_utils._node.state import State
 from ansible_collections.gpufleet.llm.plugins.module_utils._render import routing_table
-from ansible_collections.gpufleet.llm.plugins.plugin_utils._plan import plan, planner, rounds
+from ansible_collections.gpufleet.llm.plugins.plugin_utils._plan import plan, rounds
+from ansible_collections.gpufleet.llm.plugins.plugin_utils._plan.groups import planning
 from ansible_collections.gpufleet.llm.plugins.plugin_utils._plan.rollout import batches, data, routing
 
 
@@ -42,7 +43,7 @@ UNFIXED = {
     "the user's own model": ("a model of the user's was overwritten", [(Store, "is_foreign", lambda *_: False)]),
     "room on another node": (
         "an outage is planned beside room for a successor",
-        [(planner, "plan_with_moves", rounds.plan_in_rounds)],
+        [(planning, "plan_with_moves", rounds.plan_in_rounds)],
     ),
     "an interrupted surge": (
         "an outage is planned beside room for a successor",
