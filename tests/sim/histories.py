@@ -72,7 +72,8 @@ class _Draw:
         if self.theme == "service":
             self.owners, self.faults[0] = OWNERS[:1], pick.choice(["kill", "interrupt", "fill disk"])
             self.edited[1:3] = ["context"]
-        self.has_groups = self.theme != "data" and random.Random(f"groups {seed}").random() < 0.3
+        self.has_groups = random.Random(f"groups {seed}").random() < 0.3
+        self.aside = random.Random(f"aside {seed}")
         if self.has_groups:
             self._add_groups()
         self.declared = {owner: [] for owner in self.owners}
@@ -146,6 +147,10 @@ class _Draw:
                 self.theme == "data" and pick.random() < 0.6
             )
             steps += [self.new_instance(owner) for _ in range(pick.choice([1, 1, 2]))]
+        if self.theme == "data" and self.owners[1:] and self.aside.random() < 0.05:
+            # The other owner's run seldom falls into a first copy by chance.
+            steps.append(_step("declare", self.owners[0], self.declared[self.owners[0]][0], model="copied"))
+            steps.append(_step("deploy", self.owners[0], fault="other owner", at=self.aside.randint(1, 6)))
         steps += [self.deploy(owner, 0.2) for owner in self.owners]
         for _ in range(pick.choice([1, 2, 2, 3, 4])):
             owner = pick.choice(self.owners)
