@@ -153,7 +153,7 @@ class GroupPlacer:
                 taken, keys = {it.node.name for it in _members(copies)}, {fetch_key(server, it) for it in server.models}
                 # Nothing is downloaded into a store of the user's only to spare a restart.
                 closed = {it for it in everywhere if server.models_dir and not keys.isdisjoint(self.nodes[it].lacking)}
-                yield [it for it in everywhere if it not in taken | closed], ()
+                yield [it for it in everywhere if it not in taken and it not in closed], ()
         if old and len(old.nodes) >= server.nodes:
             yield [it for it in old.nodes if it in everywhere], copies
         yield everywhere, copies

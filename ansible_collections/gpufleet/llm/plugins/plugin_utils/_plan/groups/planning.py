@@ -101,7 +101,7 @@ class _Planner:
             [first.changes, []],
             first.unplaced,
         )
-        if waiting := [it for it in self.requests if it.name in (*unplaced, *order.deferred)]:
+        if waiting := [it for it in self.requests if it.name in unplaced or it.name in order.deferred]:
             after = {it.name: it for it in nodes_after(others)}
             again = formations_of(owner, after.values())
             second = self._placer(
